@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install test lint demo bench
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable ".[dev]"
+	touch $@
+
+.venv/.bench: .venv/.installed
+	$(PIP) --editable ".[bench]"
+	touch $@
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest
+
+demo: install
+	rm -rf build/demo
+	$(BIN)/python examples/make_logs.py build/demo/logs
+	$(BIN)/rollstore ingest build/demo/logs --into build/demo/cartpole
+	$(BIN)/rollstore info build/demo/cartpole
+	ROLLSTORE_CACHE=build/demo/cache $(BIN)/python examples/train_bc.py build/demo/cartpole
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/loader_speed.py

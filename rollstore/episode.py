@@ -1,0 +1,135 @@
+"""The nouns that every layer shares: fields, endings, and blocks of whole episodes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[Any]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+ENDINGS = ("terminated", "truncated", "done", "unfinished", "unknown")
+SPLITS = ("train", "val", "test")
+CORE_ROLES = ("observation", "action", "reward")
+NEXT = "next_"
+TEXT = "string"
+
+
+def under(name: str, group: str) -> bool:
+    """Whether `name` is `group` itself or is nested in it, as `observation.image` is."""
+    return name == group or name.startswith(group + ".")
+
+
+def is_core(name: str) -> bool:
+    """Whether a field must be the same in every episode of a store."""
+    return name.partition(".")[0] in CORE_ROLES
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Concatenate `arange(start, start + length)` for each pair."""
+    offsets = np.cumsum(lengths) - lengths
+    return np.repeat(starts - offsets, lengths) + np.arange(int(lengths.sum()))
+
+
+class Field(NamedTuple):
+    """The type of one step of a field. `dtype` is a NumPy name, or "string" for text."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, rows: Values) -> Self:
+        return cls(TEXT if rows.dtype == object else rows.dtype.name, rows.shape[1:])
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(object if self.dtype == TEXT else self.dtype)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.numpy_dtype.itemsize * prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.shape}"
+
+
+Schema = Mapping[str, Field]
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    return {name: {"dtype": f.dtype, "shape": list(f.shape)} for name, f in sorted(schema.items())}
+
+
+def schema_from_json(document: Mapping[str, Any]) -> dict[str, Field]:
+    return {name: Field(f["dtype"], tuple(f["shape"])) for name, f in document.items()}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The fields that some episodes have, and those that have a value after the last step."""
+
+    fields: Schema
+    finals: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        document = json.loads(text)
+        return cls(schema_from_json(document["fields"]), tuple(document["finals"]))
+
+    @cached_property
+    def text(self) -> str:
+        """The canonical JSON form. Content digests cover it, so it must never change."""
+        document = {"fields": schema_to_json(self.fields), "finals": sorted(self.finals)}
+        return json.dumps(document, sort_keys=True, separators=(",", ":"))
+
+    @cached_property
+    def core(self) -> dict[str, Field]:
+        return {name: field for name, field in self.fields.items() if is_core(name)}
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Whole episodes laid end to end. Working on many at once keeps short episodes cheap.
+
+    Arrays are C-contiguous and in native byte order. Text is an object array of `str`.
+    """
+
+    lengths: Ints  # (E,), each at least 1
+    data: Mapping[str, Values]  # (lengths.sum(), ...)
+    final: Mapping[str, Values]  # (E, ...): the value after each episode's last step
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def signature(self) -> Signature:
+        fields = {name: Field.of(self.data[name]) for name in sorted(self.data)}
+        return Signature(fields, tuple(sorted(self.final)))
+
+    def where(self, keep: Bools) -> "Episodes":
+        if keep.all():
+            return self
+        rows = ranges(self.starts[keep], self.lengths[keep])
+        return Episodes(
+            self.lengths[keep],
+            {name: values[rows] for name, values in self.data.items()},
+            {name: values[keep] for name, values in self.final.items()},
+        )
+
+    def returns(self) -> NDArray[np.float64] | None:
+        """Each episode's reward, summed over time and averaged over agents."""
+        if "reward" not in self.data:
+            return None
+        reward = self.data["reward"]
+        per_step = reward.reshape(len(reward), -1).real.mean(axis=1, dtype=np.float64)
+        return np.asarray(np.add.reduceat(per_step, self.starts))

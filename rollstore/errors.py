@@ -1,0 +1,65 @@
+"""Every error that a user can cause. Each message says what was found, where, and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+from rollstore.summary import Summary
+
+
+class RollstoreError(Exception):
+    """The base of all of rollstore's errors."""
+
+
+class UsageError(RollstoreError):
+    """An argument asks for something that is not there or makes no sense."""
+
+
+class RecipeError(RollstoreError):
+    """A recipe is malformed, or cannot be applied to the store."""
+
+
+class SourceError(RollstoreError):
+    """A source cannot be read with certainty. Ingestion refuses it and goes on with the rest."""
+
+
+class StoreError(RollstoreError):
+    """A store cannot be opened or written."""
+
+
+class DamagedStoreError(StoreError):
+    """An object of a store is missing, or is not what was written."""
+
+    def __init__(self, store: str, key: str, problem: str) -> None:
+        super().__init__(store, key, problem)
+        self.store, self.key, self.problem = store, key, problem
+
+    def __str__(self) -> str:
+        return (
+            f"The store at {self.store} is damaged: {self.key} {self.problem}. "
+            "Restore it from a backup, or ingest the logs into a new store. "
+            "`rollstore verify` lists all the damage."
+        )
+
+
+class IngestError(RollstoreError):
+    """No source could be read, so nothing was committed. `summary` has every reason."""
+
+    def __init__(self, message: str, summary: Summary) -> None:
+        super().__init__(message, summary)
+        self.message, self.summary = message, summary
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Quote some names for a message, cutting a long list short."""
+    quoted = [f"'{name}'" for name in names]
+    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest if quoted else "none"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""

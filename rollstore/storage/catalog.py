@@ -1,0 +1,143 @@
+"""The catalog: four tables, each the concatenation of some immutable Parquet files."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollstore.episode import Signature
+from rollstore.storage.backend import Backend
+from rollstore.storage.digest import DIGEST_BYTES
+from rollstore.storage.manifest import CatalogFile
+from rollstore.storage.objects import Seal, read_sealed, write_sealed
+from rollstore.storage.part import PartInfo
+from rollstore.storage.promotion import concat
+
+META = "meta."
+# Changing a row rewrites its file, so this bounds the cost of a small change to a large store.
+FILE_ROWS = 1 << 16
+
+_INT, _TEXT = pa.int64(), pa.string()
+TABLES = {
+    "episodes": pa.schema(
+        {
+            "id": _INT,
+            "length": _INT,
+            "return": pa.float64(),
+            "ending": _TEXT,
+            "split": _TEXT,
+            "source": _TEXT,
+            "digest": pa.binary(DIGEST_BYTES),
+            "split_key": pa.uint64(),
+            "source_row": _INT,
+            "part": _TEXT,
+            "position": _INT,
+            "offset": _INT,
+        }
+    ),
+    "parts": pa.schema(
+        {
+            "name": _TEXT,
+            "signature": _TEXT,
+            "episodes": _INT,
+            "rows": _INT,
+            "stored_bytes": _INT,
+            "inventory_size": _INT,
+            "inventory_checksum": _TEXT,
+        }
+    ),
+    "sources": pa.schema(
+        {
+            "root": _TEXT,
+            "path": _TEXT,
+            "size": _INT,
+            "mtime_ns": _INT,
+            "digest": _TEXT,
+            "recipe": _TEXT,
+            "reader": _TEXT,
+            "status": _TEXT,
+            "reason": _TEXT,
+            "episodes": pa.list_(_INT),
+            "partial": pa.list_(_INT),
+        }
+    ),
+    "quarantine": pa.schema(
+        {
+            "source": _TEXT,
+            "start": _INT,
+            "stop": _INT,
+            "check": _TEXT,
+            "field": _TEXT,
+            "expected": _TEXT,
+            "found": _TEXT,
+        }
+    ),
+}
+
+# Maps the rows of one file to what they become. Returning the argument keeps the file.
+Edit = Callable[[pa.Table], pa.Table]
+
+
+def read_table(backend: Backend, table: str, files: Sequence[CatalogFile]) -> pa.Table:
+    return concat([_read(backend, file) for file in files] or [TABLES[table].empty_table()])
+
+
+def revise_table(
+    backend: Backend, table: str, files: Sequence[CatalogFile], edit: Edit | None, new: pa.Table
+) -> list[CatalogFile]:
+    """The files of a table after an edit and an append. Untouched files are shared."""
+    revised = []
+    for file in files:
+        if edit is None or (after := edit(before := _read(backend, file))) is before:
+            revised.append(file)
+        elif len(after):
+            revised.append(_write(backend, table, after))
+    # Merging files of like size keeps their number logarithmic in the number of commits.
+    while revised and revised[-1].rows <= min(2 * len(new), FILE_ROWS - len(new)):
+        new = concat([_read(backend, revised.pop()), new])
+    starts = range(0, len(new), FILE_ROWS)
+    return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
+
+
+def _read(backend: Backend, file: CatalogFile) -> pa.Table:
+    data = read_sealed(backend, file.path, Seal(file.size, file.checksum))
+    # No threads: a trainer may fork after it has opened a store.
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+
+
+def _write(backend: Backend, table: str, rows: pa.Table) -> CatalogFile:
+    sink = pa.BufferOutputStream()
+    repetitive = [column.name for column in rows.schema if column.type == _TEXT]
+    pq.write_table(rows, sink, compression="zstd", use_dictionary=repetitive)
+    path = f"catalog/{table}-{uuid.uuid4().hex}.parquet"
+    return CatalogFile(path, len(rows), *write_sealed(backend, path, [sink.getvalue().to_pybytes()]))
+
+
+def parts_to_table(parts: Iterable[PartInfo]) -> pa.Table:
+    rows = [
+        {
+            **vars(part),
+            "signature": part.signature.text,
+            "inventory_size": part.inventory.size,
+            "inventory_checksum": part.inventory.checksum,
+        }
+        for part in parts
+    ]
+    return pa.Table.from_pylist(rows, TABLES["parts"])
+
+
+def parts_from_table(table: pa.Table) -> dict[str, PartInfo]:
+    parse = cache(Signature.parse)
+    return {
+        row["name"]: PartInfo(
+            name=row["name"],
+            signature=parse(row["signature"]),
+            episodes=row["episodes"],
+            rows=row["rows"],
+            stored_bytes=row["stored_bytes"],
+            inventory=Seal(row["inventory_size"], row["inventory_checksum"]),
+        )
+        for row in table.to_pylist()
+    }

@@ -1,0 +1,57 @@
+"""Committing a change as the next version."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from rollstore.episode import Schema
+from rollstore.storage.catalog import TABLES, Edit, revise_table
+from rollstore.storage.manifest import Manifest, publish
+from rollstore.storage.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Change:
+    """What the next version does to each catalog table. Its parts are already flushed."""
+
+    schema: Schema
+    recipe: Mapping[str, Any]
+    next_episode_id: int
+    append: Mapping[str, pa.Table] = field(default_factory=dict)
+    edit: Mapping[str, Edit] = field(default_factory=dict)
+
+
+def try_commit(head: Snapshot, change: Change) -> Manifest | None:
+    """Publish the version after `head`.
+
+    Returns None if another writer did so first. The change then has to be worked out again,
+    because the new head may hold the same episodes or have another schema.
+    """
+    backend, before = head.backend, head.manifest.catalog
+    catalog = {
+        table: revise_table(
+            backend,
+            table,
+            before.get(table, []),
+            change.edit.get(table),
+            change.append.get(table, schema.empty_table()),
+        )
+        for table, schema in TABLES.items()
+    }
+    written = [f.path for t, files in catalog.items() for f in files if f not in before.get(t, [])]
+    backend.flush(written)
+    manifest = Manifest(
+        version=head.manifest.version + 1,
+        store_id=head.manifest.store_id,
+        next_episode_id=change.next_episode_id,
+        schema=change.schema,
+        recipe=change.recipe,
+        catalog=catalog,
+    )
+    if publish(backend, manifest):
+        return manifest
+    for key in written:
+        backend.discard(key)
+    return None

@@ -1,0 +1,51 @@
+"""What identifies an episode by its content, and the split that follows from that."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+import xxhash
+
+from rollstore.episode import SPLITS, Episodes, Ints, Values
+
+DIGEST_BYTES = 16
+
+
+def digests(episodes: Episodes) -> list[bytes]:
+    """A hash of each episode's signature and decoded values."""
+    signature = episodes.signature
+    steps = np.append(episodes.starts, episodes.lengths.sum())
+    columns = [_bytes(episodes.data[name], steps) for name in signature.fields]
+    each = np.arange(len(episodes) + 1)
+    columns += [_bytes(episodes.final[name], each) for name in signature.finals]
+    seed = xxhash.xxh3_128(signature.text.encode())
+    result = []
+    for i, length in enumerate(episodes.lengths.tolist()):
+        state = seed.copy()
+        state.update(struct.pack("<Q", length))
+        for data, edges in columns:
+            state.update(data[edges[i] : edges[i + 1]])
+        result.append(state.digest())
+    return result
+
+
+def _bytes(values: Values, edges: Ints) -> tuple[memoryview, list[int]]:
+    """An array's bytes, and the byte offsets of the given rows."""
+    flat = values.reshape(-1)
+    if values.dtype != object:
+        return flat.view(np.uint8).data, (edges * (values.nbytes // len(values))).tolist()
+    items = [struct.pack("<Q", len(text)) + text for text in map(str.encode, flat)]
+    offsets = np.cumsum([0, *map(len, items)])
+    return memoryview(b"".join(items)), offsets[edges * (flat.size // len(values))].tolist()
+
+
+def split_key(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], "little")
+
+
+def splits(keys: Sequence[int], fractions: Sequence[float], salt: str) -> list[str]:
+    """The split of each key. It depends on no other episode, so it holds as data arrives."""
+    prefix = salt.encode()
+    points = [xxhash.xxh3_64_intdigest(prefix + struct.pack("<Q", key)) >> 11 for key in keys]
+    edges = np.cumsum(fractions[:-1]) * 2**53
+    return [SPLITS[i] for i in np.searchsorted(edges, points, side="right").tolist()]

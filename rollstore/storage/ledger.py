@@ -1,0 +1,69 @@
+"""The ledger: every state in which a source was seen, and the episodes that it held then."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rollstore.episode import ranges
+from rollstore.storage.catalog import TABLES
+
+
+@dataclass(frozen=True)
+class SourceState:
+    root: str
+    path: str  # Relative to the root, and unique in the store: the source's name.
+    size: int
+    mtime_ns: int
+    digest: str | None
+    recipe: str  # The settings that it was read with.
+    reader: str  # The release of rollstore that read it.
+    status: str
+    reason: str | None = None
+    episodes: Sequence[int] = ()  # Ids in source order, as runs: start, length, start, length...
+    partial: Sequence[int] = ()  # The ids of which it held only the end.
+
+    @property
+    def location(self) -> str:
+        return os.path.join(self.root, self.path)
+
+    @property
+    def ids(self) -> list[int]:
+        runs = np.array(self.episodes, np.int64)
+        return list(ranges(runs[0::2], runs[1::2]).tolist())
+
+
+def as_runs(ids: Sequence[int]) -> list[int]:
+    """Run-length form, so that a log that keeps growing adds little to the ledger."""
+    values = np.array(ids, np.int64)
+    firsts = np.flatnonzero(np.diff(values, prepend=-2) != 1)
+    runs = np.stack([values[firsts], np.diff(firsts, append=len(values))], axis=1)
+    return list(runs.reshape(-1).tolist())
+
+
+def states_to_table(states: Iterable[SourceState]) -> pa.Table:
+    return pa.Table.from_pylist([vars(state) for state in states], TABLES["sources"])
+
+
+class Ledger:
+    """The states of each source, oldest first, looked up by absolute location."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.latest: dict[str, SourceState] = {}
+        self.ingested: dict[str, list[SourceState]] = {}
+        columns = [table[name].to_pylist() for name in TABLES["sources"].names]
+        for row in zip(*columns, strict=True):
+            self.add(SourceState(*row))
+
+    def add(self, state: SourceState) -> None:
+        location = state.location
+        self.latest[location] = state
+        if state.status == "ingested":
+            self.ingested.setdefault(location, []).append(state)
+
+    def last_ingested(self, location: str) -> SourceState | None:
+        """A refused state, such as a half-written file, does not hide the one before it."""
+        states = self.ingested.get(location)
+        return states[-1] if states else None

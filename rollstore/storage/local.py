@@ -1,0 +1,115 @@
+"""A store in a folder of a local or network file system."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollstore.errors import DamagedStoreError, StoreError
+
+
+@dataclass(frozen=True)
+class LocalBackend:
+    location: str
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+        with self._reading(key) as path, path.open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    def size(self, key: str) -> int:
+        with self._reading(key) as path:
+            return path.stat().st_size
+
+    def names(self, folder: str) -> list[str]:
+        with self._reading(folder) as path:
+            if os.path.isfile(self.location):
+                raise StoreError(
+                    f"{self.location} is a file, and a store is a folder. "
+                    "Give the folder that `rollstore ingest --into` names."
+                )
+            return os.listdir(path) if path.is_dir() else []
+
+    def write(self, key: str, pieces: Iterable[bytes]) -> None:
+        with self._writing(key) as path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                file.writelines(pieces)
+
+    def flush(self, keys: Iterable[str]) -> None:
+        # A new file survives a power cut only if every folder that leads to it does.
+        entries = {str(entry) for key in keys for entry in (key, *Path(key).parents)}
+        for entry in sorted(entries, reverse=True):
+            with self._writing(entry) as path:
+                _fsync(path)
+
+    def publish(self, key: str, data: bytes) -> bool:
+        draft = str(Path(key).with_name(f".{uuid.uuid4().hex}.tmp"))
+        try:
+            self.write(draft, [data])
+            self.flush([draft])
+            with suppress(OSError):  # The store's parent may be closed to us.
+                _fsync(Path(self.location).parent)
+            with self._writing(key) as path:
+                if not self._link(Path(self.location, draft), path):
+                    return False
+                _fsync(path.parent)
+                return True
+        finally:
+            self.discard(draft)
+
+    def discard(self, key: str) -> None:
+        path = Path(self.location, key)
+        shutil.rmtree(path, ignore_errors=True)
+        with suppress(OSError):
+            path.unlink()
+
+    def _link(self, draft: Path, path: Path) -> bool:
+        """Unlike a rename, a hard link fails when another writer got there first."""
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                raise
+            raise StoreError(
+                f"The file system of {self.location} has no hard links, which commits need. "
+                "Ingest into a store on another file system; it can be copied here afterwards."
+            ) from error
+        return True
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[Path]:
+        path = Path(self.location, key)
+        try:
+            yield path
+        except FileNotFoundError as error:
+            raise DamagedStoreError(self.location, key, "is missing") from error
+        except OSError as error:
+            raise StoreError(
+                f"Cannot read {path}: {error.strerror}. Check the disk and the permissions."
+            ) from error
+
+    @contextmanager
+    def _writing(self, key: str) -> Iterator[Path]:
+        path = Path(self.location, key)
+        try:
+            yield path
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {path}: {error.strerror}. Check the path, the free space and the "
+                "permissions, then run again. Committed versions are unharmed."
+            ) from error
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,104 @@
+"""Versions: numbered, immutable manifests. Publishing one is the commit."""
+
+import json
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import xxhash
+
+from rollstore.episode import Schema, schema_from_json, schema_to_json
+from rollstore.errors import DamagedStoreError, StoreError
+from rollstore.storage.backend import Backend
+
+FORMAT_VERSION = 1
+
+
+class CatalogFile(NamedTuple):
+    path: str
+    rows: int
+    size: int
+    checksum: str
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The defaults describe version 0: a store before its first commit."""
+
+    version: int = 0
+    store_id: str = field(default_factory=_new_id)
+    commit_id: str = field(default_factory=_new_id)
+    created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    next_episode_id: int = 0
+    schema: Schema = field(default_factory=dict)
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+    catalog: Mapping[str, list[CatalogFile]] = field(default_factory=dict)
+
+
+def manifest_key(version: int) -> str:
+    return f"versions/{version:08d}.json"
+
+
+def list_versions(backend: Backend) -> list[int]:
+    names = backend.names("versions")
+    return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[0-9]{8}\.json", name))
+
+
+def read_manifest(backend: Backend, version: int) -> Manifest:
+    key = manifest_key(version)
+    try:
+        document = json.loads(backend.read(key))
+        newer = document["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise DamagedStoreError(backend.location, key, "is not a manifest") from None
+    if newer:
+        raise StoreError(
+            f"The store at {backend.location} has format version {document['format_version']}, "
+            f"and this rollstore reads up to format version {FORMAT_VERSION}. Upgrade rollstore."
+        )
+    if document.pop("checksum", None) != _checksum(document):
+        raise DamagedStoreError(backend.location, key, "fails its checksum")
+    if document["version"] != version:
+        raise DamagedStoreError(backend.location, key, f"holds version {document['version']}")
+    return Manifest(
+        version=version,
+        store_id=document["store_id"],
+        commit_id=document["commit_id"],
+        created=document["created"],
+        next_episode_id=document["next_episode_id"],
+        schema=schema_from_json(document["schema"]),
+        recipe=document["recipe"],
+        catalog={
+            table: [CatalogFile(**file) for file in files]
+            for table, files in document["catalog"].items()
+        },
+    )
+
+
+def publish(backend: Backend, manifest: Manifest) -> bool:
+    """Make a manifest the next version. Returns False if another writer took the number."""
+    document = {
+        "format_version": FORMAT_VERSION,
+        **vars(manifest),
+        "schema": schema_to_json(manifest.schema),
+        "catalog": {
+            table: [file._asdict() for file in files] for table, files in manifest.catalog.items()
+        },
+    }
+    document["checksum"] = _checksum(document)
+    if backend.publish(manifest_key(manifest.version), json.dumps(document, indent=1).encode()):
+        return True
+    # Over a network, a request that succeeded can be repeated and then lose to itself.
+    return read_manifest(backend, manifest.version).commit_id == manifest.commit_id
+
+
+def _checksum(document: Mapping[str, Any]) -> str:
+    canonical = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return xxhash.xxh3_128_hexdigest(canonical.encode())

@@ -1,0 +1,143 @@
+"""Writing a part, in memory that does not grow with its size."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rollstore.episode import Episodes, Field, Signature, Values
+from rollstore.storage.backend import Backend
+from rollstore.storage.objects import Seal, write_sealed
+from rollstore.storage.part import EPISODE_ENDS, PartInfo, Place, part_key
+from rollstore.storage.zarr_array import ZarrArray, chunking
+
+_GROUP = {"zarr_format": 3, "node_type": "group"}
+
+
+class PartWriter:
+    """Appends episodes to a new part. No reader sees it until a commit lists it."""
+
+    def __init__(self, backend: Backend, signature: Signature) -> None:
+        self.name = uuid.uuid4().hex
+        self.raw_bytes = 0
+        self._backend = backend
+        self._signature = signature
+        self._objects: dict[str, Seal] = {}
+        self._episodes = self._rows = 0
+        nodes = _node_names(list(signature.fields))
+        self._arrays = {EPISODE_ENDS: _ArrayWriter(EPISODE_ENDS, Field("int64", ()), self._put)}
+        for group, names in (("data", signature.fields), ("final", signature.finals)):
+            for name in names:
+                path, field = f"{group}/{nodes[name]}", signature.fields[name]
+                self._arrays[f"{group}/{name}"] = _ArrayWriter(path, field, self._put)
+
+    def append(self, episodes: Episodes) -> list[Place]:
+        offsets = self._rows + episodes.starts
+        for group, fields in (("data", episodes.data), ("final", episodes.final)):
+            for name, values in fields.items():
+                self._arrays[f"{group}/{name}"].append(values)
+                self.raw_bytes += values.nbytes
+        self._arrays[EPISODE_ENDS].append(offsets + episodes.lengths)
+        spans = zip(offsets.tolist(), episodes.lengths.tolist(), strict=True)
+        places = [Place(self.name, i, *span) for i, span in enumerate(spans, self._episodes)]
+        self._episodes += len(episodes)
+        self._rows += int(episodes.lengths.sum())
+        return places
+
+    def close(self) -> PartInfo:
+        """Write the metadata and the inventory, and make everything durable."""
+        arrays = {}
+        for name, writer in self._arrays.items():
+            array = writer.close()
+            self._put_json(f"{array.path}/zarr.json", array.metadata())
+            arrays[name] = {
+                "path": array.path,
+                "dtype": array.field.dtype,
+                "shape": [array.rows, *array.field.shape],
+                "chunk_rows": array.chunk_rows,
+                "shard_chunks": array.shard_chunks,
+            }
+        for group in ("data", "final", "meta"):
+            self._put_json(f"{group}/zarr.json", _GROUP)
+        objects = {key: seal._asdict() for key, seal in self._objects.items()}
+        inventory = {"arrays": arrays, "objects": objects}
+        self._put_json("zarr.json", {**_GROUP, "attributes": {"rollstore": inventory}})
+        self._backend.flush(f"{part_key(self.name)}/{key}" for key in self._objects)
+        return PartInfo(
+            name=self.name,
+            signature=self._signature,
+            episodes=self._episodes,
+            rows=self._rows,
+            stored_bytes=sum(seal.size for seal in self._objects.values()),
+            inventory=self._objects["zarr.json"],
+        )
+
+    def _put(self, key: str, pieces: Sequence[bytes]) -> None:
+        self._objects[key] = write_sealed(self._backend, f"{part_key(self.name)}/{key}", pieces)
+
+    def _put_json(self, key: str, document: dict[str, Any]) -> None:
+        self._put(key, [json.dumps(document).encode()])
+
+
+class _ArrayWriter:
+    """Holds at most one chunk of raw rows and one shard of encoded chunks."""
+
+    def __init__(self, path: str, field: Field, put: Callable[[str, list[bytes]], None]) -> None:
+        self._array = ZarrArray(path, field, 0, *chunking(field))
+        self._put = put
+        self._rows = self._shards = 0
+        self._loose: list[Values] = []
+        self._chunks: list[bytes] = []
+
+    def append(self, rows: Values) -> None:
+        size = self._array.chunk_rows
+        while len(rows):
+            room = size - self._rows % size
+            piece, rows = rows[:room], rows[room:]
+            self._rows += len(piece)
+            if len(piece) < room:
+                self._loose.append(piece.copy())  # A view would keep its whole source alive.
+            else:
+                self._loose.append(piece)
+                self._end_chunk()
+
+    def close(self) -> ZarrArray:
+        # An array smaller than one chunk or one shard gets a chunk or a shard of its own size.
+        array = replace(self._array, rows=self._rows)
+        array = replace(array, chunk_rows=min(array.chunk_rows, array.rows))
+        self._array = replace(array, shard_chunks=min(array.shard_chunks, array.chunks))
+        if self._loose:
+            self._end_chunk()
+        if self._chunks:
+            self._end_shard()
+        return self._array
+
+    def _end_chunk(self) -> None:
+        rows = self._loose[0] if len(self._loose) == 1 else np.concatenate(self._loose)
+        self._chunks.append(self._array.encode_chunk(rows))
+        self._loose = []
+        if len(self._chunks) == self._array.shard_chunks:
+            self._end_shard()
+
+    def _end_shard(self) -> None:
+        index = self._array.encode_index([len(chunk) for chunk in self._chunks])
+        self._put(self._array.shard_key(self._shards), [*self._chunks, index])
+        self._shards += 1
+        self._chunks = []
+
+
+def _node_names(fields: list[str]) -> dict[str, str]:
+    """A Zarr node for each field: its own name where every file system can hold that."""
+    nodes: dict[str, str] = {}
+    taken = {"zarr.json"}
+    for number, name in enumerate(fields):
+        node = re.sub(r"[^A-Za-z0-9_.-]", "-", name)[:100].strip("_.")
+        if node != name or not node or node.lower() in taken:
+            node += f"~{number}"
+        taken.add(node.lower())
+        nodes[name] = node
+    return nodes

@@ -1,0 +1,69 @@
+"""One version of a store, read lazily."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from rollstore.errors import StoreError, UsageError, listing
+from rollstore.storage.backend import Backend
+from rollstore.storage.catalog import parts_from_table, read_table
+from rollstore.storage.manifest import Manifest, list_versions, read_manifest
+from rollstore.storage.part import Part, PartInfo
+
+FOLDERS = ("versions", "parts", "catalog")
+
+
+class Snapshot:
+    def __init__(self, backend: Backend, manifest: Manifest) -> None:
+        self.backend = backend
+        self.manifest = manifest
+        self._tables: dict[str, pa.Table] = {}
+        self._open_parts: dict[str, Part] = {}
+
+    @classmethod
+    def open(cls, backend: Backend, version: int | None = None) -> Self:
+        """A version that exists: the newest unless one is given."""
+        versions = list_versions(backend)
+        if not versions:
+            raise StoreError(
+                f"There is no store at {backend.location}. Check the path, or make one with "
+                "`rollstore ingest SOURCE --into STORE`."
+            )
+        if version is not None and version not in versions:
+            raise UsageError(
+                f"The store at {backend.location} has no version {version!r}. "
+                f"Choose one from {versions[0]} to {versions[-1]}."
+            )
+        return cls(backend, read_manifest(backend, int(version or versions[-1])))
+
+    @classmethod
+    def head(cls, backend: Backend) -> Self:
+        """What a writer builds on: the newest version, or an empty version 0."""
+        if versions := list_versions(backend):
+            return cls(backend, read_manifest(backend, versions[-1]))
+        ours = (*FOLDERS, "lost+found")
+        if others := [n for n in backend.names("") if n not in ours and not n.startswith(".")]:
+            raise StoreError(
+                f"{backend.location} is not a store, and holds other files "
+                f"({listing(sorted(others), 3)}). Choose a new or an empty folder."
+            )
+        return cls(backend, Manifest())
+
+    def table(self, name: str) -> pa.Table:
+        if name not in self._tables:
+            files = self.manifest.catalog.get(name, [])
+            self._tables[name] = read_table(self.backend, name, files)
+        return self._tables[name]
+
+    @cached_property
+    def parts(self) -> dict[str, PartInfo]:
+        return parts_from_table(self.table("parts"))
+
+    def part(self, name: str) -> Part:
+        if name not in self._open_parts:
+            self._open_parts[name] = Part(self.backend, self.parts[name])
+        return self._open_parts[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.backend, self.manifest)

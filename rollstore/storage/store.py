@@ -1,0 +1,144 @@
+"""`Store`: the public, read-only view of a version."""
+
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.episode import NEXT, SPLITS, Field, Values
+from rollstore.errors import UsageError, listing
+from rollstore.storage.backend import open_backend
+from rollstore.storage.catalog import META
+from rollstore.storage.digest import DIGEST_BYTES
+from rollstore.storage.part import Part, Place
+from rollstore.storage.selection import Selection, resolve_fields
+from rollstore.storage.snapshot import Snapshot
+
+_PUBLIC_COLUMNS = ("id", "length", "return", "ending", "split", "source", "digest")
+
+
+class Store:
+    """The episodes of one version, or a selection of them. Later commits never change it."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._snapshot = selection.snapshot
+
+    @property
+    def version(self) -> int:
+        return self._snapshot.manifest.version
+
+    def __len__(self) -> int:
+        return len(self._selection.ids)
+
+    @property
+    def num_steps(self) -> int:
+        return int(self._selection.lengths.sum())
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The dtype and per-step shape of each field that all these episodes have."""
+        return dict(self._selection.fields)
+
+    @cached_property
+    def episodes(self) -> pa.Table:
+        """One row per episode, in id order."""
+        stored = self._snapshot.table("episodes").column_names
+        names = [*_PUBLIC_COLUMNS, *sorted(name for name in stored if name.startswith(META))]
+        columns = {name: self._selection.column(name) for name in names}
+        return pa.table({**columns, "digest": _as_hex(columns["digest"])})
+
+    @property
+    def quarantine(self) -> pa.Table:
+        """One row per episode that was set aside, in the whole version."""
+        return self._snapshot.table("quarantine")
+
+    def select(self, *, split: str | None = None, ids: Iterable[int] | None = None) -> "Store":
+        """A view of the episodes that meet every condition given. No data is copied."""
+        rows = np.arange(len(self))
+        if ids is not None:
+            if not isinstance(ids, Iterable):
+                raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
+            rows = np.unique(np.array([self._row(episode) for episode in ids], np.int64))
+        if split is not None:
+            if split not in SPLITS:
+                raise UsageError(f"There is no split {split!r}. The splits are {listing(SPLITS)}.")
+            rows = rows[pc.equal(self._selection.column("split"), split).to_numpy()[rows]]
+        return Store(self._selection.narrow(rows))
+
+    def read(self, episode_id: int, fields: Sequence[str] | None = None) -> dict[str, Values]:
+        """One episode's fields, as arrays of T rows each.
+
+        `next_<field>` is the field one step later. If the log had no value after the last step,
+        it is a masked array whose last row is masked.
+        """
+        row = self._row(episode_id)
+        place = Place(*(column[row].as_py() for column in self._places))
+        part = self._snapshot.part(place.part)
+        stored = part.info.signature.fields
+        names = stored if fields is None else resolve_fields(fields, stored, f"Episode {episode_id}")
+        return {
+            name: part.read(f"data/{name}", place.offset, place.offset + place.length)
+            if name in stored
+            else _read_next(part, place, name.removeprefix(NEXT))
+            for name in names
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"<Store {self._snapshot.backend.location!r}, version {self.version}: "
+            f"{len(self):,} episodes, {self.num_steps:,} steps>"
+        )
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Selection]]:
+        return Store, (self._selection,)
+
+    @cached_property
+    def _places(self) -> list[pa.ChunkedArray]:
+        return [self._selection.column(name) for name in Place._fields]
+
+    def _row(self, episode_id: int) -> int:
+        try:
+            wanted = operator.index(episode_id)
+        except TypeError:
+            raise UsageError(f"An episode id is an integer, not {episode_id!r}.") from None
+        ids = self._selection.ids
+        row = int(np.searchsorted(ids, wanted))
+        if row == len(ids) or ids[row] != wanted:
+            raise UsageError(
+                f"{self!r} has no episode with id {wanted}. Ids are not positions: "
+                "take them from `store.episodes['id']`."
+            )
+        return row
+
+
+def open_store(path: str | os.PathLike[str], version: int | None = None) -> Store:
+    """Open a store at its newest version, or at the one given."""
+    return Store(Selection(Snapshot.open(open_backend(path), version)))
+
+
+def selection_of(store: Store) -> Selection:
+    """What lies behind a store, for the other layers of this package."""
+    return store._selection
+
+
+def _read_next(part: Part, place: Place, name: str) -> Values:
+    later = part.read(f"data/{name}", place.offset + 1, place.offset + place.length)
+    if name in part.info.signature.finals:
+        final = part.read(f"final/{name}", place.position, place.position + 1)
+        return np.concatenate([later, final])
+    rows = np.concatenate([later, np.zeros((1, *later.shape[1:]), later.dtype)])
+    mask = np.zeros(rows.shape, bool)
+    mask[-1] = True
+    return np.ma.MaskedArray(rows, mask)
+
+
+def _as_hex(digests: pa.ChunkedArray) -> pa.Array:
+    flat = digests.combine_chunks()
+    raw = flat.buffers()[1].slice(flat.offset * DIGEST_BYTES) if len(flat) else b""
+    text = pa.py_buffer(bytes(raw).hex().encode())
+    return pa.Array.from_buffers(pa.binary(2 * DIGEST_BYTES), len(flat), [None, text]).cast("string")

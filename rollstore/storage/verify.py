@@ -1,0 +1,108 @@
+"""Checking that a store holds exactly what was committed."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypedDict
+
+import numpy as np
+
+from rollstore.errors import DamagedStoreError
+from rollstore.storage.backend import Backend, open_backend
+from rollstore.storage.catalog import TABLES
+from rollstore.storage.digest import digests
+from rollstore.storage.manifest import list_versions, read_manifest
+from rollstore.storage.objects import Seal, read_sealed
+from rollstore.storage.part import EPISODE_ENDS, Part, Place, part_key
+from rollstore.storage.snapshot import Snapshot
+
+BLOCK_BYTES = 64 << 20
+
+
+class Problem(TypedDict):
+    object: str
+    problem: str
+
+
+class Verdict(TypedDict):
+    version: int
+    episodes: int
+    parts: int
+    problems: list[Problem]
+
+
+def verify(
+    path: str | os.PathLike[str], on_progress: Callable[[float], None] = lambda share: None
+) -> Verdict:
+    """Check every manifest, and decode every episode of the newest version against its digest."""
+    backend = open_backend(path)
+    versions = list_versions(backend)
+    if not versions:
+        Snapshot.open(backend)  # Says that there is no store.
+    verdict = Verdict(version=versions[-1], episodes=0, parts=0, problems=[])
+    problems = verdict["problems"]
+    for version in range(versions[0], versions[-1]):
+        with _noting(problems):
+            read_manifest(backend, version)
+    with _noting(problems):
+        snapshot = Snapshot.open(backend, versions[-1])
+        for file in (file for name in TABLES for file in snapshot.manifest.catalog[name]):
+            with _noting(problems):
+                read_sealed(backend, file.path, Seal(file.size, file.checksum))
+        claims = _claims(snapshot)
+        verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(claims)
+        for done, (name, claimed) in enumerate(claims.items(), 1):
+            with _noting(problems):
+                if name not in snapshot.parts:
+                    raise DamagedStoreError(backend.location, part_key(name), "is not listed")
+                part = Part(backend, snapshot.parts[name])
+                if _objects_are_whole(backend, part, problems):
+                    _check_episodes(backend, part, claimed)
+            on_progress(done / len(claims))
+    return verdict
+
+
+@contextmanager
+def _noting(problems: list[Problem]) -> Iterator[None]:
+    try:
+        yield
+    except DamagedStoreError as error:
+        problem = Problem(object=error.key, problem=error.problem)
+        if problem not in problems:
+            problems.append(problem)
+
+
+def _claims(snapshot: Snapshot) -> dict[str, list[tuple[int, Place, bytes]]]:
+    """What the catalog says that each part holds: ids, places and digests."""
+    table = snapshot.table("episodes")
+    columns = [table[name].to_pylist() for name in ("id", "digest", *Place._fields)]
+    claims = defaultdict(list)
+    for episode, digest, part, *span in zip(*columns, strict=True):
+        claims[part].append((episode, Place(part, *span), digest))
+    return claims
+
+
+def _objects_are_whole(backend: Backend, part: Part, problems: list[Problem]) -> bool:
+    before = len(problems)
+    for key, seal in part.objects.items():
+        with _noting(problems):
+            read_sealed(backend, key, seal)
+    return len(problems) == before
+
+
+def _check_episodes(backend: Backend, part: Part, claims: list[tuple[int, Place, bytes]]) -> None:
+    info = part.info
+    ends = part.read(EPISODE_ENDS, 0, info.episodes)
+    lengths = np.diff(ends, prepend=0)
+    starts = ends - lengths
+    row_bytes = sum(field.row_bytes for field in info.signature.fields.values())
+    firsts = np.flatnonzero(np.diff(starts * row_bytes // BLOCK_BYTES, prepend=-1)).tolist()
+    found: list[bytes] = []
+    for first, stop in zip(firsts, [*firsts[1:], len(ends)], strict=True):
+        found += digests(part.episodes(first, int(starts[first]), lengths[first:stop]))
+    held = set(zip(range(len(ends)), starts.tolist(), lengths.tolist(), found, strict=True))
+    for episode, place, digest in claims:
+        if (place.position, place.offset, place.length, digest) not in held:
+            problem = f"does not hold episode {episode} as the catalog describes it"
+            raise DamagedStoreError(backend.location, part_key(info.name), problem)

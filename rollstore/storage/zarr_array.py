@@ -1,0 +1,128 @@
+"""The encoding of one sharded Zarr v3 array: its metadata, its chunks and its shard indexes.
+
+These few bytes are produced here rather than by zarr-python, which takes a missing chunk for
+zeros and costs far more per call than the codecs do. The tests read them back with zarr-python.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numcodecs import VLenUTF8, zstd
+from numpy.typing import NDArray
+
+from rollstore.episode import TEXT, Field, Values
+
+ZSTD_LEVEL = 3
+CHUNK_BYTES = 128 << 10
+SHARD_BYTES = 32 << 20
+# Large rows are images. A chunk takes many, so that zstd sees how little changes between frames.
+IMAGE_CHUNK_ROWS = 32
+IMAGE_CHUNK_BYTES = 8 << 20
+
+_ABSENT = 2**64 - 1
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC32C = {"name": "crc32c"}
+
+
+class ChecksumError(ValueError):
+    pass
+
+
+def chunking(field: Field) -> tuple[int, int]:
+    """Rows per chunk and chunks per shard, for an array long enough to fill a shard."""
+    size = field.row_bytes
+    rows = max(CHUNK_BYTES // size, min(IMAGE_CHUNK_ROWS, IMAGE_CHUNK_BYTES // size), 1)
+    return rows, max(SHARD_BYTES // (rows * size), 1)
+
+
+@dataclass(frozen=True)
+class ZarrArray:
+    """An array that is chunked along its first axis only."""
+
+    path: str
+    field: Field
+    rows: int
+    chunk_rows: int
+    shard_chunks: int
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.chunk_rows)
+
+    @property
+    def shards(self) -> int:
+        return -(-self.chunks // self.shard_chunks)
+
+    @property
+    def index_bytes(self) -> int:
+        return 16 * self.shard_chunks + 4
+
+    def shard_key(self, shard: int) -> str:
+        return f"{self.path}/c.{shard}" + ".0" * len(self.field.shape)
+
+    def metadata(self) -> dict[str, Any]:
+        dtype, shape = self.field
+        fill = {"O": "", "b": False, "c": [0, 0]}.get(self.field.numpy_dtype.kind, 0)
+        sharding = {
+            "chunk_shape": [self.chunk_rows, *shape],
+            "codecs": [
+                {"name": "vlen-utf8", "configuration": {}} if dtype == TEXT else _BYTES,
+                {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}},
+                _CRC32C,
+            ],
+            "index_codecs": [_BYTES, _CRC32C],
+            "index_location": "end",
+        }
+        shard_shape = [self.chunk_rows * self.shard_chunks, *shape]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [self.rows, *shape],
+            "data_type": dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": fill,
+            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+            "attributes": {},
+        }
+
+    def encode_chunk(self, rows: Values) -> bytes:
+        text = self.field.dtype == TEXT
+        if len(rows) < self.chunk_rows:  # Zarr's last chunk is as large as the others.
+            whole = np.full((self.chunk_rows, *self.field.shape), "" if text else 0, rows.dtype)
+            whole[: len(rows)] = rows
+            rows = whole
+        flat = rows.reshape(-1)
+        raw = VLenUTF8().encode(flat) if text else flat.view(np.uint8)
+        return _with_crc(zstd.compress(raw, ZSTD_LEVEL))
+
+    def decode_chunk(self, data: bytes, chunk: int) -> Values:
+        raw = zstd.decompress(_without_crc(data))
+        text = self.field.dtype == TEXT
+        flat: Values = VLenUTF8().decode(raw) if text else np.frombuffer(raw, self.field.dtype)
+        rows = flat.reshape(self.chunk_rows, *self.field.shape)
+        return rows[: self.rows - chunk * self.chunk_rows]
+
+    def encode_index(self, sizes: list[int]) -> bytes:
+        index = np.full((self.shard_chunks, 2), _ABSENT, "<u8")
+        index[: len(sizes), 0] = np.cumsum(sizes) - sizes
+        index[: len(sizes), 1] = sizes
+        return _with_crc(index.tobytes())
+
+    def decode_index(self, data: bytes) -> NDArray[np.uint64]:
+        """The offset and the size of each chunk in a shard."""
+        return np.frombuffer(_without_crc(data), "<u8").reshape(self.shard_chunks, 2)
+
+
+def _with_crc(data: bytes) -> bytes:
+    return data + struct.pack("<I", google_crc32c.value(data))
+
+
+def _without_crc(data: bytes) -> bytes:
+    body = data[:-4]
+    if not body or struct.pack("<I", google_crc32c.value(body)) != data[-4:]:
+        raise ChecksumError
+    return body
