@@ -1,0 +1,8 @@
+"""Raw reinforcement-learning and robot logs in, training batches out."""
+
+from rollstore.errors import DamagedStoreError, IngestError, RollstoreError
+from rollstore.storage.store import Store
+from rollstore.storage.store import open_store as open
+from rollstore.tasks.direct import ingest
+
+__all__ = ["DamagedStoreError", "IngestError", "RollstoreError", "Store", "ingest", "open"]

@@ -1,8 +1,13 @@
 """What an ingestion did: the result of `rollstore.ingest`, and the output of `ingest --json`."""
 
-from typing import Literal, TypedDict
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
 
 Status = Literal["ingested", "unchanged", "refused", "ignored"]
+
+_LISTED = 8
+_SOURCE_SECTIONS = {"Ignored": "ignored", "Unchanged": "unchanged", "Refused": "refused"}
 
 
 class EpisodeCounts(TypedDict):
@@ -82,3 +87,36 @@ def explain(entry: Quarantined) -> str:
         f"{entry['source']}, rows {entry['start']}:{entry['stop']}: {subject}failed the "
         f"{entry['check']} check: expected {entry['expected']}, found {entry['found']}"
     )
+
+
+def describe(summary: Summary) -> str:
+    """The summary in a few lines, for a person."""
+    version = summary["version"]
+    headline = (
+        f"Committed version {version}."
+        if summary["committed"]
+        else (f"Nothing new. The store stays at version {version}.")
+    )
+    statuses = Counter(source["status"] for source in summary["sources"])
+    rows = {**summary["rows"]}
+    lines = [headline, f"  sources   {_counts(statuses)}"]
+    if rows.pop("read") or summary["quarantine"]:
+        lines.append(f"  episodes  {_counts(summary['episodes'])}")
+        lines.append(f"  rows      {summary['rows']['read']:,} read: {_counts(rows)}")
+    sources = [source for source in summary["sources"] if source["reason"]]
+    sections = {
+        title: [f"{s['path']}: {s['reason']}" for s in sources if s["status"] == status]
+        for title, status in _SOURCE_SECTIONS.items()
+    }
+    sections["Quarantined"] = [explain(entry) for entry in summary["quarantine"]]
+    sections["Warnings"] = summary["warnings"]
+    for title, entries in sections.items():
+        if entries:
+            lines += [f"{title}:", *(f"  {entry}" for entry in entries[:_LISTED])]
+        if len(entries) > _LISTED:
+            lines.append(f"  ... and {len(entries) - _LISTED:,} more; --json lists them all")
+    return "\n".join(lines)
+
+
+def _counts(counts: Mapping[Any, Any]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"

@@ -112,7 +112,9 @@ def _write(backend: Backend, table: str, rows: pa.Table) -> CatalogFile:
     repetitive = [column.name for column in rows.schema if column.type == _TEXT]
     pq.write_table(rows, sink, compression="zstd", use_dictionary=repetitive)
     path = f"catalog/{table}-{uuid.uuid4().hex}.parquet"
-    return CatalogFile(path, len(rows), *write_sealed(backend, path, [sink.getvalue().to_pybytes()]))
+    return CatalogFile(
+        path, len(rows), *write_sealed(backend, path, [sink.getvalue().to_pybytes()])
+    )
 
 
 def parts_to_table(parts: Iterable[PartInfo]) -> pa.Table:

@@ -1,5 +1,6 @@
 """One version of a store, read lazily."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backend import Backend
 from rollstore.storage.catalog import parts_from_table, read_table
+from rollstore.storage.digest_index import DigestIndex
 from rollstore.storage.manifest import Manifest, list_versions, read_manifest
 from rollstore.storage.part import Part, PartInfo
 
@@ -59,6 +61,16 @@ class Snapshot:
     @cached_property
     def parts(self) -> dict[str, PartInfo]:
         return parts_from_table(self.table("parts"))
+
+    @cached_property
+    def _digests(self) -> DigestIndex:
+        return DigestIndex(self.table("episodes")["digest"])
+
+    def with_digests(self, digests: Sequence[bytes], *columns: str) -> list[tuple[Any, ...]]:
+        """Some columns of each episode that has one of these digests, in id order."""
+        rows, table = self._digests.rows(digests), self.table("episodes")
+        values = (table[name].take(rows).to_pylist() for name in columns)
+        return list(zip(*values, strict=True)) if len(rows) else []
 
     def part(self, name: str) -> Part:
         if name not in self._open_parts:

@@ -14,6 +14,7 @@ from rollstore.errors import UsageError, listing
 from rollstore.storage.backend import open_backend
 from rollstore.storage.catalog import META
 from rollstore.storage.digest import DIGEST_BYTES
+from rollstore.storage.digest_index import digest_bytes
 from rollstore.storage.part import Part, Place
 from rollstore.storage.selection import Selection, resolve_fields
 from rollstore.storage.snapshot import Snapshot
@@ -80,7 +81,9 @@ class Store:
         place = Place(*(column[row].as_py() for column in self._places))
         part = self._snapshot.part(place.part)
         stored = part.info.signature.fields
-        names = stored if fields is None else resolve_fields(fields, stored, f"Episode {episode_id}")
+        names = (
+            stored if fields is None else resolve_fields(fields, stored, f"Episode {episode_id}")
+        )
         return {
             name: part.read(f"data/{name}", place.offset, place.offset + place.length)
             if name in stored
@@ -138,7 +141,5 @@ def _read_next(part: Part, place: Place, name: str) -> Values:
 
 
 def _as_hex(digests: pa.ChunkedArray) -> pa.Array:
-    flat = digests.combine_chunks()
-    raw = flat.buffers()[1].slice(flat.offset * DIGEST_BYTES) if len(flat) else b""
-    text = pa.py_buffer(bytes(raw).hex().encode())
-    return pa.Array.from_buffers(pa.binary(2 * DIGEST_BYTES), len(flat), [None, text]).cast("string")
+    buffers = [None, pa.py_buffer(digest_bytes(digests).hex().encode())]
+    return pa.Array.from_buffers(pa.binary(2 * DIGEST_BYTES), len(digests), buffers).cast("string")

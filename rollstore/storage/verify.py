@@ -2,13 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypedDict
 
 import numpy as np
 
 from rollstore.errors import DamagedStoreError
+from rollstore.progress import meter
 from rollstore.storage.backend import Backend, open_backend
 from rollstore.storage.catalog import TABLES
 from rollstore.storage.digest import digests
@@ -32,9 +33,7 @@ class Verdict(TypedDict):
     problems: list[Problem]
 
 
-def verify(
-    path: str | os.PathLike[str], on_progress: Callable[[float], None] = lambda share: None
-) -> Verdict:
+def verify_store(path: str | os.PathLike[str]) -> Verdict:
     """Check every manifest, and decode every episode of the newest version against its digest."""
     backend = open_backend(path)
     versions = list_versions(backend)
@@ -52,14 +51,15 @@ def verify(
                 read_sealed(backend, file.path, Seal(file.size, file.checksum))
         claims = _claims(snapshot)
         verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(claims)
-        for done, (name, claimed) in enumerate(claims.items(), 1):
+        meter().begin("Verifying", verdict["episodes"])
+        for name, claimed in claims.items():
             with _noting(problems):
                 if name not in snapshot.parts:
                     raise DamagedStoreError(backend.location, part_key(name), "is not listed")
                 part = Part(backend, snapshot.parts[name])
                 if _objects_are_whole(backend, part, problems):
                     _check_episodes(backend, part, claimed)
-            on_progress(done / len(claims))
+            meter().advance(len(claimed))
     return verdict
 
 

@@ -1,0 +1,21 @@
+"""The command's entry point."""
+
+import typer
+
+from rollstore.cli.info import info
+from rollstore.cli.ingest import ingest
+from rollstore.cli.verify import verify
+
+app = typer.Typer(
+    help="Turn raw RL and robot logs into a versioned store of validated episodes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (ingest, info, verify):
+    app.command()(command)
+
+
+def main() -> None:
+    app(prog_name="rollstore")

@@ -1,0 +1,25 @@
+"""Finding absorbing rows: the filler that some writers put after an episode's end.
+
+A convention is a module with `find(tape, flags, recipe, findings)`. It only marks rows. They are
+removed after the boundaries are known, because an episode's flag may sit on its filler.
+"""
+
+import numpy as np
+
+from rollstore.recipe import Recipe
+from rollstore.tasks.absorbing import fakes, indicator, repeat
+from rollstore.tasks.absorbing.filler import Filler
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.layouts.flags import Flags
+from rollstore.tasks.layouts.tape import Tape
+
+_CONVENTIONS = {"fakes": fakes, "indicator": indicator, "repeat": repeat}
+
+
+def find_filler(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler:
+    for name, convention in _CONVENTIONS.items():
+        if recipe.cut.absorbing in ("auto", name):
+            filler = convention.find(tape, flags, recipe, findings)
+            if filler is not None:
+                return filler
+    return Filler(np.zeros(tape.rows, bool))

@@ -1,0 +1,47 @@
+"""A repeated terminal row: the last observation comes again, with the flag still set."""
+
+import numpy as np
+
+from rollstore.episode import Bools
+from rollstore.recipe import Recipe
+from rollstore.tasks.absorbing.filler import Filler, is_one_hot, observations, unrewarded
+from rollstore.tasks.compare import mismatches
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.layouts.flags import Flags
+from rollstore.tasks.layouts.tape import Tape
+
+
+def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
+    ended, found = flags.ended, observations(tape)
+    after_end = ended & _next_rows(ended & ~flags.edges)
+    if not found or not after_end.any():
+        return None
+    twins = [(f, array) for key, array in found.items() if (f := tape.following(key)) is not None]
+    stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
+    # A repeat equals the row before it. The first may instead show the state that the last real
+    # step led to, and then the log's next observation or the following repeat confirms it.
+    repeats = _next_rows(stays) | (stays & np.append(after_end[1:], False))
+    if twins:
+        repeats |= _next_rows(~mismatches(twins, tape.rows, shift=1))
+    rows = after_end & repeats
+    if recipe.cut.absorbing == "repeat":
+        return Filler(after_end)
+    zero = unrewarded(tape)
+    if rows.any() and not ended.all() and zero[rows].all():
+        # A copy of the whole last row leads where that row led, and not to itself.
+        copied = _next_rows(~mismatches([(f, f) for f, _ in twins], tape.rows, shift=1))
+        loops = copied | ~mismatches(twins, tape.rows, shift=0)
+        witnessed = twins or any(key in tape.steps for key in tape.roles.keys_of("reward"))
+        if witnessed and loops[rows].all() and not all(map(is_one_hot, found.values())):
+            return Filler(rows)
+    if rows.any() or (zero[after_end].all() and not ended.all()):
+        findings.warn(
+            "Some rows are flagged straight after an episode's end, and may be repeats of its last "
+            'state. They were kept. Set cut.absorbing to "repeat" in a recipe to drop them, or to '
+            '"none".'
+        )
+    return None
+
+
+def _next_rows(rows: Bools) -> Bools:
+    return np.append(False, rows[:-1])

@@ -1,0 +1,110 @@
+"""Arrays that are read a slice at a time, so that a log need not fit in memory."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rollstore.episode import Ints, Values, ranges
+
+SLAB_BYTES = 16 << 20
+_LARGEST_IN_MEMORY = 256 << 20
+
+
+class LazyArray(ABC):
+    """Like an ndarray, but it can only be sliced, and only along its first axis."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Values:
+        """At least one row. Reading in ascending order is fastest."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Values:
+        start, stop, _ = rows.indices(len(self))
+        return (
+            self.read(start, stop) if start < stop else np.empty((0, *self.shape[1:]), self.dtype)
+        )
+
+
+Array = Values | LazyArray
+ARRAYS = (np.ndarray, LazyArray)
+
+
+class Joined(LazyArray):
+    """Arrays of one dtype and row shape, end to end."""
+
+    def __init__(self, pieces: Sequence[Array]) -> None:
+        self._pieces = pieces
+        self._edges = np.cumsum([0, *map(len, pieces)])
+        self.shape = (int(self._edges[-1]), *pieces[0].shape[1:])
+        self.dtype = pieces[0].dtype
+
+    def read(self, start: int, stop: int) -> Values:
+        first, last = _overlapping(self._edges, start, stop)
+        spans = zip(self._pieces[first:last], self._edges[first:last].tolist(), strict=True)
+        slices = [piece[max(start - edge, 0) : stop - edge] for piece, edge in spans]
+        return slices[0] if len(slices) == 1 else np.concatenate(slices)
+
+
+class Spliced(LazyArray):
+    """Ascending runs of rows of another array, end to end."""
+
+    def __init__(self, base: Array, starts: Ints, lengths: Ints) -> None:
+        self._base, self._starts = base, starts
+        self._edges = np.append(0, np.cumsum(lengths))
+        self.shape = (int(self._edges[-1]), *base.shape[1:])
+        self.dtype = base.dtype
+
+    def read(self, start: int, stop: int) -> Values:
+        first, last = _overlapping(self._edges, start, stop)
+        edges = self._edges[first : last + 1].clip(start, stop)
+        starts = self._starts[first:last] + (edges[:-1] - self._edges[first:last])
+        lengths = np.diff(edges)
+        span = self._base[int(starts[0]) : int(starts[-1] + lengths[-1])]
+        return span if len(span) == stop - start else span[ranges(starts - starts[0], lengths)]
+
+
+def window(array: Array, start: int, stop: int) -> Array:
+    """Some rows of an array, without reading them yet."""
+    if isinstance(array, np.ndarray):
+        return array[start:stop]
+    return Spliced(array, np.array([start]), np.array([stop - start]))
+
+
+def row_bytes(array: Array) -> int:
+    return array.dtype.itemsize * prod(array.shape[1:])
+
+
+def slabs(array: Array, start: int = 0, stop: int | None = None) -> Iterator[slice]:
+    """Slices that cover some rows, each small enough to make temporary copies of."""
+    stop = len(array) if stop is None else stop
+    step = max(SLAB_BYTES // max(row_bytes(array), 1), 1)
+    return (slice(low, min(low + step, stop)) for low in range(start, stop, step))
+
+
+def flat_rows(values: Values) -> Values:
+    return values.reshape(len(values), prod(values.shape[1:]))
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Values:
+    """Room for an array. A huge one, such as a very long episode, gets a temporary file."""
+    if prod(shape) * dtype.itemsize <= _LARGEST_IN_MEMORY or dtype.hasobject:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+def _overlapping(edges: Ints, start: int, stop: int) -> tuple[int, int]:
+    return int(edges.searchsorted(start, "right")) - 1, int(edges.searchsorted(stop))

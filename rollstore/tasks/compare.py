@@ -1,0 +1,32 @@
+"""Comparing rows of two arrays the way a log's writer would expect them to match."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from rollstore.episode import Bools, Values
+from rollstore.tasks.arrays import Array, flat_rows, slabs
+
+
+def rows_differ(first: Values, second: Values) -> Bools:
+    """Compared at the narrower dtype, with NaN equal to NaN."""
+    if first.dtype != second.dtype and first.dtype.kind == second.dtype.kind == "f":
+        narrower = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
+        with np.errstate(over="ignore"):
+            first, second = first.astype(narrower), second.astype(narrower)
+    unequal = first != second
+    differ: Bools = flat_rows(unequal).any(axis=1)
+    if first.dtype.kind in "fc" and second.dtype.kind in "fc":
+        both_nan = np.isnan(first[differ]) & np.isnan(second[differ])
+        differ[differ] = flat_rows(unequal[differ] & ~both_nan).any(axis=1)
+    return differ
+
+
+def mismatches(pairs: Iterable[tuple[Array, Array]], rows: int, shift: int) -> Bools:
+    """For each row t, whether `a[t]` differs from `b[t + shift]` in any pair (a, b)."""
+    differ = np.zeros(rows, bool)
+    for first, second in pairs:
+        for span in slabs(first, 0, rows - shift):
+            ahead = second[span.start : span.stop + shift]  # Read first: it may contain `first`.
+            differ[span] |= rows_differ(first[span], ahead[shift:])
+    return differ

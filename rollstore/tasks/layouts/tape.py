@@ -1,0 +1,69 @@
+"""What a layout yields: steps end to end, before flags and absorbing rows are considered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rollstore.episode import CORE_ROLES, Ints
+from rollstore.errors import SourceError
+from rollstore.tasks.arrays import ARRAYS, Array
+from rollstore.tasks.containers.tree import Opaque
+from rollstore.tasks.layouts.columns import EMPTY, Column
+from rollstore.tasks.layouts.roles import SIGNALS, Roles
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Everything is under the log's own keys. A piece is an episode as the layout sees it."""
+
+    rows: int
+    roles: Roles
+    steps: Mapping[str, Array]  # `rows` rows each.
+    # For keys that had T+1 rows in each piece: the rows from the second on.
+    later: Mapping[str, Array] = field(default_factory=dict)
+    ends: Ints | None = None  # Where the pieces end, if the layout says. Rows may follow the last.
+    origins: Ints | None = None  # Each piece's first row in the source, if that is another.
+    per_piece: Mapping[str, list[Any]] = field(default_factory=dict)
+    # Arrays of some other length, which may turn out to have one row per episode.
+    spare: Mapping[str, Array] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+
+    def piece_of(self, rows: Ints) -> Ints:
+        return np.zeros_like(rows) if self.ends is None else self.ends.searchsorted(rows, "right")
+
+    def source_rows(self, rows: Ints) -> Ints:
+        if self.ends is None or self.origins is None:
+            return rows
+        piece = self.piece_of(rows)
+        return np.asarray(rows - np.append(0, self.ends)[piece] + self.origins[piece])
+
+    def following(self, key: str) -> Array | None:
+        """The log's own record of a field's next values."""
+        twins = (twin for twin, base in self.roles.twins.items() if base == key)
+        fitting = [self.steps[t] for t in twins if t in self.steps]
+        fitting = [twin for twin in fitting if twin.shape == self.steps[key].shape]
+        return fitting[0] if fitting else self.later.get(key)
+
+
+def require_numbers(episodes: Sequence[Mapping[str, Column]], roles: Roles) -> None:
+    """Refuse a log in which a role that training or cutting needs is never an array of numbers."""
+    for role in (*CORE_ROLES, *SIGNALS):
+        found = {k: e[k] for k in roles.keys_of(role) for e in episodes if k in e}
+        usable = (_is_usable(e.get(key), role) for e in episodes for key in found)
+        if found and not any(usable):
+            key, column = next(iter(found.items()))
+            scalar = isinstance(column, int | float)
+            what = column.what if isinstance(column, Opaque) else "one number" if scalar else "text"
+            raise SourceError(
+                f"'{key}' holds {what}, where an array of numbers with a row for each step is "
+                "needed. Save it as a NumPy array."
+            )
+
+
+def _is_usable(column: Column | None, role: str) -> bool:
+    if isinstance(column, ARRAYS):
+        return column.dtype != object or role == "action"
+    # An empty placeholder is only left out, and a single number describes its whole episode.
+    return role != "observation" and (column is EMPTY or isinstance(column, int | float))
