@@ -34,7 +34,7 @@ def is_core(name: str) -> bool:
 def ranges(starts: Ints, lengths: Ints) -> Ints:
     """Concatenate `arange(start, start + length)` for each pair."""
     offsets = np.cumsum(lengths) - lengths
-    return np.repeat(starts - offsets, lengths) + np.arange(int(lengths.sum()))
+    return np.asarray(np.repeat(starts - offsets, lengths) + np.arange(int(lengths.sum())))
 
 
 class Field(NamedTuple):

@@ -31,7 +31,7 @@ def working(as_json: bool) -> Iterator[None]:
     except RollstoreError as error:
         _print(f"error: {error}", sys.stderr)
         if as_json:
-            summary = error.summary if isinstance(error, IngestError) else {}
+            summary = {**error.summary} if isinstance(error, IngestError) else {}
             show({**summary, "error": str(error)}, "", as_json)
         raise typer.Exit(FAILED) from None
 

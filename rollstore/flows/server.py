@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from prefect import get_client
 from prefect.settings import (
@@ -24,7 +25,7 @@ def prefect_server() -> Iterator[None]:
     """Use the configured server, or a temporary one on loopback that stops when Python exits."""
     url = PREFECT_API_URL.value()
     meter().begin("Connecting to Prefect" if url else "Starting a temporary Prefect server")
-    settings = {
+    settings: dict[Any, Any] = {
         PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True,
         PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: _STARTUP_SECONDS,
     }

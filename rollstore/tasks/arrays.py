@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollstore.episode import Ints, Values, ranges
+from rollstore.episode import Bools, Ints, Values, ranges
 
 SLAB_BYTES = 16 << 20
 _LARGEST_IN_MEMORY = 256 << 20
@@ -96,6 +96,14 @@ def slabs(array: Array, start: int = 0, stop: int | None = None) -> Iterator[sli
 
 def flat_rows(values: Values) -> Values:
     return values.reshape(len(values), prod(values.shape[1:]))
+
+
+def any_in_row(values: Values) -> Bools:
+    return np.asarray(flat_rows(values).any(axis=1))
+
+
+def all_in_row(values: Values) -> Bools:
+    return np.asarray(flat_rows(values).all(axis=1))
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Values:

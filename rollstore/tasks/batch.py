@@ -1,4 +1,4 @@
-"""A worker's job: read a batch of sources into parts, and hand back a receipt. Nothing is published."""
+"""A worker's job: read a batch of sources into unpublished parts, and hand back a receipt."""
 
 import json
 from dataclasses import dataclass, field, replace

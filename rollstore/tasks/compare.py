@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rollstore.episode import Bools, Values
-from rollstore.tasks.arrays import Array, flat_rows, slabs
+from rollstore.tasks.arrays import Array, any_in_row, slabs
 
 
 def rows_differ(first: Values, second: Values) -> Bools:
@@ -15,10 +15,10 @@ def rows_differ(first: Values, second: Values) -> Bools:
         with np.errstate(over="ignore"):
             first, second = first.astype(narrower), second.astype(narrower)
     unequal = first != second
-    differ: Bools = flat_rows(unequal).any(axis=1)
+    differ = any_in_row(unequal)
     if first.dtype.kind in "fc" and second.dtype.kind in "fc":
         both_nan = np.isnan(first[differ]) & np.isnan(second[differ])
-        differ[differ] = flat_rows(unequal[differ] & ~both_nan).any(axis=1)
+        differ[differ] = any_in_row(unequal[differ] & ~both_nan)
     return differ
 
 

@@ -147,7 +147,7 @@ def _settle(source: Source, state: SourceState | None, reading: str) -> Source:
 
 
 def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, SourceState]:
-    """A new file with the digest of one of these was moved. If the original remains, it is a copy."""
+    """A new file with one of these digests was moved. While the original remains, it is a copy."""
     states = [states[-1] for states in ledger.ingested.values() if states[-1].size in sizes]
     remaining = {state.digest for state in states if is_intact(state)}
     return {state.digest or "": state for state in states if state.digest not in remaining}

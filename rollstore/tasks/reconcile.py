@@ -71,11 +71,9 @@ class _Run:
 
     def record(self, reading: Reading) -> None:
         state = reading.state
-        latest = self._ledger.latest.get(state.location)
-        if latest != self._plan.ledger.latest.get(state.location) and latest and is_intact(latest):
-            if latest.recipe == state.recipe and latest.status == "ingested":
-                self.tally.source(state.path, "unchanged", "Another run ingested it first.")
-                return
+        if self._overtaken(state):
+            self.tally.source(state.path, "unchanged", "Another run ingested it first.")
+            return
         if reading.episodes is not None:
             self._record_episodes(reading)
             self.tally.source(state.path, "ingested", None)
@@ -101,6 +99,13 @@ class _Run:
         )
         summary["warnings"] += revision.warnings()
         return revision.change(self._schema, roster.next_id), summary
+
+    def _overtaken(self, state: SourceState) -> bool:
+        """Whether a racing writer has ingested this source, as it is now, since the plan."""
+        latest = self._ledger.latest.get(state.location)
+        if latest is None or latest == self._plan.ledger.latest.get(state.location):
+            return False
+        return latest.status == "ingested" and latest.recipe == state.recipe and is_intact(latest)
 
     def _record_episodes(self, reading: Reading) -> None:
         previous = reading.same_as or self._ledger.last_ingested(reading.state.location)

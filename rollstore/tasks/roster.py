@@ -62,7 +62,7 @@ class Roster:
             self._forget_other_endings(digests, endings, set(before))
         ids = self._match(digests, only)
 
-        partial = []
+        partial: list[int] = []
         if before and ids and ids[0] is None:
             ids[0] = self._whole_of_first(found, ids, before)
             partial = [] if ids[0] is None else [ids[0]]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollstore.episode import Bools, Episodes, Ints, Schema, Values, is_core
-from rollstore.tasks.arrays import flat_rows, slabs
+from rollstore.tasks.arrays import all_in_row, slabs
 from rollstore.tasks.findings import Findings
 
 
@@ -60,7 +60,7 @@ def _non_finite_rows(values: Values) -> Ints:
     for span in slabs(values):
         finite = np.isfinite(values[span])
         if not finite.all():
-            found.append(span.start + np.flatnonzero(~flat_rows(finite).all(axis=1)))
+            found.append(span.start + np.flatnonzero(~all_in_row(finite)))
     return np.concatenate(found)
 
 

@@ -13,13 +13,13 @@ from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.flags import Flags
 from rollstore.tasks.layouts.tape import Tape
 
-_CONVENTIONS = {"fakes": fakes, "indicator": indicator, "repeat": repeat}
+_CONVENTIONS = {"fakes": fakes.find, "indicator": indicator.find, "repeat": repeat.find}
 
 
 def find_filler(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler:
-    for name, convention in _CONVENTIONS.items():
+    for name, find in _CONVENTIONS.items():
         if recipe.cut.absorbing in ("auto", name):
-            filler = convention.find(tape, flags, recipe, findings)
+            filler = find(tape, flags, recipe, findings)
             if filler is not None:
                 return filler
     return Filler(np.zeros(tape.rows, bool))

@@ -2,6 +2,7 @@
 
 from rollstore.recipe import Recipe
 from rollstore.tasks.absorbing.filler import Filler, mark_runs, rows_before, runs, touches
+from rollstore.tasks.arrays import all_in_row
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.flags import Flags
 from rollstore.tasks.layouts.tape import Tape
@@ -10,7 +11,7 @@ from rollstore.tasks.layouts.tape import Tape
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
     if flags.fakes is None:
         return None
-    starts, stops = runs(flags.fakes.all(axis=1))
+    starts, stops = runs(all_in_row(flags.fakes))
     if not len(starts):
         if flags.done.any() and not (recipe.cut.done_means or recipe.cut.time_limit):
             findings.warn(

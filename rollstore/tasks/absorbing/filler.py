@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollstore.episode import Bools, Ints, ranges
-from rollstore.tasks.arrays import Array, flat_rows, slabs
+from rollstore.tasks.arrays import Array, any_in_row, flat_rows, slabs
 from rollstore.tasks.layouts.tape import Tape
 
 
@@ -37,7 +37,7 @@ def touches(marks: Bools, starts: Ints, stops: Ints) -> Bools:
 
 def rows_before(rows: Bools) -> Bools:
     """The row that comes just before each run."""
-    return np.append(rows[1:], False) & ~rows
+    return np.asarray(np.append(rows[1:], False) & ~rows)
 
 
 def observations(tape: Tape) -> dict[str, Array]:
@@ -48,7 +48,7 @@ def unrewarded(tape: Tape) -> Bools:
     zero = np.ones(tape.rows, bool)
     for key in tape.roles.keys_of("reward"):
         if key in tape.steps:
-            zero &= ~flat_rows(tape.steps[key][:] != 0).any(axis=1)
+            zero &= ~any_in_row(tape.steps[key][:])
     return zero
 
 

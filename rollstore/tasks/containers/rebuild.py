@@ -97,7 +97,7 @@ class Rebuilder:
         """Built from a checked description. The pickled flags are never trusted."""
         code, (_, order, subarray, names, fields, itemsize, *_) = record.args[0], record.state
         if re.fullmatch(r"[biufcSU][0-9]+", code) and order in ("<", ">", "|", "="):
-            return np.dtype(order + code)
+            return np.dtype(f"{order}{code}")
         if code.startswith("O"):
             return np.dtype(object)
         if subarray is not None and _is_plain_dtype(base := self.tree(subarray[0])):

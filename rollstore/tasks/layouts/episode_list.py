@@ -80,7 +80,9 @@ def _split_by_key(node: dict[Any, Tree], recipe: Recipe, findings: Findings) -> 
 
     values = leaves(node, "")
     sized = {
-        k: v for k, v in values.items() if isinstance(v, list | tuple) or getattr(v, "ndim", 0)
+        k: v
+        for k, v in values.items()
+        if isinstance(v, list | tuple) or (isinstance(v, ARRAYS) and v.ndim)
     }
     leads = roles_of(tuple(sized), recipe).keys_of("action", "observation")
     if not leads:

@@ -7,6 +7,7 @@ import numpy as np
 from rollstore.episode import Bools, Values
 from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
+from rollstore.tasks.arrays import all_in_row, any_in_row
 from rollstore.tasks.layouts.roles import END_FLAGS, SIGNALS, plain
 from rollstore.tasks.layouts.tape import Tape
 
@@ -32,7 +33,7 @@ class Flags:
 
 def read_flags(tape: Tape, recipe: Recipe) -> Flags:
     agents = _count_agents(tape, recipe)
-    keys = {role: key for role in SIGNALS if (key := tape.roles.key.get(role)) in tape.steps}
+    keys = {role: key for role in SIGNALS if (key := tape.roles.key.get(role, "")) in tape.steps}
     signals = {role: _as_bools(key, tape.steps[key][:], agents) for role, key in keys.items()}
     mask = _dac_mask(tape)
     if mask is not None:
@@ -42,18 +43,18 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
     # An episode ends when no agent goes on. One that finished earlier may only be marked fake.
     agent_done = terminated | truncated | done
     fakes = signals.get("fakes")
-    ended = (agent_done if fakes is None else agent_done | fakes).all(1) & agent_done.any(1)
-    timed_out = ended & truncated.any(1)
-    own_end = terminated.all(1) | (ended & terminated.any(1) & ~timed_out)
+    ended = all_in_row(agent_done if fakes is None else agent_done | fakes) & any_in_row(agent_done)
+    timed_out = ended & any_in_row(truncated)
+    own_end = all_in_row(terminated) | (ended & any_in_row(terminated) & ~timed_out)
 
     edges = np.zeros(tape.rows, bool)
     if tape.ends is not None:
         edges[tape.ends[tape.ends > 0] - 1] = True
     if "first" in signals:
-        edges[:-1] |= signals["first"].all(1)[1:]
+        edges[:-1] |= all_in_row(signals["first"])[1:]
         edges[-1] = True
     if "last" in signals:
-        edges |= signals["last"].all(1)
+        edges |= all_in_row(signals["last"])
     recorded = not signals.keys().isdisjoint(END_FLAGS)
     per_agent = agents is not None and recorded and agent_done.shape[1] == agents
     return Flags(

@@ -11,8 +11,8 @@ from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import ARRAYS, Array, Spliced, row_bytes, window
 from rollstore.tasks.containers.tree import Opaque, Tree
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.layouts.flags import read_flags
 from rollstore.tasks.layouts.columns import EMPTY, Column, flatten
+from rollstore.tasks.layouts.flags import read_flags
 from rollstore.tasks.layouts.index import read_index, start_of_zeros
 from rollstore.tasks.layouts.locate import holds_steps
 from rollstore.tasks.layouts.lookalikes import refuse_flat_lookalikes
@@ -86,7 +86,8 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe, lead: st
     if tape.ends is not None and tape.ends[-1] == rows:
         ends = tape.ends
     lengths = np.diff(ends, prepend=0)
-    steps, later, spare = dict(tape.steps), {}, {}
+    steps, spare = dict(tape.steps), {}
+    later: dict[str, Array] = {}
     for key, array in others.items():
         role = roles.role.get(key)
         if (

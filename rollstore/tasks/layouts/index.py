@@ -6,7 +6,7 @@ import numpy as np
 
 from rollstore.episode import Ints, Values
 from rollstore.errors import SourceError, listing
-from rollstore.tasks.arrays import Array, flat_rows, slabs
+from rollstore.tasks.arrays import Array, any_in_row, slabs
 from rollstore.tasks.layouts.roles import Roles
 
 _KINDS = ("ends", "lengths", "splits", "first", "episode_id")
@@ -80,6 +80,6 @@ def start_of_zeros(arrays: Iterable[Array], start: int, stop: int) -> int:
     for array in arrays:
         if start < stop and array.dtype != object:
             for rows in slabs(array, start, stop):
-                used = np.flatnonzero(flat_rows(array[rows]).any(axis=1))
+                used = np.flatnonzero(any_in_row(array[rows]))
                 start = rows.start + int(used[-1]) + 1 if len(used) else start
     return start

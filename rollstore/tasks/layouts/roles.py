@@ -63,7 +63,9 @@ class Roles:
             role: _find(role, heads if role in CORE_ROLES else leaves, named) for role in _NAMES
         }
         found["truncated"] = found["truncated"] or next(filter(is_gym_timeout, keys), None)
-        self.key = {role: key for role, key in {**found, **named}.items() if key is not None}
+        self.key: dict[str, str] = {
+            role: key for role, key in {**found, **named}.items() if key is not None
+        }
         self.role = {k: role for role, group in self.key.items() for k in keys if under(k, group)}
         # The key that holds a field's next values -> the key of that field.
         self.twins = {k: twin for k in keys if (twin := self._twin(k, keys)) in keys}
