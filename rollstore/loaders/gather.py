@@ -5,44 +5,43 @@ import numpy as np
 from rollstore.episode import Ints, Values
 
 
-def as_items(array: Values, axes: int) -> Values:
-    """A flat view in which all that follows the first `axes` axes is one opaque element."""
-    flat = array.reshape(int(np.prod(array.shape[:axes])), -1)
-    return flat.view(f"V{flat.shape[1] * flat.itemsize}")[:, 0]
-
-
 class Gather:
     """Each window of rows is one opaque element of an overlapping view, so NumPy's indexing makes
     one `memcpy` a segment. Torch could do the same, but its threads stall when a core is busy."""
 
-    def __init__(self, rows: Values, length: int) -> None:
-        self.rows = as_items(rows, 1)
-        self._shape, self._dtype = (-1, length, *rows.shape[1:]), rows.dtype
-        self._length = length
-        self._count = max(len(rows) - length + 1, 0)
-        size = self.rows.itemsize
-        self._windows: Values = np.ndarray(self._count, f"V{size * length}", rows, strides=size)
+    def __init__(self, values: Values, length: int) -> None:
+        size, count = values[0].nbytes, max(len(values) - length + 1, 0)
+        self._rows: Values = np.ndarray(len(values), f"V{size}", values)
+        self._windows: Values = np.ndarray(count, f"V{size * length}", values, strides=size)
+        self._zero = np.zeros(1, self._rows.dtype)
+        self._length, self._dtype = length, values.dtype
+        self._shape = (length, *values.shape[1:])
 
-    def inside(self, firsts: Ints) -> Values:
+    def windows(self, firsts: Ints) -> Values:
         """The windows that start at these rows, all of which lie within the array."""
-        return self._windows[firsts].view(self._dtype).reshape(self._shape)
+        return np.ndarray((len(firsts), *self._shape), self._dtype, self._windows[firsts])
 
-    def anywhere(self, firsts: Ints) -> Values:
-        """The same for windows that may overhang the array. Rows outside it hold anything."""
-        clipped = np.minimum(np.maximum(firsts, 0), self._count - 1)
-        overhanging = (clipped != firsts).nonzero()[0]
-        if not self._count:
-            return self._by_row(firsts)
-        out = self.inside(clipped)
-        if len(overhanging):
-            out[overhanging] = self._by_row(firsts[overhanging])
-        return out
+    def padded(
+        self, firsts: Ints, bounds: tuple[int, int], padding: Ints, nearest: Ints | None
+    ) -> Values:
+        """Windows are copied whole, with their neighbours' rows, and the padding is written over.
 
-    def steps(self, gathered: Values) -> Values:
-        """A view of a result with one element for each step, like `rows`."""
-        return gathered.reshape(-1).view(self.rows.dtype)
+        `bounds` are the least and greatest of `firsts`. `padding` are positions among all the steps
+        of the result, which become zeros, or else the rows `nearest`.
+        """
+        if bounds[0] >= 0 and bounds[1] < len(self._windows):
+            steps = self._windows[firsts].view(self._rows.dtype)
+        else:
+            steps = self._overhanging(firsts)
+        steps[padding] = self._zero if nearest is None else self._rows[nearest]
+        return np.ndarray((len(firsts), *self._shape), self._dtype, steps)
 
-    def _by_row(self, firsts: Ints) -> Values:
-        steps = (firsts[:, None] + np.arange(self._length)).clip(0, len(self.rows) - 1)
-        items: Values = self.rows[steps]
-        return items.view(self._dtype).reshape(self._shape)
+    def _overhanging(self, firsts: Ints) -> Values:
+        """The few windows that run past an end of the whole array are gathered row by row."""
+        rows = (firsts[:, None] + np.arange(self._length)).clip(0, len(self._rows) - 1)
+        if not len(self._windows):
+            return np.asarray(self._rows[rows.reshape(-1)])
+        inside = firsts.clip(0, len(self._windows) - 1)
+        steps, odd = self._windows[inside].view(self._rows.dtype), inside != firsts
+        steps.reshape(-1, self._length)[odd] = self._rows[rows[odd]]
+        return steps

@@ -10,7 +10,7 @@ from rollstore.episode import TEXT, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.arguments import one_of, usable_device, whole_number
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.mapped import MappedField
+from rollstore.loaders.mapped import map_fields
 from rollstore.loaders.samplers import Sampler, Uniform
 from rollstore.loaders.window import Pad, Window
 from rollstore.progress import metering
@@ -64,9 +64,9 @@ class SegmentLoader:
         selection = selection_of(store)
         self.skipped = _count_skipped(selection, window)
         """How many episodes are too short for a segment, and so are never drawn."""
-        names = _choose_fields(selection, fields)
+        self._names = _choose_fields(selection, fields)
         with metering(lines=False):
-            self._fields = {name: MappedField(selection, name, window, edge) for name in names}
+            self._placed = map_fields(selection, self._names, window.length, edge)
         self._ids, self._lengths = selection.ids, selection.lengths
         self._draw = (sampler or Uniform()).bind(self._lengths, window, batch_size, seed)
         self._step = 0
@@ -77,10 +77,13 @@ class SegmentLoader:
     def __next__(self) -> Batch:
         episode, start = addresses = self._draw(self._step)
         self._step += 1
-        rows = self._window.rows(start, self._lengths[episode])
+        rows = self._window.rows(addresses, self._lengths)
+        arrays = {}
+        for fields in self._placed:
+            arrays.update(fields.read(addresses, rows))
         tensor = torch.from_numpy
         batch = Batch(
-            {name: tensor(field.read(addresses, rows)) for name, field in self._fields.items()},
+            {name: tensor(arrays[name]) for name in self._names},
             mask=tensor(rows.mask),
             episode=tensor(self._ids[episode]),
             start=tensor(start.copy()),

@@ -54,12 +54,13 @@ class Window:
         """How many starts each episode has. They run upwards from `-before`."""
         return np.maximum(lengths - self.length + 1 + self.before + self.after, 0)
 
-    def rows(self, starts: Ints, lengths: Ints) -> Rows:
-        """For segments at `starts` in episodes of `lengths`."""
+    def rows(self, addresses: Addresses, episode_lengths: Ints) -> Rows:
+        starts = addresses.start
         mask = np.ones((len(starts), self.length), bool)
         if not (self.before or self.after):
             return Rows(mask, starts[:0])
-        padded = np.flatnonzero((starts < 0) | (starts > lengths - self.length))
+        lengths = episode_lengths[addresses.episode]
+        padded = ((starts < 0) | (starts > lengths - self.length)).nonzero()[0]
         steps = starts[padded, None] + self._offsets
         mask[padded] = real = (steps >= 0) & (steps < lengths[padded, None])
         return Rows(mask, (padded[:, None] * self.length + self._offsets)[~real])

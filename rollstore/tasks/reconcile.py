@@ -131,8 +131,11 @@ class _Run:
         reread = previous is not None and previous.digest == state.digest
         only = None
         if self._plan.recipe.duplicates == "keep":  # A source still never adds an episode twice.
-            history = [*self._ledger.ingested.get(state.location, []), *filter(None, [previous])]
-            only = {episode for earlier in history for episode in earlier.ids} - self._claimed
+            history = self._ledger.ingested.get(state.location, [])
+            own = [s for s in history if s.recipe == state.recipe] + (
+                [previous] if previous else []
+            )
+            only = {episode for earlier in own for episode in earlier.ids} - self._claimed
         admission = self._roster.admit(found, state.path, previous, reread=reread, only=only)
         self._superseded |= admission.superseded
         return admission, replace(state, episodes=as_runs(admission.ids), partial=admission.partial)

@@ -4,7 +4,13 @@ import numpy as np
 
 from rollstore.episode import Bools
 from rollstore.recipe import Recipe
-from rollstore.tasks.absorbing.filler import Filler, is_one_hot, observations, unrewarded
+from rollstore.tasks.absorbing.filler import (
+    Filler,
+    is_one_hot,
+    observations,
+    rows_before,
+    unrewarded,
+)
 from rollstore.tasks.compare import mismatches
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.flags import Flags
@@ -17,16 +23,17 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
     if not found or not after_end.any():
         return None
     twins = [(f, array) for key, array in found.items() if (f := tape.following(key)) is not None]
-    stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
-    # A repeat equals the row before it. The first may instead show the state that the last real
-    # step led to, and then the log's next observation or the following repeat confirms it.
-    repeats = _next_rows(stays) | (stays & np.append(after_end[1:], False))
-    if twins:
-        repeats |= _next_rows(~mismatches(twins, tape.rows, shift=1))
-    rows = after_end & repeats
     if recipe.cut.absorbing == "repeat":
         return Filler(after_end)
     zero = unrewarded(tape)
+    stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
+    rows = after_end & _next_rows(stays)
+    # The first repeat may show the state that the last real step led to, and so differ from the
+    # row before it. The log's next observation confirms that, or else the repeat that follows.
+    if twins:
+        rows |= after_end & _next_rows(~mismatches(twins, tape.rows, shift=1))
+    else:
+        rows |= after_end & zero & rows_before(rows) & ~_next_rows(rows)
     if rows.any() and not ended.all() and zero[rows].all():
         # A copy of the whole last row leads where that row led, and not to itself.
         copied = _next_rows(~mismatches([(f, f) for f, _ in twins], tape.rows, shift=1))

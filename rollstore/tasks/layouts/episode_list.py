@@ -70,6 +70,10 @@ def _rows(column: Column | None) -> int | None:
     return len(column) if isinstance(column, ARRAYS) else None
 
 
+def _has_rows(value: Tree) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, ARRAYS) and value.ndim > 0)
+
+
 def _split_by_key(node: dict[Any, Tree], recipe: Recipe, findings: Findings) -> list[Tree]:
     def leaves(group: dict[Any, Tree], prefix: str) -> dict[str, Tree]:
         found = {}
@@ -79,11 +83,7 @@ def _split_by_key(node: dict[Any, Tree], recipe: Recipe, findings: Findings) -> 
         return found
 
     values = leaves(node, "")
-    sized = {
-        k: v
-        for k, v in values.items()
-        if isinstance(v, list | tuple) or (isinstance(v, ARRAYS) and v.ndim)
-    }
+    sized = {k: v for k, v in values.items() if _has_rows(v)}
     leads = roles_of(tuple(sized), recipe).keys_of("action", "observation")
     if not leads:
         raise SourceError("It has no entry for each episode. Remove read.layout from the recipe.")

@@ -125,31 +125,36 @@ def _flagged_ends(tape: Tape, recipe: Recipe) -> Ints:
 
 def _drop_padding(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
     """Remove the rows of zeros that a preallocated buffer has after its last step."""
-    indexed = tape.ends is not None and tape.ends[-1] < tape.rows
-    if tape.ends is not None and indexed:
-        last_end = int(tape.ends[-1])
+    ends, smallest_first = tape.ends, sorted(tape.steps.values(), key=row_bytes)
+    if ends is not None and "episode_id" not in tape.roles.key:
+        rows = start_of_zeros(smallest_first, int(ends[-1]), tape.rows)
     else:
-        # Without an index, zeros could be real steps, such as state 0 and action 0 of a grid.
-        observations = [tape.steps[k] for k in tape.roles.keys_of("observation") if k in tape.steps]
-        if not any(row_bytes(array) > array.dtype.itemsize for array in observations):
-            return tape
         flagged = _flagged_ends(tape, recipe)
-        last_end = int(flagged[flagged < tape.rows].max(initial=0))
-    rows = start_of_zeros(sorted(tape.steps.values(), key=row_bytes), last_end, tape.rows)
-    if rows == 0 or tape.rows - rows < (1 if indexed else 2):
+        rows = start_of_zeros(
+            smallest_first, flagged[flagged < tape.rows].max(initial=0), tape.rows
+        )
+        # Without an index, zeros could be real steps, such as state 0 and action 0 of a grid.
+        if not (0 < rows < tape.rows - 1 and _observes_vector(tape, rows - 1)):
+            return tape
+        ends = None if ends is None else np.append(ends[ends < rows], rows)
+    if rows in (0, tape.rows):
         return tape
-    findings.rows["padding"] += tape.rows - rows
+    findings.rows["padding"] += tape.rows - int(rows)
     findings.warn("The rows of zeros after its last step were dropped as unwritten padding.")
-    ends = tape.ends
-    if ends is not None and not indexed:
-        ends = np.append(ends[ends < rows], rows)
     return replace(
         tape,
-        rows=rows,
+        rows=int(rows),
         ends=ends,
         steps={key: window(array, 0, rows) for key, array in tape.steps.items()},
         later={key: window(array, 0, rows) for key, array in tape.later.items()},
     )
+
+
+def _observes_vector(tape: Tape, row: int) -> bool:
+    observed = (
+        tape.steps[k][row : row + 1] for k in tape.roles.keys_of("observation") if k in tape.steps
+    )
+    return any(values.size > 1 and values.dtype != object and values.any() for values in observed)
 
 
 def _drop_empty_pieces(tape: Tape, findings: Findings) -> Tape:
