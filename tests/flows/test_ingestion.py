@@ -1,0 +1,76 @@
+"""The flow, run by the command against real Prefect servers."""
+
+import json
+import socket
+import sqlite3
+import time
+import urllib.request
+from contextlib import closing
+
+import rollstore
+from tests.support import cli, episode, episodes
+
+
+def ask(api, route, query):
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{api}/{route}", json.dumps(query).encode(), headers)
+    with urllib.request.urlopen(request, timeout=30) as response:
+        return json.load(response)
+
+
+def newest_run(api):
+    return ask(api, "flow_runs/filter", {"sort": "START_TIME_DESC", "limit": 1})[0]
+
+
+def test_the_flow_fans_out_and_gives_what_the_direct_path_gives(work, prefect_api):
+    for number in range(300):  # More than one batch.
+        work.save(f"ep{number}.pkl", [episode(number % 290, 3)])
+    for number in range(300, 600):
+        work.save(f"ep{number}.pkl", [episode(number, 2)])
+    work.save("bad.pkl", b"\x80\x04")
+    arguments = ["ingest", work.logs, "--into", work.folder / "flow", "--workers", "2", "--json"]
+    result = cli(*arguments, env={"PREFECT_API_URL": prefect_api})
+    assert result.returncode == 3, result.stderr
+    assert json.loads(result.stdout) == work.ingest(workers=1)
+    assert rollstore.open(work.folder / "flow").episodes == work.store.episodes
+
+    run = newest_run(prefect_api)
+    assert run["state_type"] == "COMPLETED"
+    query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
+    deadline, steps = time.monotonic() + 60, []
+    while "commit" not in steps and time.monotonic() < deadline:  # Task runs are recorded later.
+        time.sleep(0.2)
+        steps = [task["name"].split("-")[0] for task in ask(prefect_api, "task_runs/filter", query)]
+    assert sorted(steps) == ["commit", "plan", "read", "read"]
+
+
+def test_a_run_that_reads_nothing_fails_with_a_plain_message(work, prefect_api):
+    work.save("bad.pkl", b"\x80\x04")
+    result = cli("ingest", work.logs, "--into", work.path, env={"PREFECT_API_URL": prefect_api})
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: No episode could be read")
+    assert "Traceback" not in result.stderr
+    assert newest_run(prefect_api)["state_type"] == "FAILED"
+
+
+def test_with_no_server_a_temporary_one_keeps_its_history_in_the_prefect_home(work):
+    work.save("a.pkl", episodes(2, 3))
+    home = work.folder / "home"
+    result = cli(
+        "ingest", "logs", "--into", "store", cwd=work.folder, env={"PREFECT_HOME": str(home)}
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert work.column("length") == [2, 3]
+    with closing(sqlite3.connect(home / "prefect.db")) as history:
+        assert history.execute("select state_type from flow_run").fetchall() == [("COMPLETED",)]
+
+
+def test_a_configured_server_that_is_down_is_explained(work):
+    work.save("a.pkl", episodes(2))
+    with socket.socket() as closed:  # Bound and not listening, so that nothing else has the port.
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/api"
+        result = cli("ingest", work.logs, "--into", work.path, env={"PREFECT_API_URL": url})
+    assert result.returncode == 1
+    assert f"{url} does not answer" in result.stderr
+    assert "--direct" in result.stderr

@@ -1,0 +1,143 @@
+import errno
+import os
+import subprocess
+import sys
+
+import pytest
+
+import rollstore
+from rollstore.storage import catalog
+from rollstore.storage.backend import open_backend
+from rollstore.storage.local import LocalBackend
+from rollstore.storage.manifest import Manifest, list_versions, publish, read_manifest
+from rollstore.storage.verify import verify_store
+from rollstore.tasks.batch import read_batch
+from rollstore.tasks.finish import finish
+from rollstore.tasks.plan import make_plan
+from tests.support import episode, episodes, flat, python, rows
+
+
+def prepared(work, path, recipe=None):
+    """A writer that has read its sources and has yet to commit."""
+    plan = make_plan([path], work.path, work.recipe(recipe), 1)
+    receipts = [read_batch(batch) for batch in plan.batches]
+    return lambda: finish(plan, receipts)
+
+
+def test_only_one_writer_gets_a_number_and_it_can_tell_that_it_did(tmp_path):
+    backend, first, second = open_backend(tmp_path), Manifest(version=1), Manifest(version=1)
+    assert [publish(backend, m) for m in (first, second, first)] == [True, False, True]
+    assert read_manifest(backend, 1) == first
+    assert os.listdir(tmp_path / "versions") == ["00000001.json"]
+
+
+def test_the_loser_of_a_race_checks_duplicates_again(work):
+    late = prepared(work, work.save("a.pkl", episodes(2, 3)))
+    prepared(work, work.save("b.pkl", episodes(3, 4, first=1)))()
+    summary = late()
+    assert (summary["version"], summary["episodes"]["duplicate"]) == (2, 1)
+    assert work.column("length") == [3, 4, 2]
+
+
+def test_the_loser_of_a_race_checks_the_schema_again(work):
+    late = prepared(work, work.save("a.npz", flat(episodes(2), without=["rewards"])))
+    prepared(work, work.save("b.pkl", episodes(3)))()
+    assert late()["quarantine"][0]["check"] == "schema"
+
+
+def test_a_stale_reading_of_a_growing_file_is_not_committed(work):
+    log = flat(episodes(3, 5))
+    late = prepared(work, work.save("log.pkl", rows(log, 0, 5)))
+    work.read(log)
+    assert not late()["committed"]
+    assert work.column("length") == [3, 5]
+
+
+def test_a_race_never_undoes_a_new_recipe(work):
+    work.read(episodes(2))
+    late = prepared(work, work.save("b.pkl", episodes(3)))
+    work.ingest("cut.time_limit = 9")
+    with pytest.raises(rollstore.RollstoreError, match="different recipe"):
+        late()
+
+
+def test_racing_processes_store_each_episode_once(work):
+    script = "import rollstore, sys; input(); rollstore.ingest(sys.argv[2:], sys.argv[1])"
+    logs = [work.save(f"{n}.pkl", [episode(n, n + 1), episode(n + 1, n + 2)]) for n in range(4)]
+    command = [sys.executable, "-c", script, work.path]
+    writers = [subprocess.Popen([*command, log], stdin=subprocess.PIPE) for log in logs]
+    for writer in writers:
+        writer.stdin.write(b"go\n")
+        writer.stdin.close()
+    assert [writer.wait(120) for writer in writers] == [0] * 4
+    assert sorted(work.column("length")) == [1, 2, 3, 4, 5]
+    assert list_versions(open_backend(work.path)) == [1, 2, 3, 4]
+    assert verify_store(work.path)["problems"] == []
+
+
+@pytest.mark.parametrize(("link", "version"), [("None", 1), ("link(*paths)", 2)])
+def test_a_writer_killed_beside_the_commit_leaves_a_whole_version(work, link, version):
+    work.read(episodes(2))
+    work.save("more.pkl", episodes(3))
+    script = (
+        "import os, rollstore, sys; link = os.link\n"
+        f"os.link = lambda *paths: ({link}, os.kill(os.getpid(), 9))\n"
+        "rollstore.ingest(sys.argv[1], sys.argv[2])"
+    )
+    assert python("-c", script, work.logs, work.path).returncode == -9
+    assert work.store.version == version
+    assert verify_store(work.path)["problems"] == []
+    work.ingest()
+    assert work.column("length") == [2, 3]
+
+
+def test_everything_is_flushed_before_it_is_published(work, monkeypatch):
+    flushed, unflushed = set(), []
+    fsync, link = os.fsync, os.link
+
+    def noting_fsync(descriptor):
+        flushed.add(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    def checking_link(*paths):
+        unflushed.append([p for p in work.path.rglob("*") if p.stat().st_ino not in flushed])
+        link(*paths)
+
+    monkeypatch.setattr(os, "fsync", noting_fsync)
+    monkeypatch.setattr(os, "link", checking_link)
+    work.read(episodes(2))
+    assert unflushed == [[]]
+
+
+def test_a_failed_write_fails_the_run_and_does_not_blame_the_source(work, monkeypatch):
+    work.read(episodes(2))
+    work.save("more.pkl", episodes(3))
+    before, write = sorted(work.path.rglob("*")), LocalBackend.write
+
+    def full_disk(pieces):
+        yield from pieces
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(LocalBackend, "write", lambda b, key, data: write(b, key, full_disk(data)))
+    with pytest.raises(rollstore.RollstoreError, match=r"Cannot write .* No space left"):
+        work.ingest()
+    assert sorted(work.path.rglob("*")) == before
+
+
+def test_a_manifest_stays_small_however_many_commits_there_were(work):
+    for number in range(64):
+        work.save(f"{number}.pkl", [episode(number, 2)])
+        work.ingest()
+    files = read_manifest(open_backend(work.path), 64).catalog
+    assert max(map(len, files.values())) <= 7
+    assert work.column("id") == list(range(64))
+
+
+def test_changing_one_episode_rewrites_one_catalog_file(work, monkeypatch):
+    monkeypatch.setattr(catalog, "FILE_ROWS", 4)
+    log = flat(episodes(*[2] * 12))
+    work.read(rows(log, 0, 23))
+    work.read(log)
+    old, new = (read_manifest(open_backend(work.path), v).catalog["episodes"] for v in (1, 2))
+    assert len(old) == 3
+    assert [file in new for file in old] == [True, True, False]

@@ -1,0 +1,72 @@
+"""Logs whose every value shows where it came from, and ways to run the command."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+
+
+def episode(number, length, ending="terminated"):
+    """`observation[t]` is `1000 * number + t` and its negative, with T+1 rows."""
+    steps = 1000 * number + np.arange(length + 1, dtype=np.float32)
+    last = np.arange(length) == length - 1
+    return {
+        "observations": np.stack([steps + 0.5, -steps], axis=1),
+        "actions": steps[:-1].astype(np.int64) + 1,
+        "rewards": np.full(length, number + 1.0),
+        "terminated": last & (ending == "terminated"),
+        "truncated": last & (ending == "truncated"),
+    }
+
+
+def episodes(*lengths, first=0):
+    return [episode(number, length) for number, length in enumerate(lengths, first)]
+
+
+def flat(pieces, twin=False, without=()):
+    """Episodes end to end, with a row per step."""
+    log = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+    log["observations"] = np.concatenate([piece["observations"][:-1] for piece in pieces])
+    if twin:
+        log["next_observations"] = np.concatenate([piece["observations"][1:] for piece in pieces])
+    return {key: values for key, values in log.items() if key not in without}
+
+
+def unflagged(pieces, **options):
+    return flat(pieces, without=("terminated", "truncated"), **options)
+
+
+def rows(log, start, stop=None):
+    return {key: values[start:stop] for key, values in log.items()}
+
+
+def assert_identical(found, expected):
+    """The same dtype, shape and bits."""
+    expected = np.asarray(expected)
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    assert found.tobytes() == expected.tobytes()
+
+
+def flip_bit(path, at):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+def python(*arguments, env=None, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=240,
+        **options,
+    )
+
+
+def cli(*arguments, **options):
+    return python(Path(sys.executable).with_name("rollstore"), *arguments, **options)
