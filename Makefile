@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install test lint demo bench
+.PHONY: install test lint demo bench bench-memory
 
 install: .venv/.installed
 
@@ -33,3 +33,6 @@ demo: install
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/loader_speed.py
+
+bench-memory: install
+	$(BIN)/python benchmarks/ingest_memory.py

@@ -4,5 +4,17 @@ from rollstore.errors import DamagedStoreError, IngestError, RollstoreError
 from rollstore.storage.store import Store
 from rollstore.storage.store import open_store as open
 from rollstore.tasks.direct import ingest
+from rollstore.tasks.inspection import inspect
+from rollstore.tasks.plugins import register_check, register_layout
 
-__all__ = ["DamagedStoreError", "IngestError", "RollstoreError", "Store", "ingest", "open"]
+__all__ = [
+    "DamagedStoreError",
+    "IngestError",
+    "RollstoreError",
+    "Store",
+    "ingest",
+    "inspect",
+    "open",
+    "register_check",
+    "register_layout",
+]

@@ -17,6 +17,7 @@ Bools = NDArray[np.bool_]
 ENDINGS = ("terminated", "truncated", "done", "unfinished", "unknown")
 SPLITS = ("train", "val", "test")
 CORE_ROLES = ("observation", "action", "reward")
+FLAGS = ("terminated", "truncated")
 NEXT = "next_"
 TEXT = "string"
 

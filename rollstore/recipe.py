@@ -1,17 +1,27 @@
-"""Recipes: optional TOML that says how to read and split sources."""
+"""Recipes: optional TOML that says how to read, filter, validate and split sources."""
 
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from rollstore.errors import RecipeError, listing, suggestion
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(gt=0)]
+Level = Literal["refuse", "quarantine", "warn", "off"]
+Dtype = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64",
+]  # fmt: skip
+# A key, perhaps with columns as in "data[0:2]"; a position in a tuple; or false for no key at all.
+Role = str | int | bool | None
 
 
 class Section(BaseModel):
@@ -20,32 +30,85 @@ class Section(BaseModel):
 
 class Read(Section):
     key: str | None = None
-    layout: Literal["auto", "flat", "episodes"] = "auto"
+    layout: str = "auto"
     multi_agent: bool | None = None
+    dummy_row: Literal["auto", "none", "first", "last"] = "auto"
 
 
 class Roles(Section):
-    """The key of the log that plays each role, where its name does not say so."""
+    observation: Role = None
+    next_observation: Role = None
+    action: Role = None
+    reward: Role = None
+    terminated: Role = None
+    truncated: Role = None
+    done: Role = None
+    not_done: Role = None
+    first: Role = None
+    last: Role = None
+    fakes: Role = None
+    ends: Role = None
+    lengths: Role = None
+    splits: Role = None
+    episode_id: Role = None
+    time: Role = None
 
-    observation: str | None = None
-    next_observation: str | None = None
-    action: str | None = None
-    reward: str | None = None
-    terminated: str | None = None
-    truncated: str | None = None
-    done: str | None = None
-    first: str | None = None
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_role(cls, value: Any) -> Any:
+        if isinstance(value, str) or value is False or (type(value) is int and value >= 0):
+            return value
+        raise ValueError("should be a key, a position from 0 up, or false")
+
+
+class Fields(Section):
+    drop: list[str] = []
+    rename: dict[str, str] = {}
+    cast: dict[str, Dtype] = {}
 
 
 class Cut(Section):
-    inner_flags: Literal["auto", "cut", "keep"] = "auto"
+    boundary: Literal["auto", "flags", "layout"] = "auto"
     next_observation: Literal["auto", "cut", "keep"] = "auto"
-    absorbing: Literal["auto", "none", "indicator", "repeat"] = "auto"
+    absorbing: Literal["auto", "none", "fakes", "indicator", "repeat"] = "auto"
+    strip_indicator: bool = False
     done_means: Literal["terminated", "truncated"] | None = None
-    time_limit: Annotated[int, Field(gt=0)] | None = None
+    time_limit: Count | None = None
+    max_length: Count | None = None
 
 
-class Split(Section):
+class Trim(Section):
+    start: bool = False
+    end: bool = False
+    field: str = "action"
+    idle: Literal["zero", "still"] = "zero"
+    tolerance: Annotated[float, Field(ge=0)] = 0.0
+
+
+class Bound(Section):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min must not be above max")
+        return self
+
+
+class Limits(Section):
+    depth: Annotated[int, Field(gt=0, le=150)] = 32
+    fields: Count = 4096
+    decoded_bytes: Count = 1 << 42
+    expansion: Count = 10_000
+
+
+class SourceSplit(Section):
+    group: str | None = None
+    fixed: Literal["train", "val", "test"] | None = None
+
+
+class Split(SourceSplit):
     train: Fraction | None = None
     val: Fraction | None = None
     test: Fraction = 0.0
@@ -67,27 +130,87 @@ class Split(Section):
         return self
 
 
-class Recipe(Section):
-    duplicates: Literal["skip", "keep"] = "skip"
+class _Settings(Section):
+    """What can differ from one source to the next."""
+
     read: Read = Read()
     roles: Roles = Roles()
+    fields: Fields = Fields()
     cut: Cut = Cut()
+    trim: Trim = Trim()
+    checks: dict[str, Level] = {}
+    bounds: dict[str, Bound] = {}
+    limits: Limits = Limits()
+
+
+class Override(_Settings):
+    match: str
+    split: SourceSplit = SourceSplit()
+
+    def matches(self, root: str, path: str) -> bool:
+        """A pattern matches any run of whole names, from the source's root folder downwards."""
+        pattern = self.match.replace("\\", "/").removeprefix("./").replace("**/", "*").strip("/")
+        name = f"/{os.path.basename(root)}/{path}/"
+        return fnmatchcase(name, f"*/{pattern}/*")
+
+
+class Recipe(_Settings):
+    duplicates: Literal["skip", "keep"] = "skip"
     split: Split = Split()
+    sources: list[Override] = []
 
     def settings(self) -> dict[str, Any]:
         """What differs from the defaults, so that adding a key changes no stored recipe."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        settings = _without_empty(self.model_dump(mode="json", exclude_defaults=True))
+        if self.sources:  # An override may well set a key back to its default.
+            settings["sources"] = [
+                o.model_dump(mode="json", exclude_unset=True) for o in self.sources
+            ]
+        return settings
 
-    def reading(self) -> str:
-        """The settings that a source must be read again for, as canonical JSON."""
-        settings = self.settings()
-        settings.pop("split", None)
-        return json.dumps(settings, sort_keys=True, separators=(",", ":"))
+    def readings(self) -> Callable[[str, str], str]:
+        """Maps a source's root and path to its own settings, as canonical JSON.
+
+        A source is read again when these change, so they leave out the split's fractions and salt.
+        """
+
+        @cache
+        def merged(matching: tuple[int, ...]) -> str:
+            settings = self.settings()
+            split, overrides = settings.pop("split", {}), settings.pop("sources", [])
+            settings["split"] = {
+                key: split[key] for key in SourceSplit.model_fields if key in split
+            }
+            for changes in (overrides[i] for i in matching):
+                for name in changes.keys() - {"match"}:
+                    settings[name] = {**settings.get(name, {}), **changes[name]}
+            own = parse_recipe(settings, "The recipe").settings()
+            return json.dumps(own, sort_keys=True, separators=(",", ":"))
+
+        return lambda root, path: merged(
+            tuple(i for i, override in enumerate(self.sources) if override.matches(root, path))
+        )
+
+    def changed(self, section: str, **values: Any) -> "Recipe":
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+
+@lru_cache(maxsize=256)
+def recipe_of(reading: str) -> Recipe:
+    """The settings that `Recipe.readings` gave for a source."""
+    return parse_recipe(json.loads(reading), "A recipe in the store")
+
+
+def _without_empty(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value != {}}
 
 
 def load_recipe(path: str | os.PathLike[str]) -> Recipe:
     try:
-        settings = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        data = Path(path).expanduser().read_bytes()
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell and Notepad may write.
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        settings = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise RecipeError(
             f"Cannot read the recipe {path}: {error.strerror}. Check the path."
@@ -108,12 +231,22 @@ def parse_recipe(settings: Mapping[str, Any], subject: str) -> Recipe:
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"]))
+    path = problem["loc"]
+    key = ".".join(map(str, path))
+    if problem["type"] == "missing":
+        return f"{key}: this key is needed."
+    nested = isinstance(problem["input"], dict) and problem["type"] != "value_error"
+    if nested and ("bounds" in path[:-1] or "fields" in path[:-2]):
+        return f'{key}: a name with a dot needs quotes, as in "observation.image".'
     if problem["type"] != "extra_forbidden":
         return f"{key}: {problem['msg'].removeprefix('Value error, ')}, not {problem['input']!r}."
-    known = [
-        f"{section}.{name}" if name else section
-        for section, value in Recipe()
-        for name in (type(value).model_fields if isinstance(value, Section) else [""])
-    ]
-    return f"{key}: there is no such key.{suggestion(key, known) or f' Use {listing(known, 99)}.'}"
+    if "bounds" in path[:-1]:
+        return f"{key}: there is no such key. Use 'min' and 'max'."
+    within = path[0] == "sources" and len(path) > 2
+    model: Section = Override(match="") if within else Recipe()
+    known = [name for name, _ in model]
+    known += [f"{n}.{k}" for n, v in model if isinstance(v, Section) for k in type(v).model_fields]
+    wrong = ".".join(map(str, path[2:])) if within else key
+    misplaced = [name for name in known if name.endswith(f".{path[-1]}") or name == path[-1]]
+    hint = f" Did you mean '{misplaced[0]}'?" if misplaced else suggestion(wrong, known)
+    return f"{key}: there is no such key.{hint or f' Use {listing(dict(model), 99)}.'}"

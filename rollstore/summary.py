@@ -99,10 +99,10 @@ def describe(summary: Summary) -> str:
     )
     statuses = Counter(source["status"] for source in summary["sources"])
     rows = {**summary["rows"]}
-    lines = [headline, f"  sources   {_counts(statuses)}"]
+    lines = [headline, f"  sources   {counts(statuses)}"]
     if rows.pop("read") or summary["quarantine"]:
-        lines.append(f"  episodes  {_counts(summary['episodes'])}")
-        lines.append(f"  rows      {summary['rows']['read']:,} read: {_counts(rows)}")
+        lines.append(f"  episodes  {counts(summary['episodes'])}")
+        lines.append(f"  rows      {summary['rows']['read']:,} read: {counts(rows)}")
     sources = [source for source in summary["sources"] if source["reason"]]
     sections = {
         title: [f"{s['path']}: {s['reason']}" for s in sources if s["status"] == status]
@@ -118,5 +118,5 @@ def describe(summary: Summary) -> str:
     return "\n".join(lines)
 
 
-def _counts(counts: Mapping[Any, Any]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+def counts(named: Mapping[Any, Any]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in named.items() if count) or "none"

@@ -73,9 +73,19 @@ class Workspace:
 
     def read(self, log, recipe=None, name="log.pkl"):
         """Ingest one log, keep the summary, and give its episodes."""
-        self.save(name, log)
+        path, first = self.save(name, log), not self.path.exists()
         self.summary = self.ingest(recipe)
+        if first:
+            self._check_printed_recipe(path, recipe)
         return list(map(self.store.read, self.column("id")))
+
+    def _check_printed_recipe(self, path, recipe):
+        """Every log in the tests also checks that `inspect` can spell out how it was read."""
+        [report] = rollstore.inspect(path, recipe=self.recipe(recipe))["sources"]
+        if report["recipe"] is not None:
+            [again] = rollstore.inspect(path, recipe=self.recipe(report["recipe"]))["sources"]
+            for key in ("reason", "lengths", "endings", "fields", "rows"):
+                assert again[key] == report[key]
 
     def refusal(self, log, recipe=None, name="log.pkl"):
         self.save(name, log)

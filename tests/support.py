@@ -1,6 +1,7 @@
 """Logs whose every value shows where it came from, and ways to run the command."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,23 @@ def unflagged(pieces, **options):
     return flat(pieces, without=("terminated", "truncated"), **options)
 
 
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def assert_episodes(work, pieces, finals=True):
+    """The store holds just these episodes, in this order."""
+    store = work.store
+    assert len(store) == len(pieces)
+    for number, piece in zip(work.column("id"), pieces, strict=True):
+        found = store.read(number, ["observation", "action", "reward", "next_observation"])
+        assert_identical(found["observation"], piece["observations"][:-1])
+        assert_identical(found["action"], piece["actions"])
+        assert_identical(found["reward"], piece["rewards"])
+        if finals:
+            assert_identical(found["next_observation"], piece["observations"][1:])
+
+
 def rows(log, start, stop=None):
     return {key: values[start:stop] for key, values in log.items()}
 
@@ -55,6 +73,10 @@ def flip_bit(path, at):
     data = bytearray(path.read_bytes())
     data[at] ^= 1
     path.write_bytes(data)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def python(*arguments, env=None, **options):

@@ -1,30 +1,44 @@
-import re
-
 import pytest
 
-from rollstore.recipe import load_recipe
-from tests.support import ROOT, episodes
+from rollstore.recipe import Recipe, load_recipe
+from rollstore.tasks import plugins
+from rollstore.tasks.checks import LEVELS
+from rollstore.tasks.layouts import LAYOUTS
+from rollstore.tasks.names import check_names
+from tests.support import ROOT, blocks, episodes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_blocks_run(work, monkeypatch, page):
     work.path = work.folder / "cheetah"
     work.read(episodes(*[40] * 20))
+    monkeypatch.setattr(plugins, "_registered", {"layouts": {}, "checks": {}})
     monkeypatch.chdir(work.folder)
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     if "batch" in names:
         assert names["batch"]["observation"].shape == (256, 32, 2)
+    elif "part" not in names:
+        assert plugins.layouts()
+        assert plugins.checks()
     else:
         assert names["first_episode"].shape == (40, 2)
 
 
-def test_the_example_recipe_is_valid(work):
-    [text] = blocks(ROOT / "docs/recipes.md", "toml")
-    assert load_recipe(work.recipe(text)).split.fractions == (0.8, 0.1, 0.1)
+@pytest.mark.parametrize(
+    "text", blocks(ROOT / "docs/recipes.md", "toml"), ids=lambda text: text[:20]
+)
+def test_the_recipes_are_valid(work, text):
+    recipe = load_recipe(work.recipe(text))
+    check_names(recipe)
+    assert recipe.settings()
+
+
+def test_every_layout_check_and_setting_is_documented():
+    logs, recipes = ((ROOT / "docs" / name).read_text() for name in ("logs.md", "recipes.md"))
+    assert [name for name in [*LAYOUTS, *LEVELS] if f"`{name}`" not in logs] == []
+    for section, settings in Recipe():
+        for key in getattr(type(settings), "model_fields", ()):
+            assert (f"`{key}`" if section == "roles" else f"`{section}.{key}`") in recipes

@@ -6,34 +6,50 @@ import pytest
 
 import rollstore
 from rollstore.storage.verify import verify_store
-from tests.support import ROOT
+from tests.support import ROOT, blocks
 
 LOGS = ROOT.parent / "shared" / "logs"
-READ = ["sb2-gail-cartpole", "imitation-npz", "imitation-pkl", "cs285-2023", "dapg-door"]
+EXPECTED = json.loads((LOGS / "expected.json").read_text()) if LOGS.is_dir() else {}
+CAUSES = {"lfs-pointer": "git lfs pull", "cs285-policy-weights": "model weights"}
 
 pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason="the public logs are not present")
 
 
-@pytest.mark.parametrize("name", READ)
-def test_read_with_no_configuration(work, name):
-    expected = json.loads((LOGS / "expected.json").read_text())[name]
-    work.logs = LOGS / name
-    rows = work.ingest()["rows"]
+def having(*outcomes):
+    names = [name for name, log in EXPECTED.items() if log["outcome"] in outcomes]
+    return pytest.mark.parametrize("name", names)
+
+
+def documented_recipe(name):
+    """The docs mark each recipe for a public log with the file that it is for."""
+    file = EXPECTED[name]["source"]["path"].rpartition("/")[2]
+    [recipe] = [text for text in blocks(ROOT / "docs/recipes.md", "toml") if file in text]
+    return recipe
+
+
+@having("read", "recipe")
+def test_the_episodes_are_as_expected(work, name):
+    expected, work.logs = EXPECTED[name], LOGS / name
+    recipe = documented_recipe(name) if expected["outcome"] == "recipe" else None
+    assert work.ingest(recipe)["quarantine"] == []
     assert work.column("length") == expected["episode_lengths"]
-    assert sum(work.column("return")) == pytest.approx(expected["reward_sum"], rel=1e-5)
-    assert rows["kept"] == rows["read"]
+    if expected["reward_sum"] is None:
+        assert set(work.column("return")) == {None}
+    else:
+        assert sum(work.column("return")) == pytest.approx(expected["reward_sum"], rel=1e-5)
     assert verify_store(work.path)["problems"] == []
+    assert not work.ingest()["committed"]
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("lfs-pointer", "git lfs pull"), ("cs285-policy-weights", "model weights")]
-)
-def test_refused_by_cause(tmp_path, name, cause):
-    with pytest.raises(rollstore.IngestError, match=cause):
+@having("read")
+def test_the_printed_recipe_gives_the_same_reading(work, name):
+    first = rollstore.inspect(LOGS / name)["sources"][0]
+    again = rollstore.inspect(LOGS / name, recipe=work.recipe(first["recipe"]))["sources"][0]
+    for key in ("lengths", "endings", "fields", "rows", "roles", "recipe"):
+        assert again[key] == first[key]
+
+
+@having("refused", "recipe")
+def test_refused_by_cause(tmp_path, name):
+    with pytest.raises(rollstore.IngestError, match=CAUSES.get(name, "in a recipe")):
         rollstore.ingest(LOGS / name, tmp_path)
-
-
-def test_every_other_log_is_refused_and_not_misread(tmp_path):
-    for name in json.loads((LOGS / "expected.json").read_text()).keys() - READ:
-        with pytest.raises(rollstore.IngestError):
-            rollstore.ingest(LOGS / name, tmp_path / name)

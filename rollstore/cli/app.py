@@ -4,16 +4,18 @@ import typer
 
 from rollstore.cli.info import info
 from rollstore.cli.ingest import ingest
+from rollstore.cli.inspect import inspect
 from rollstore.cli.verify import verify
 
 app = typer.Typer(
     help="Turn raw RL and robot logs into a versioned store of validated episodes.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (ingest, info, verify):
+for command in (inspect, ingest, info, verify):
     app.command()(command)
 
 

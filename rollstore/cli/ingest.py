@@ -5,17 +5,14 @@ from typing import Annotated
 
 import typer
 
-from rollstore.cli.output import SET_ASIDE, JsonFlag, show, working
+from rollstore.cli.output import SET_ASIDE, JsonFlag, SourcesArgument, show, working
 from rollstore.summary import Summary, describe, set_aside
 from rollstore.tasks import direct as without_prefect
 from rollstore.tasks.plan import check_request
 
 
 def ingest(
-    sources: Annotated[
-        list[str],
-        typer.Argument(metavar="SOURCE...", help="Files, folders (searched recursively) or globs."),
-    ],
+    sources: SourcesArgument,
     into: Annotated[
         str, typer.Option(metavar="STORE", help="The store's folder. It is made if need be.")
     ],

@@ -15,6 +15,10 @@ from rollstore.progress import metering
 FAILED, SET_ASIDE = 1, 3
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+SourcesArgument = Annotated[
+    list[str],
+    typer.Argument(metavar="SOURCE...", help="Files, folders (searched recursively) or globs."),
+]
 StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder.")]
 
 

@@ -9,7 +9,7 @@ from prefect.utilities.annotations import quote
 from rollstore.progress import meter, metering
 from rollstore.summary import Summary, describe
 from rollstore.tasks.batch import Receipt
-from rollstore.tasks.finish import discard_parts
+from rollstore.tasks.committing.finish import discard_parts
 from rollstore.tasks.plan import Plan, count_workers
 from rollstore.tasks.prefect_tasks import commit_task, plan_task, read_task
 
@@ -30,6 +30,7 @@ def ingest(
                 receipts.append(receipt)
                 logger.info("Read batch %d of %d", len(receipts), len(plan.batches))
         except BaseException:
+            meter().close()  # Stops the other tasks, which the task runner would wait for.
             discard_parts(plan, receipts)
             raise
         # `quote` keeps Prefect from searching every source and receipt for futures.

@@ -44,4 +44,4 @@ class Gather:
         inside = firsts.clip(0, len(self._windows) - 1)
         steps, odd = self._windows[inside].view(self._rows.dtype), inside != firsts
         steps.reshape(-1, self._length)[odd] = self._rows[rows[odd]]
-        return steps
+        return np.asarray(steps)

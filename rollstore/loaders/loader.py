@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import torch
 
-from rollstore.episode import TEXT, under
+from rollstore.episode import NEXT, TEXT, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.arguments import one_of, usable_device, whole_number
 from rollstore.loaders.batch import Batch
@@ -124,6 +124,11 @@ def _choose_fields(selection: Selection, requested: Sequence[str] | None) -> lis
     names = []
     for group in map(str, [requested] if isinstance(requested, str) else requested):
         found = sorted(name for name in known if under(name, group))
+        if not found and any(under(name, group.removeprefix(NEXT)) for name in known):
+            raise UsageError(
+                f"'{group}' is derived, and a loader serves stored fields. Draw segments one step "
+                "longer and shift them, or use store.read."
+            )
         if not found:
             raise UsageError(
                 f"There is no field '{group}'.{suggestion(group, numeric)} "

@@ -31,6 +31,8 @@ TABLES = {
             "source": _TEXT,
             "digest": pa.binary(DIGEST_BYTES),
             "split_key": pa.uint64(),
+            "first_step": pa.uint64(),
+            "last_step": pa.uint64(),
             "source_row": _INT,
             "part": _TEXT,
             "position": _INT,

@@ -7,8 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from rollstore.episode import Schema
-from rollstore.storage.catalog import TABLES, Edit, revise_table
+from rollstore.storage.catalog import TABLES, Edit, parts_from_table, revise_table
 from rollstore.storage.manifest import Manifest, publish
+from rollstore.storage.objects import check_size
+from rollstore.storage.part import part_key
 from rollstore.storage.snapshot import Snapshot
 
 
@@ -30,6 +32,11 @@ def try_commit(head: Snapshot, change: Change) -> Manifest | None:
     because the new head may hold the same episodes or have another schema.
     """
     backend, before = head.backend, head.manifest.catalog
+    for part in parts_from_table(
+        change.append.get("parts", TABLES["parts"].empty_table())
+    ).values():
+        key = f"{part_key(part.name)}/zarr.json"  # It is written last, so it stands for the part.
+        check_size(backend, key, backend.size(key), part.inventory)
     catalog = {
         table: revise_table(
             backend,

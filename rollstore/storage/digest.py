@@ -2,11 +2,13 @@
 
 import struct
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import xxhash
 
-from rollstore.episode import SPLITS, Episodes, Ints, Values
+from rollstore.episode import FLAGS, SPLITS, Episodes, Ints, Values
+from rollstore.storage.promotion import as_json
 
 DIGEST_BYTES = 16
 
@@ -37,6 +39,22 @@ def _bytes(values: Values, edges: Ints) -> tuple[memoryview, list[int]]:
     items = [struct.pack("<Q", len(text)) + text for text in map(str.encode, flat)]
     offsets = np.cumsum([0, *map(len, items)])
     return memoryview(b"".join(items)), offsets[edges * (flat.size // len(values))].tolist()
+
+
+def step_hashes(episodes: Episodes, rows: Ints) -> list[int]:
+    """A hash of the numbers in each of these rows, which finds the episodes that may overlap."""
+    names = [
+        n for n in episodes.signature.fields if n not in FLAGS and episodes.data[n].dtype != object
+    ]
+    pieces = [episodes.data[name][rows].reshape(len(rows), -1).view(np.uint8) for name in names]
+    data = np.concatenate([np.empty((len(rows), 0), np.uint8), *pieces], axis=1).tobytes()
+    edges = (np.arange(len(rows) + 1) * (len(data) // len(rows))).tolist()
+    return [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(edges)]
+
+
+def group_key(value: object) -> int:
+    """The split key of all the episodes that share a value. 3 and 3.0 are the same value."""
+    return xxhash.xxh3_64_intdigest(as_json(value).encode())
 
 
 def split_key(digest: bytes) -> int:

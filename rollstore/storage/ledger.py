@@ -23,7 +23,7 @@ class SourceState:
     status: str
     reason: str | None = None
     episodes: Sequence[int] = ()  # Ids in source order, as runs: start, length, start, length...
-    partial: Sequence[int] = ()  # The ids of which it held only the end.
+    partial: Sequence[int] = ()  # The ids of which it held only a piece.
 
     @property
     def location(self) -> str:
@@ -50,10 +50,10 @@ def states_to_table(states: Iterable[SourceState]) -> pa.Table:
 class Ledger:
     """The states of each source, oldest first, looked up by absolute location."""
 
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: pa.Table | None = None) -> None:
         self.latest: dict[str, SourceState] = {}
         self.ingested: dict[str, list[SourceState]] = {}
-        columns = [table[name].to_pylist() for name in TABLES["sources"].names]
+        columns = [] if table is None else [table[n].to_pylist() for n in TABLES["sources"].names]
         for row in zip(*columns, strict=True):
             self.add(SourceState(*row))
 
@@ -62,6 +62,8 @@ class Ledger:
         self.latest[location] = state
         if state.status == "ingested":
             self.ingested.setdefault(location, []).append(state)
+        elif state.status == "moved":
+            self.ingested.pop(location, None)
 
     def last_ingested(self, location: str) -> SourceState | None:
         """A refused state, such as a half-written file, does not hide the one before it."""

@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -40,6 +40,10 @@ class Manifest:
     schema: Schema = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
     catalog: Mapping[str, list[CatalogFile]] = field(default_factory=dict)
+    unknown: tuple[str, ...] = ()  # Keys from a later release, which readers pass over.
+
+
+_KEYS = [key.name for key in fields(Manifest) if key.name != "unknown"]
 
 
 def manifest_key(version: int) -> str:
@@ -75,6 +79,7 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
         next_episode_id=document["next_episode_id"],
         schema=schema_from_json(document["schema"]),
         recipe=document["recipe"],
+        unknown=tuple(sorted(document.keys() - {"format_version", *_KEYS})),
         catalog={
             table: [CatalogFile(**file) for file in files]
             for table, files in document["catalog"].items()
@@ -86,7 +91,7 @@ def publish(backend: Backend, manifest: Manifest) -> bool:
     """Make a manifest the next version. Returns False if another writer took the number."""
     document = {
         "format_version": FORMAT_VERSION,
-        **vars(manifest),
+        **{key: getattr(manifest, key) for key in _KEYS},
         "schema": schema_to_json(manifest.schema),
         "catalog": {
             table: [file._asdict() for file in files] for table, files in manifest.catalog.items()

@@ -36,6 +36,14 @@ def meta_column(values: Sequence[Any]) -> pa.Array:
         return _as_text(values)
 
 
+def as_json(value: Any) -> str:
+    """The same text for a number, however it has been widened: True and 1.0 are both 1."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_json, value))}]"
+    whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
+    return json.dumps(int(value) if whole else value)
+
+
 def _chunks(piece: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
     return list(piece.chunks) if isinstance(piece, pa.ChunkedArray) else [piece]
 
@@ -61,5 +69,5 @@ def _common_type(types: list[pa.DataType]) -> pa.DataType | None:
 
 
 def _as_text(values: Sequence[Any]) -> pa.Array:
-    text = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
+    text = [v if v is None or isinstance(v, str) else as_json(v) for v in values]
     return pa.array(text, pa.string())

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backend import Backend
-from rollstore.storage.catalog import parts_from_table, read_table
+from rollstore.storage.catalog import TABLES, parts_from_table, read_table
 from rollstore.storage.digest_index import DigestIndex
 from rollstore.storage.manifest import Manifest, list_versions, read_manifest
 from rollstore.storage.part import Part, PartInfo
@@ -35,7 +35,7 @@ class Snapshot:
         if version is not None and version not in versions:
             raise UsageError(
                 f"The store at {backend.location} has no version {version!r}. "
-                f"Choose one from {versions[0]} to {versions[-1]}."
+                f"Choose a whole number from {versions[0]} to {versions[-1]}."
             )
         return cls(backend, read_manifest(backend, int(version or versions[-1])))
 
@@ -43,7 +43,13 @@ class Snapshot:
     def head(cls, backend: Backend) -> Self:
         """What a writer builds on: the newest version, or an empty version 0."""
         if versions := list_versions(backend):
-            return cls(backend, read_manifest(backend, versions[-1]))
+            manifest = read_manifest(backend, versions[-1])
+            if unknown := [*manifest.unknown, *(manifest.catalog.keys() - TABLES.keys())]:
+                raise StoreError(
+                    f"The store at {backend.location} has {listing(unknown)} from a newer "
+                    "rollstore, which writing with this one would lose. Upgrade rollstore."
+                )
+            return cls(backend, manifest)
         ours = (*FOLDERS, "lost+found")
         if others := [n for n in backend.names("") if n not in ours and not n.startswith(".")]:
             raise StoreError(

@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -36,6 +36,9 @@ class LazyArray(ABC):
         return (
             self.read(start, stop) if start < stop else np.empty((0, *self.shape[1:]), self.dtype)
         )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+        return np.asarray(self[:], dtype)
 
 
 Array = Values | LazyArray
@@ -74,6 +77,37 @@ class Spliced(LazyArray):
         lengths = np.diff(edges)
         span = self._base[int(starts[0]) : int(starts[-1] + lengths[-1])]
         return span if len(span) == stop - start else span[ranges(starts - starts[0], lengths)]
+
+
+class Computed(LazyArray):
+    """Rows that a function supplies, given where they start and stop."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], rows: Callable[[int, int], Values]
+    ) -> None:
+        self.shape, self.dtype, self._rows = shape, dtype, rows
+
+    def read(self, start: int, stop: int) -> Values:
+        return self._rows(start, stop)
+
+
+def mapped(array: Array, function: Callable[[Values], Values]) -> Array:
+    """Apply a function that treats each row on its own, without reading any yet."""
+    sample = function(array[0:0])
+    shape = (len(array), *sample.shape[1:])
+    return Computed(shape, sample.dtype, lambda start, stop: function(array[start:stop]))
+
+
+def unrolled(block: Array) -> Array:
+    """The first two axes as one."""
+    width, rest = block.shape[1], block.shape[2:]
+
+    def rows(start: int, stop: int) -> Values:
+        first = start // width
+        flat = block[first : -(-stop // width)].reshape(-1, *rest)
+        return flat[start - first * width : stop - first * width]
+
+    return Computed((len(block) * width, *rest), block.dtype, rows)
 
 
 def window(array: Array, start: int, stop: int) -> Array:

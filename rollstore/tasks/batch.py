@@ -1,6 +1,6 @@
 """A worker's job: read a batch of sources into unpublished parts, and hand back a receipt."""
 
-import json
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,19 +9,16 @@ import xxhash
 
 from rollstore.errors import SourceError
 from rollstore.progress import meter
-from rollstore.recipe import Recipe, parse_recipe
+from rollstore.recipe import recipe_of
 from rollstore.storage.ledger import SourceState
 from rollstore.storage.part import PartInfo
-from rollstore.tasks.containers import Opener, recognise
-from rollstore.tasks.containers.tree import NotALogError
-from rollstore.tasks.discover import Source, cannot_open, examine
+from rollstore.tasks.containers import Container
+from rollstore.tasks.discover import Source
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.plan import Batch, cost, release
+from rollstore.tasks.plan import Batch, cost, is_intact, reader_name
 from rollstore.tasks.read import read_source
+from rollstore.tasks.refusals import FAULTS, Refusal, container_of, refusal_for
 from rollstore.tasks.write import EpisodeSink
-
-# Content decides how a file is read. Its name only decides whether an unreadable one is a stray.
-_LOG_SUFFIXES = {".pkl", ".pickle", ".p", ".npz", ".npy", ".pt", ".pth", ".h5", ".hdf5", ".parquet"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,8 @@ class Reading:
     episodes: pa.Table | None = None  # None if the source was not read.
     findings: Findings = field(default_factory=lambda: Findings(""))
     lasting: bool = True  # False if another try may go differently, with the same file.
-    same_as: SourceState | None = None  # An earlier state with these very bytes, perhaps elsewhere.
+    # Earlier states with these very bytes: its own, or those of files that it may have moved from.
+    same_as: list[SourceState] = field(default_factory=list)
     # When file and recipe have both changed: the new file under the old recipe. It shows which
     # stored episodes the file still holds, and so which of them the new recipe may replace.
     catch_up: "Reading | None" = None
@@ -45,18 +43,17 @@ class Receipt:
 
 
 def read_batch(batch: Batch) -> Receipt:
-    sink = EpisodeSink(batch.base)
+    sink, reading = EpisodeSink(batch.base), batch.recipe.readings()
     try:
-        return Receipt(
-            [_Visit(source, batch, sink).run() for source in batch.sources], sink.close()
-        )
+        visits = (_Visit(s, batch, sink, reading(s.root, s.path)) for s in batch.sources)
+        return Receipt([visit.run() for visit in visits], sink.close())
     except BaseException:
         sink.discard()
         raise
 
 
 class _Visit:
-    def __init__(self, source: Source, batch: Batch, sink: EpisodeSink) -> None:
+    def __init__(self, source: Source, batch: Batch, sink: EpisodeSink, recipe: str) -> None:
         self._source, self._batch, self._sink = source, batch, sink
         self._path = Path(source.location)
         self._share_left = 1.0
@@ -66,62 +63,50 @@ class _Visit:
             size=source.size,
             mtime_ns=source.mtime_ns,
             digest=None,
-            recipe=batch.recipe.reading(),
-            reader=release(),
+            recipe=recipe,
+            reader=reader_name(),
             status="ingested",
         )
 
     def run(self) -> Reading:
         try:
             reading = self._read()
-        except NotALogError as error:
-            reading = self._not_a_log(str(error))
-        except SourceError as error:
-            reading = self._refused(str(error))
-        except OSError as error:
-            reading = self._refused(cannot_open(error), lasting=False)
-        except MemoryError:
-            reason = "It needs more memory than there is. Use fewer workers, or smaller files."
-            reading = self._refused(reason, lasting=False)
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
-            # No file, however odd, may keep the others out of the store.
-            reading = self._refused(
-                f"Its structure is one that rollstore did not expect ({error!r}). Save it as a "
-                "dict of NumPy arrays, and please report this."
-            )
+        except FAULTS as error:
+            reading = self._refused(refusal_for(self._source, error))
         self._advance(1)
-        now = examine(self._source.root, self._source.path)
-        changed = (now.size, now.mtime_ns) != (self._source.size, self._source.mtime_ns)
-        if changed and reading.state.status != "ignored":
-            return self._refused("It changed while it was being read. Run again.", lasting=False)
+        if reading.state.status != "ignored" and not is_intact(self._state):
+            reason = "It changed while it was being read. Run again."
+            return self._refused(Refusal("refused", reason, lasting=False))
         return reading
 
     def _read(self) -> Reading:
-        opener = recognise(self._path)
-        if opener is None:
-            raise NotALogError(
-                "neither a pickle nor a NumPy file" if self._source.size else "empty"
-            )
-        state = replace(self._state, digest=_file_digest(self._path))
+        container = container_of(self._source)
+        digest = _digest(self._path, container.files)
+        state = replace(self._state, digest=digest)
         previous = self._batch.previous.get(state.location)
-        same = previous if previous and previous.digest == state.digest else None
-        same = same or self._batch.vacated.get(state.digest or "")
-        if same and same.recipe == state.recipe:
-            kept = replace(state, episodes=same.episodes, partial=same.partial, reader=same.reader)
-            return Reading(kept, same_as=same)
-        reading = self._read_with(opener, self._batch.recipe, state)
+        same = (
+            [previous]
+            if previous and previous.digest == digest
+            else self._batch.vacated.get(digest, [])
+        )
+        if same and same[0].recipe == state.recipe:
+            return Reading(state, same_as=[each for each in same if each.recipe == state.recipe])
+        reading = self._read_as(container, state)
         if same or not previous or previous.recipe == state.recipe:
             return replace(reading, same_as=same)
-        earlier = parse_recipe(json.loads(previous.recipe), "An earlier recipe of the store")
         try:
-            catch_up = self._read_with(opener, earlier, replace(state, recipe=previous.recipe))
+            return replace(
+                reading, catch_up=self._read_as(container, replace(state, recipe=previous.recipe))
+            )
         except SourceError:
             return reading
-        return replace(reading, catch_up=catch_up)
 
-    def _read_with(self, opener: Opener, recipe: Recipe, state: SourceState) -> Reading:
-        findings = Findings(state.path)
-        episodes = read_source(self._path, opener, recipe, self._sink, findings, self._advance)
+    def _read_as(self, container: Container, state: SourceState) -> Reading:
+        recipe = recipe_of(state.recipe)
+        findings = Findings(state.path, recipe.checks)
+        episodes = read_source(
+            self._path, container, recipe, self._sink.add, findings, self._advance
+        )
         return Reading(state, episodes, findings)
 
     def _advance(self, share: float) -> None:
@@ -129,19 +114,18 @@ class _Visit:
         self._share_left -= share
         meter().advance(share * cost(self._source))
 
-    def _not_a_log(self, what: str) -> Reading:
-        if self._source.named or self._path.suffix.lower() in _LOG_SUFFIXES:
-            return self._refused(f"It is {what}. Check that it was written and copied in full.")
-        return Reading(replace(self._state, status="ignored", reason=f"It is {what}."))
-
-    def _refused(self, reason: str, lasting: bool = True) -> Reading:
-        reason = reason.encode(errors="backslashreplace").decode()
-        return Reading(replace(self._state, status="refused", reason=reason), lasting=lasting)
+    def _refused(self, refusal: Refusal) -> Reading:
+        state = replace(self._state, status=refusal.status, reason=refusal.reason)
+        return Reading(state, lasting=refusal.lasting)
 
 
-def _file_digest(path: Path) -> str:
+def _digest(source: Path, files: list[Path]) -> str:
+    """For a folder, the names count too: a Zarr chunk means what its name says."""
     state = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            state.update(piece)
+    for path in files:
+        if path != source:
+            state.update(os.fsencode(path.relative_to(source)) + b"\0")
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                state.update(piece)
     return state.hexdigest()

@@ -1,16 +1,14 @@
 """Ingestion without Prefect: the flow's steps, on a pool of threads."""
 
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 
-from rollstore.errors import UsageError
 from rollstore.progress import meter, metering
 from rollstore.summary import Summary
 from rollstore.tasks.batch import Receipt, read_batch
-from rollstore.tasks.discover import PathLike
-from rollstore.tasks.finish import discard_parts, finish
+from rollstore.tasks.committing.finish import discard_parts, finish
+from rollstore.tasks.discover import PathLike, as_patterns
 from rollstore.tasks.plan import Plan, count_workers, make_plan
 
 
@@ -27,15 +25,7 @@ def ingest(
     the store's own applies. Returns the summary that `rollstore ingest --json` prints. A source or
     an episode that is set aside is listed there; if none can be read, `IngestError` is raised.
     """
-    patterns = (
-        list(sources)
-        if isinstance(sources, Iterable) and not isinstance(sources, str)
-        else [sources]
-    )
-    if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
-        raise UsageError("sources must be one or more paths of files or folders, or globs.")
-    if not isinstance(recipe, str | os.PathLike | None):
-        raise UsageError(f"recipe must be the path of a TOML file, not {recipe!r}.")
+    patterns = as_patterns(sources, recipe)
     workers = count_workers(workers)
     with metering(lines=False):
         plan = make_plan(patterns, into, recipe, workers)

@@ -1,36 +1,62 @@
 """What is learned about one source on the way, besides its episodes."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rollstore.summary import Quarantined
+from rollstore.errors import SourceError
+from rollstore.summary import Quarantined, explain
 
 
 @dataclass
 class Findings:
     source: str
+    levels: Mapping[str, str] = field(default_factory=dict)  # The recipe's `checks`.
     rows: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)  # An ordered set.
     quarantine: list[Quarantined] = field(default_factory=list)
+    dropped: dict[str, str] = field(default_factory=dict)  # Keys that were not stored, and why.
+    # How it was read, for `inspect`: the settings that would say so, and the reasons in words.
+    settings: dict[str, dict[str, object]] = field(default_factory=dict)
+    roles: dict[str, str | int] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
 
-    def warn(self, message: str) -> None:
-        self.warnings[message] = None
+    def rename(self, source: str) -> None:
+        self.source = source
+        for entry in self.quarantine:
+            entry["source"] = source
+
+    def warn(self, message: str, check: str | None = None) -> None:
+        level = self.levels.get(check or "", "warn")
+        if level == "refuse":
+            raise SourceError(f'{message} The recipe sets checks.{check} = "refuse".')
+        if level != "off":
+            self.warnings[message] = None
 
     def left_out(self, key: str, why: str) -> None:
-        self.warn(f"'{key}' was not stored: {why}.")
+        self.dropped[key] = why
+        self.warn(f"'{key}' was not stored: {why}.", "not_stored")
+
+    def decided(self, setting: str, value: object, reason: str | None = None) -> None:
+        """Note how a question was settled. The first answer stands."""
+        section, key = setting.split(".")
+        self.settings.setdefault(section, {}).setdefault(key, value)
+        if reason is not None:
+            self.reasons.setdefault(setting, reason)
 
     def reject(
         self, start: int, length: int, check: str, field: str | None, expected: str, found: str
     ) -> None:
-        self.rows["quarantined"] += length
-        self.quarantine.append(
-            Quarantined(
-                source=self.source,
-                start=start,
-                stop=start + length,
-                check=check,
-                field=field,
-                expected=expected,
-                found=found,
-            )
+        entry = Quarantined(
+            source=self.source,
+            start=start,
+            stop=start + length,
+            check=check,
+            field=field,
+            expected=expected,
+            found=found,
         )
+        if self.levels.get(check) == "refuse":
+            raise SourceError(f'{explain(entry)}. The recipe sets checks.{check} = "refuse".')
+        self.rows["quarantined"] += length
+        self.quarantine.append(entry)

@@ -1,7 +1,7 @@
 """Deciding from the ledger which sources to read, and in which batches."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,6 +12,7 @@ from rollstore.recipe import Recipe, load_recipe, parse_recipe
 from rollstore.storage.backend import open_backend
 from rollstore.storage.ledger import Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot
+from rollstore.tasks import plugins
 from rollstore.tasks.discover import (
     PathLike,
     Source,
@@ -20,6 +21,7 @@ from rollstore.tasks.discover import (
     in_natural_order,
     require_match,
 )
+from rollstore.tasks.names import check_names
 
 # A batch takes seconds, so that it is worth a task, and its parts are not tiny.
 SMALLEST_BATCH, LARGEST_BATCH = 32 << 20, 256 << 20
@@ -33,7 +35,7 @@ class Batch:
     recipe: Recipe
     sources: list[Source]
     previous: Mapping[str, SourceState]  # By location: how each source was last ingested.
-    vacated: Mapping[str, SourceState]  # By digest: files that are no longer where they were.
+    vacated: Mapping[str, list[SourceState]]  # By digest: files that are not where they were.
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,20 @@ class Plan:
     recipe: Recipe
     sources: list[Source]
     batches: list[Batch]
+    warnings: list[str]
 
     @property
     def work(self) -> int:
         return sum(cost(source) for batch in self.batches for source in batch.sources)
 
 
+def reader_name() -> str:
+    """What was refused is tried again when this changes."""
+    return "+".join([_release(), *plugins.layouts()])
+
+
 @cache
-def release() -> str:
+def _release() -> str:
     return version("rollstore")
 
 
@@ -71,15 +79,21 @@ def make_plan(
 ) -> Plan:
     base = Snapshot.head(open_backend(into))
     recipe = stored_recipe(base) if recipe_path is None else load_recipe(recipe_path)
-    reading = recipe.reading()
+    check_names(recipe)
     ledger = Ledger(base.table("sources"))
+    reading = recipe.readings()
     found = {source.location: source for source in discover(patterns, base.backend.location)}
-    if reading != stored_recipe(base).reading():  # A new recipe applies to every known source.
-        for location in ledger.ingested.keys() - found.keys():
-            if os.path.isfile(location):
-                found[location] = examine(*os.path.split(location))
-    sources = _name(in_natural_order(found.values()), ledger)
-    sources = [_settle(source, ledger.latest.get(source.location), reading) for source in sources]
+    for location in (
+        ledger.ingested.keys() - found.keys()
+    ):  # A recipe applies to every known source.
+        state = ledger.latest[location]
+        if state.recipe != reading(state.root, state.path) and os.path.exists(location):
+            found[location] = examine(state.root, state.path)
+    sources = name_sources(in_natural_order(found.values()), ledger)
+    sources = [_settle(s, ledger.latest.get(s.location), reading(s.root, s.path)) for s in sources]
+    known = [(s.root, s.path) for s in sources] + [(s.root, s.path) for s in ledger.latest.values()]
+    unused = [o.match for o in recipe.sources if not any(o.matches(*name) for name in known)]
+    warnings = [f"The recipe's pattern '{pattern}' matches no source." for pattern in unused]
 
     unread = [source for source in sources if source.verdict is None]
     vacated = _vacated(ledger, {source.size for source in unread})
@@ -87,7 +101,7 @@ def make_plan(
     for group in _group(unread, workers):
         states = filter(None, (ledger.last_ingested(source.location) for source in group))
         batches.append(Batch(base, recipe, group, {s.location: s for s in states}, vacated))
-    return Plan(base, ledger, recipe, sources, batches)
+    return Plan(base, ledger, recipe, sources, batches, warnings)
 
 
 def check_request(patterns: Iterable[str], into: str, recipe_path: str | None) -> None:
@@ -96,7 +110,7 @@ def check_request(patterns: Iterable[str], into: str, recipe_path: str | None) -
     for pattern in patterns:
         require_match(os.path.expanduser(pattern))
     if recipe_path is not None:
-        load_recipe(recipe_path)
+        check_names(load_recipe(recipe_path))
 
 
 def stored_recipe(snapshot: Snapshot) -> Recipe:
@@ -110,7 +124,7 @@ def is_intact(state: SourceState) -> bool:
     return (now.size, now.mtime_ns) == (state.size, state.mtime_ns)
 
 
-def _name(sources: list[Source], ledger: Ledger) -> list[Source]:
+def name_sources(sources: list[Source], ledger: Ledger) -> list[Source]:
     """A known source keeps its path. A new one takes on parent folders until it is unique."""
     taken = {state.path for state in ledger.latest.values()}
     named, new = list(sources), []
@@ -133,24 +147,28 @@ def _name(sources: list[Source], ledger: Ledger) -> list[Source]:
 
 def _settle(source: Source, state: SourceState | None, reading: str) -> Source:
     """Give a source its verdict, if the ledger shows that reading it would add nothing."""
-    if source.verdict is not None or state is None:
+    if source.verdict is not None or state is None or state.status == "moved":
         return source
     if (state.size, state.mtime_ns, state.recipe) != (source.size, source.mtime_ns, reading):
         return source
     if state.status == "ingested":
         return replace(source, verdict=("unchanged", ""))
-    if state.reader != release() or (state.status == "ignored" and source.named):
+    if state.reader != reader_name() or (state.status == "ignored" and source.named):
         return source
     if state.status == "ignored":
         return replace(source, verdict=("ignored", state.reason or ""))
     return replace(source, verdict=("unchanged", f"{REFUSED_BEFORE} {state.reason}"))
 
 
-def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, SourceState]:
+def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:
     """A new file with one of these digests was moved. While the original remains, it is a copy."""
     states = [states[-1] for states in ledger.ingested.values() if states[-1].size in sizes]
     remaining = {state.digest for state in states if is_intact(state)}
-    return {state.digest or "": state for state in states if state.digest not in remaining}
+    vacated = defaultdict(list)
+    for state in states:
+        if state.digest and state.digest not in remaining:
+            vacated[state.digest].append(state)
+    return vacated
 
 
 def _group(sources: list[Source], workers: int) -> list[list[Source]]:

@@ -1,73 +1,133 @@
 """Taking one source through the steps: read, cut, filter, validate and write."""
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from rollstore.episode import Episodes
+from rollstore.errors import SourceError, listing
 from rollstore.recipe import Recipe
 from rollstore.storage.catalog import META, TABLES
-from rollstore.storage.digest import digests
+from rollstore.storage.digest import digests, group_key, split_key, step_hashes
 from rollstore.storage.part import Place
 from rollstore.storage.promotion import concat, meta_column
-from rollstore.tasks.containers import Opener
-from rollstore.tasks.cut import Cut, cut_tape
+from rollstore.tasks.checks import validate
+from rollstore.tasks.checks.constant import ConstantFields
+from rollstore.tasks.checks.failure import Block
+from rollstore.tasks.containers import Container
+from rollstore.tasks.cutting.cut import cut_tape
+from rollstore.tasks.cutting.spans import Cut
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts import read_tapes
-from rollstore.tasks.validate import validate
-from rollstore.tasks.write import EpisodeSink
+from rollstore.tasks.layouts.columns import matches_any
 
-# The catalog columns that depend on the source alone. The rest are given at commit.
-_COLUMNS = ("length", "return", "ending", "digest", "source_row", "part", "position", "offset")
-FOUND = pa.schema([TABLES["episodes"].field(name) for name in _COLUMNS])
+# Takes episodes and their digests, and says where they lie.
+Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]
+
+# The catalog's columns but those that are given at commit. `split` is null unless it is fixed.
+# `opens` marks the first episode of a stream of steps, whose start a ring may have overwritten.
+FOUND = pa.schema(
+    [*(f for f in TABLES["episodes"] if f.name not in ("id", "source")), ("opens", pa.bool_())]
+)
 
 
 def read_source(
     path: Path,
-    opener: Opener,
+    container: Container,
     recipe: Recipe,
-    sink: EpisodeSink,
+    sink: Sink,
     findings: Findings,
     on_progress: Callable[[float], None],
 ) -> pa.Table:
     """A row for each episode that passed, in source order. Progress is a share of the source."""
-    tables = [FOUND.empty_table()]
-    with opener(path) as tree:
-        cuts = [cut_tape(tape, recipe, findings) for tape in read_tapes(tree, recipe, findings)]
-
-        def advance(rows: int) -> None:
-            on_progress(rows / findings.rows["read"])
-
-        tables += [_store(cut, sink, findings, advance) for cut in cuts if cut is not None]
+    tables, constants = [], ConstantFields()
+    with container.open(path, recipe.limits, findings.warn) as tree:
+        for tape in read_tapes(tree, recipe, findings):
+            for cut in cut_tape(tape, recipe, findings):
+                table = _Table(
+                    cut, int(tape.source_rows(np.zeros(1, np.int64))[0]), recipe, findings
+                )
+                for which, episodes in cut.blocks():
+                    constants.watch(episodes)
+                    table.add(which, episodes, sink)
+                    on_progress(episodes.lengths.sum() / findings.rows["read"])
+                tables.append(table.finish())
+    constants.report(findings)
+    for pattern in recipe.fields.drop:
+        if not any(matches_any(key, [pattern]) for key in findings.dropped):
+            findings.warn(f"The recipe's fields.drop names no key with '{pattern}'.")
     findings.quarantine.sort(key=lambda entry: entry["start"])
-    return tables[-1] if len(tables) <= 2 else concat(tables).sort_by("source_row")
+    if len(tables) == 1:
+        return tables[0]
+    return concat([FOUND.empty_table(), *tables]).sort_by("source_row")
 
 
-def _store(
-    cut: Cut, sink: EpisodeSink, findings: Findings, advance: Callable[[int], None]
-) -> pa.Table:
-    kept = np.zeros(len(cut.lengths), bool)
-    hashes: list[bytes] = []
-    places: list[Place] = []
-    returns: list[float | None] = []
-    for which, block in cut.blocks():
-        kept[which] = validate(block, cut.source_rows[which], findings)
-        if episodes := block.where(kept[which]):
-            found, sums = digests(episodes), episodes.returns()
-            hashes += found
-            places += sink.add(episodes, found)
-            returns += [None] * len(episodes) if sums is None else sums.tolist()
-        advance(int(block.lengths.sum()))
-    columns: dict[str, Any] = {
-        **{name: [place[i] for place in places] for i, name in enumerate(Place._fields)},
-        "return": returns,
-        "ending": cut.endings.names[kept].tolist(),
-        "digest": hashes,
-        "source_row": cut.source_rows[kept],
-    }
-    table = pa.table(columns, schema=FOUND)
-    for key, values in cut.meta.items():
-        table = table.append_column(META + key, meta_column(values).filter(pa.array(kept)))
-    return table
+class _Table:
+    """Collects the catalog rows of one cut."""
+
+    def __init__(self, cut: Cut, first_row: int, recipe: Recipe, findings: Findings) -> None:
+        self._cut, self._first_row, self._recipe, self._findings = cut, first_row, recipe, findings
+        self._kept = np.zeros(len(cut.lengths), bool)
+        self._columns: dict[str, list[Any]] = {name: [] for name in FOUND.names}
+
+    def add(self, which: slice, episodes: Episodes, sink: Sink) -> None:
+        cut, columns = self._cut, self._columns
+        block = Block(episodes, cut.endings.names[which], cut.clock, self._recipe)
+        self._kept[which] = passed = validate(block, cut.source_rows[which], self._findings)
+        if not (episodes := episodes.where(passed)):
+            return
+        hashes, returns = digests(episodes), episodes.returns()
+        for name, values in zip(
+            Place._fields, zip(*sink(episodes, hashes), strict=True), strict=True
+        ):
+            columns[name] += values
+        columns["digest"] += hashes
+        columns["return"] += [None] * len(episodes) if returns is None else returns.tolist()
+        columns["first_step"] += step_hashes(episodes, episodes.starts)
+        columns["last_step"] += step_hashes(episodes, episodes.starts + episodes.lengths - 1)
+        columns["split_key"] += self._split_keys(
+            episodes, hashes, which.start + np.flatnonzero(passed)
+        )
+
+    def finish(self) -> pa.Table:
+        rows, count = self._cut.source_rows[self._kept], int(self._kept.sum())
+        rest = {
+            "ending": self._cut.endings.names[self._kept].tolist(),
+            "split": pa.repeat(pa.scalar(self._recipe.split.fixed, pa.string()), count),
+            "source_row": rows,
+            "opens": rows == self._first_row,
+        }
+        table = pa.table(self._columns | rest, schema=FOUND)
+        for key, values in self._cut.meta.items():
+            table = table.append_column(
+                META + key, meta_column(values).filter(pa.array(self._kept))
+            )
+        return table
+
+    def _split_keys(
+        self, episodes: Episodes, hashes: list[bytes], positions: Any
+    ) -> list[int | None]:
+        group, source, meta = self._recipe.split.group, self._findings.source, self._cut.meta
+        if self._recipe.split.fixed:
+            return [None] * len(episodes)
+        if group is None:
+            return list(map(split_key, hashes))
+        values: list[Any]
+        if group in ("source", "folder"):
+            values = [source if group == "source" else posixpath.dirname(source)] * len(episodes)
+        elif group in episodes.data:
+            values = episodes.data[group][episodes.starts].tolist()
+        else:
+            column = meta.get(group.removeprefix(META))
+            values = [None if column is None else column[i] for i in positions]
+        if None in values:
+            known = ["source", "folder", *(META + key for key in meta), *episodes.data]
+            raise SourceError(
+                f"The recipe's split.group is '{group}', which some of its episodes lack. "
+                f"Choose one of {listing(known)}."
+            )
+        return list(map(group_key, values))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rollstore.episode import Episodes
+from rollstore.errors import StoreError
 from rollstore.storage.part import PartInfo, Place, part_key
 from rollstore.storage.part_writer import PartWriter
 from rollstore.storage.snapshot import Snapshot
@@ -48,9 +49,18 @@ class EpisodeSink:
         signature = episodes.signature
         if signature.text not in self._open:
             self._open[signature.text] = PartWriter(self._base.backend, signature)
-        places = self._open[signature.text].append(episodes)
-        if self._open[signature.text].raw_bytes >= PART_BYTES:
-            self._close(signature.text)
+        try:
+            places = self._open[signature.text].append(episodes)
+            if self._open[signature.text].raw_bytes >= PART_BYTES:
+                self._close(signature.text)
+        except StoreError:
+            raise
+        except Exception as error:
+            # Some fields have the rows and some do not, so no further source may use this part.
+            raise StoreError(
+                f"Writing to {self._base.backend.location} failed with {error!r}. Nothing was "
+                "committed. Run again, with fewer workers if memory ran out."
+            ) from error
         return places
 
     def _close(self, signature: str) -> None:

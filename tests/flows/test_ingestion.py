@@ -1,11 +1,18 @@
 """The flow, run by the command against real Prefect servers."""
 
 import json
+import os
+import signal
 import socket
 import sqlite3
+import subprocess
+import sys
 import time
+import urllib.parse
 import urllib.request
 from contextlib import closing
+
+import pytest
 
 import rollstore
 from tests.support import cli, episode, episodes
@@ -74,3 +81,37 @@ def test_a_configured_server_that_is_down_is_explained(work):
     assert result.returncode == 1
     assert f"{url} does not answer" in result.stderr
     assert "--direct" in result.stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_the_temporary_server_never_outlives_the_command(work, stop):
+    """Ctrl-C reaches a terminal's whole process group. A check holds the run until then."""
+    work.save("a.pkl", episodes(2))
+    script = (
+        "import rollstore, signal, time\n"
+        "from rollstore import progress; from rollstore.cli.app import main\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # As on a terminal.
+        "def hold(episode):\n"
+        "    from prefect.settings import PREFECT_API_URL as url; print(url.value(), flush=True)\n"
+        "    while True: time.sleep(0.05); progress.meter().advance(0)\n"
+        "rollstore.register_check('hold', hold); main()"
+    )
+    command = [sys.executable, "-c", script, "ingest", work.logs, "--into", work.path]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        try:
+            address = ("127.0.0.1", urllib.parse.urlsplit(process.stdout.readline()).port)
+            socket.create_connection(address).close()
+            os.killpg(process.pid, stop)
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, errors) == (130 if stop == signal.SIGINT else -9, "")
+    for _ in range(150):
+        with socket.socket() as probe:
+            if probe.connect_ex(address):
+                break
+        time.sleep(0.2)
+    else:
+        pytest.fail("the server is still listening")
+    assert not (work.path / "versions").exists()

@@ -1,18 +1,21 @@
 import errno
+import itertools
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 import rollstore
-from rollstore.storage import catalog
+from rollstore.storage import catalog, part_writer
 from rollstore.storage.backend import open_backend
 from rollstore.storage.local import LocalBackend
 from rollstore.storage.manifest import Manifest, list_versions, publish, read_manifest
 from rollstore.storage.verify import verify_store
 from rollstore.tasks.batch import read_batch
-from rollstore.tasks.finish import finish
+from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import make_plan
 from tests.support import episode, episodes, flat, python, rows
 
@@ -141,3 +144,60 @@ def test_changing_one_episode_rewrites_one_catalog_file(work, monkeypatch):
     old, new = (read_manifest(open_backend(work.path), v).catalog["episodes"] for v in (1, 2))
     assert len(old) == 3
     assert [file in new for file in old] == [True, True, False]
+
+
+def test_committing_twice_loses_nothing(work):
+    commit = prepared(work, work.save("a.pkl", episodes(2)))
+    assert [commit()["committed"] for _ in range(2)] == [True, False]
+    assert verify_store(work.path)["problems"] == []
+
+
+def test_a_part_that_has_vanished_is_never_published(work):
+    commit = prepared(work, work.save("a.pkl", episodes(2)))
+    shutil.rmtree(work.path / "parts")
+    with pytest.raises(rollstore.DamagedStoreError):
+        commit()
+    assert not (work.path / "versions").exists()
+
+
+def test_a_write_that_fails_halfway_fails_the_run_and_not_just_one_source(work, monkeypatch):
+    work.save("a.pkl", episodes(2))
+    work.save("b.pkl", episodes(3, first=1))
+    append, calls = part_writer._ArrayWriter.append, itertools.count()
+
+    def fail_once(self, values):
+        if next(calls) == 2:
+            raise MemoryError
+        append(self, values)
+
+    monkeypatch.setattr(part_writer._ArrayWriter, "append", fail_once)
+    with pytest.raises(rollstore.RollstoreError, match="Nothing was committed"):
+        work.ingest()
+
+
+def test_racing_writers_never_give_two_sources_one_name(work):
+    late = prepared(work, work.save("x/log.pkl", episodes(2)))
+    prepared(work, work.save("y/log.pkl", episodes(3)))()
+    late()
+    assert len(set(work.column("source"))) == 2
+    assert not work.ingest()["committed"]
+
+
+def test_an_older_reading_does_not_wind_the_ledger_back(work):
+    log = flat(episodes(3, 20))
+    late = prepared(work, work.save("log.pkl", rows(log, 0, 8)))
+    work.read(rows(log, 0, 11))
+    work.save("log.pkl", log)
+    late()
+    work.ingest()
+    assert work.column("length") == [3, 20]
+
+
+def test_a_table_from_a_later_release_can_be_read_past_but_not_written_away(work):
+    work.read(episodes(2))
+    backend = open_backend(work.path)
+    first = read_manifest(backend, 1)
+    publish(backend, replace(first, version=2, catalog={**first.catalog, "notes": []}))
+    assert len(work.store) == 1
+    with pytest.raises(rollstore.RollstoreError, match="'notes' from a newer rollstore"):
+        work.ingest()

@@ -1,35 +1,66 @@
 """Containers turn bytes into a tree of named arrays. They know nothing of episodes.
 
-A container is a module with `recognises(head)` and `open_tree(path)`, listed in `_CONTAINERS`.
+A container of files is a module with `recognises(path, head)` and `open_tree(path, allowance)`,
+listed in `_FILES`. One of folders has `members(folder)` instead, and is listed in `_FOLDERS`.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from rollstore.errors import SourceError
-from rollstore.tasks.containers import npy, npz, pickles
+from rollstore.recipe import Limits
+from rollstore.tasks.containers import hdf5, lerobot, npy, npz, parquet, pickles, torch_files, zarrs
+from rollstore.tasks.containers.limits import Allowance
 from rollstore.tasks.containers.tree import Tree
 
-Opener = Callable[[Path], AbstractContextManager[Tree]]
-
-_CONTAINERS = (npz, npy, pickles)
+_FILES = {
+    "torch": torch_files,
+    "zarr": zarrs,
+    "npz": npz,
+    "npy": npy,
+    "hdf5": hdf5,
+    "parquet": parquet,
+    "pickle": pickles,
+}
+_FOLDERS = {"zarr": zarrs, "lerobot": lerobot, "parquet": parquet}
 _HEAD_BYTES = 4096
-_CONVERT = "which rollstore does not read. Save its arrays as NPZ or pickle."
 _REFUSALS = {
     b"version https://git-lfs": "It is a Git LFS pointer, not the data. Run `git lfs pull`.",
-    b"\x89HDF\r\n\x1a\n": f"It is an HDF5 file, {_CONVERT}",
-    b"PAR1": f"It is a Parquet file, {_CONVERT}",
+    b"ARROW1": "It is an Arrow file, which rollstore does not read. Save it as Parquet.",
 }
 
 
-def recognise(path: Path) -> Opener | None:
-    """The reader for a file, chosen by its content. None if it is no kind of log."""
+class Container(NamedTuple):
+    name: str
+    files: list[Path]
+    open_tree: Callable[[Path, Allowance], AbstractContextManager[Tree]]
+
+    @contextmanager
+    def open(self, path: Path, limits: Limits, warn: Callable[[str], None]) -> Iterator[Tree]:
+        allowance = Allowance(limits, sum(file.stat().st_size for file in self.files), warn)
+        with self.open_tree(path, allowance) as tree:
+            allowance.check_tree(tree)
+            yield tree
+
+
+def recognise(path: Path) -> Container | None:
+    """The reader for a file or a folder, chosen by its content. None if it is no kind of log."""
     if path.is_dir():
-        raise SourceError(f"It is a Zarr group, {_CONVERT}")
+        for name, folders in _FOLDERS.items():
+            if files := folders.members(path):
+                return Container(name, files, folders.open_tree)
+        return None
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     for magic, reason in _REFUSALS.items():
         if head.startswith(magic):
             raise SourceError(reason)
-    return next((module.open_tree for module in _CONTAINERS if module.recognises(head)), None)
+    found = (name for name, module in _FILES.items() if module.recognises(path, head))
+    return next((Container(name, [path], _FILES[name].open_tree) for name in found), None)
+
+
+def is_whole_dataset(folder: Path) -> bool:
+    """Whether all of a folder is one source. Parquet shards may have other logs beside them."""
+    return any((folder / mark).is_file() for mark in zarrs.MARKS) or bool(lerobot.members(folder))

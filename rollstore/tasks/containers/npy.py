@@ -1,7 +1,6 @@
 """NPY arrays, as files of their own and as members of an NPZ."""
 
 import ast
-import mmap
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +13,12 @@ import numpy as np
 
 from rollstore.episode import Values
 from rollstore.errors import SourceError
-from rollstore.tasks.containers.pickles import load_pickle
-from rollstore.tasks.containers.tree import Tree
+from rollstore.tasks.containers.limits import Allowance
+from rollstore.tasks.containers.tree import AGAIN, Tree
+from rollstore.tasks.containers.unpickle import load_pickle
+from rollstore.tasks.containers.zips import map_file
 
 MAGIC = b"\x93NUMPY"
-AGAIN = "If it is still being written, run again when it is complete; otherwise copy it afresh."
 _LONGEST_HEADER = 1 << 20
 
 
@@ -41,17 +41,17 @@ class Header:
         return flat.reshape(self.shape, order=self.order)
 
 
-def recognises(head: bytes) -> bool:
+def recognises(path: Path, head: bytes) -> bool:
     return head.startswith(MAGIC)
 
 
 @contextmanager
-def open_tree(path: Path) -> Iterator[Tree]:
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     size = path.stat().st_size
     with path.open("rb") as file:
         header = read_header(file, size, "The array")
         if header.dtype.hasobject:
-            tree = load_pickle(file)
+            tree = load_pickle(file, size)
         else:
             tree = header.view(map_file(file)[header.offset :])
             file.seek(header.offset + header.data_bytes)
@@ -61,10 +61,6 @@ def open_tree(path: Path) -> Iterator[Tree]:
                 "file. Save the arrays by name, with np.savez."
             )
     yield tree
-
-
-def map_file(file: IO[bytes]) -> memoryview:
-    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def read_header(file: IO[bytes], size: int, subject: str) -> Header:
@@ -85,7 +81,7 @@ def read_header(file: IO[bytes], size: int, subject: str) -> Header:
             raise ValueError(f"the shape {shape}")
         dtype = np.lib.format.descr_to_dtype(fields["descr"])
         header = Header(dtype, shape, "F" if fields["fortran_order"] else "C", 8 + width + length)
-    except (struct.error, ValueError, TypeError, LookupError, SyntaxError) as error:
+    except (struct.error, ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
         raise SourceError(f"{subject} has a corrupt header ({error}). {AGAIN}") from error
     if not dtype.hasobject and header.offset + header.data_bytes > size:
         raise SourceError(

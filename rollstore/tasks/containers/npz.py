@@ -1,8 +1,6 @@
 """NPZ archives. Stored members are mapped in place, and deflated ones are streamed."""
 
-import struct
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,38 +10,39 @@ import numpy as np
 
 from rollstore.episode import Values
 from rollstore.errors import SourceError
-from rollstore.tasks.arrays import LazyArray, allocate, row_bytes
-from rollstore.tasks.containers import npy
-from rollstore.tasks.containers.pickles import load_pickle
+from rollstore.tasks.arrays import allocate
+from rollstore.tasks.containers import npy, zips
+from rollstore.tasks.containers.limits import Allowance
+from rollstore.tasks.containers.streamed import StreamedArray
 from rollstore.tasks.containers.tree import NotALogError, Opaque, Tree
+from rollstore.tasks.containers.unpickle import load_pickle
 
 _PIECE_BYTES = 1 << 20
+_SMALL_BYTES = 64 << 10
 
 
-def recognises(head: bytes) -> bool:
-    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+def recognises(path: Path, head: bytes) -> bool:
+    return head.startswith(zips.MAGIC)
 
 
 @contextmanager
-def open_tree(path: Path) -> Iterator[Tree]:
-    """Leaving the block checks the CRC of each streamed member that was used."""
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
+    """Leaving the block checks the CRC of each streamed member that was read in part."""
     with path.open("rb") as file:
-        with _refusing():
-            archive, mapped = zipfile.ZipFile(file), npy.map_file(file)
+        with zips.refusing_zip("The NPZ"):
+            archive, mapped = zipfile.ZipFile(file), zips.map_file(file)
+            zips.check_directory(archive, mapped)
             members = [info for info in archive.infolist() if not info.is_dir()]
+            allowance.check_size(sum(info.file_size for info in members))
             tree = {m.filename.removesuffix(".npy"): _member(archive, mapped, m) for m in members}
-        if any(member.filename.endswith("/data.pkl") for member in members):
-            raise SourceError(
-                "It was written by torch.save, which rollstore does not read. If it holds "
-                "episodes and not model weights, save them as NumPy arrays in an NPZ."
-            )
         if all(isinstance(value, Opaque) for value in tree.values()):
             raise NotALogError("a zip archive that holds no NumPy arrays")
         if len(tree) < len(members):
             raise SourceError("Two of its arrays have one name. Save each under its own name.")
-        yield tree["arr_0"] if list(tree) == ["arr_0"] else tree  # np.savez(file, episodes)
+        unnamed = list(tree) == [f"arr_{i}" for i in range(len(tree))]  # np.savez(file, a, b)
+        yield tree if not unnamed else tuple(tree.values()) if len(tree) > 1 else tree["arr_0"]
         for value in tree.values():
-            if isinstance(value, _Streamed):
+            if isinstance(value, _Inflated):
                 value.finish()
 
 
@@ -54,14 +53,14 @@ def _member(archive: zipfile.ZipFile, mapped: memoryview, info: zipfile.ZipInfo)
         stream.seek(0)
         header = npy.read_header(stream, info.file_size, f"Its array '{info.filename}'")
         if header.dtype.hasobject:
-            tree = load_pickle(stream)
+            tree = load_pickle(stream, info.file_size)
         elif info.compress_type == zipfile.ZIP_STORED:
-            return header.view(_stored_bytes(mapped, info)[header.offset :])
+            return header.view(zips.stored_bytes(mapped, info)[header.offset :])
         elif _can_stream(header):
-            return _Streamed(archive, info, header)
+            return _Inflated(archive, info, header)
         else:
             data = allocate((header.data_bytes,), np.dtype(np.uint8))
-            _fill(data, stream)
+            _read_into(data, stream)
             tree = header.view(data)
         _drain(stream)
         return tree
@@ -69,47 +68,36 @@ def _member(archive: zipfile.ZipFile, mapped: memoryview, info: zipfile.ZipInfo)
 
 def _can_stream(header: npy.Header) -> bool:
     numbers = header.dtype.kind in "biufc"
-    return numbers and header.order == "C" and header.data_bytes > _PIECE_BYTES
+    return numbers and header.order == "C" and header.data_bytes > _SMALL_BYTES
 
 
-def _stored_bytes(mapped: memoryview, info: zipfile.ZipInfo) -> memoryview:
-    # The local header's extra field can differ in length from the central directory's.
-    name, extra = struct.unpack_from("<HH", mapped, info.header_offset + 26)
-    start = info.header_offset + 30 + name + extra
-    data = mapped[start : start + info.file_size]
-    if len(data) != info.file_size or zlib.crc32(data) != info.CRC:
-        raise zipfile.BadZipFile(f"Bad CRC-32 for file {info.filename!r}")
-    return data
-
-
-class _Streamed(LazyArray):
-    """Keeps only the rows last asked for. Going back before them inflates from the start."""
-
+class _Inflated(StreamedArray):
     def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo, header: npy.Header) -> None:
-        self.shape, self.dtype = header.shape, header.dtype
-        self._stream = archive.open(info)
-        self._offset = header.offset
-        self._first = 0
-        self._held = self[0:0]
-
-    def read(self, start: int, stop: int) -> Values:
-        if start < self._first or stop > self._first + len(self._held):
-            overlap = self._held[start - self._first :] if start >= self._first else self[0:0]
-            rows = allocate((stop - start, *self.shape[1:]), self.dtype)
-            rows[: len(overlap)] = overlap
-            with _refusing():
-                self._stream.seek(self._offset + (start + len(overlap)) * row_bytes(self))
-                _fill(rows[len(overlap) :].reshape(-1).view(np.uint8), self._stream)
-            self._first, self._held = start, rows
-        return self._held[start - self._first : stop - self._first]
+        super().__init__(header.shape, header.dtype)
+        self._archive, self._info, self._offset = archive, info, header.offset
+        self._stream: IO[bytes] | None = None
 
     def finish(self) -> None:
-        with self._stream, _refusing():
-            if self._stream.tell():
+        if self._stream is not None:
+            with self._stream, zips.refusing_zip("The NPZ"):
                 _drain(self._stream)
 
+    def _fill(self, rows: Values) -> None:
+        with zips.refusing_zip("The NPZ"):
+            if self._stream is None:
+                self._stream = self._archive.open(self._info)
+                self._stream.read(self._offset)
+            _read_into(rows.reshape(-1).view(np.uint8), self._stream)
 
-def _fill(target: Values, stream: IO[bytes]) -> None:
+    def _close(self) -> None:
+        if self._position == len(self):
+            self.finish()
+        elif self._stream is not None:
+            self._stream.close()
+        self._stream = None
+
+
+def _read_into(target: Values, stream: IO[bytes]) -> None:
     for start in range(0, len(target), _PIECE_BYTES):
         piece = target[start : start + _PIECE_BYTES]
         data = stream.read(len(piece))
@@ -122,15 +110,3 @@ def _drain(stream: IO[bytes]) -> None:
     """zipfile checks the CRC when it reaches a member's end."""
     while stream.read(_PIECE_BYTES):
         pass
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError) as error:
-        raise SourceError(f"The NPZ is truncated or corrupt ({error}). {npy.AGAIN}") from error
-    except RuntimeError as error:  # Encryption, or a compression method that Python lacks.
-        raise SourceError(
-            f"The NPZ cannot be unpacked ({error}). Save it again with np.savez."
-        ) from error

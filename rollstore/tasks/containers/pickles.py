@@ -3,18 +3,16 @@
 import bz2
 import gzip
 import lzma
-import pickle
 import pickletools
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from rollstore.errors import SourceError
-from rollstore.tasks.containers.rebuild import Rebuilder
-from rollstore.tasks.containers.records import InertUnpickler
+from rollstore.tasks.containers.limits import Allowance
 from rollstore.tasks.containers.tree import NotALogError, Tree
+from rollstore.tasks.containers.unpickle import load_pickle, refusing_pickle
 
 _WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -23,53 +21,48 @@ _WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
 }
 # The opcodes that can begin a container or an object in protocols 0 and 1, which have no header.
 _OLD_OPENINGS = (b"(dp", b"(lp", b"((", b"(c", b"(i", b"]q", b"}q", b"c")
-# A malformed pickle can fail in any of these ways.
-_MALFORMED = (
-    *(pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, AttributeError),
-    *(OverflowError, zlib.error, lzma.LZMAError, gzip.BadGzipFile),
-)
+_HEAD_BYTES = 4096
 
 
-def recognises(head: bytes) -> bool:
+def recognises(path: Path, head: bytes) -> bool:
     return head.startswith(tuple(_WRAPPERS)) or _is_pickle(head)
 
 
 @contextmanager
-def open_tree(path: Path) -> Iterator[Tree]:
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     with path.open("rb") as file:
         magic = file.read(8)
     opener = next((w for m, w in _WRAPPERS.items() if magic.startswith(m)), None)
     trees = []
-    with opener(path) if opener else path.open("rb") as file, _refusing():
-        if not _is_pickle(file.read(4096)):
+    with opener(path) if opener else path.open("rb") as file, refusing_pickle():
+        head = file.read(_HEAD_BYTES)
+        if not _is_pickle(head):
             raise NotALogError("a compressed file that holds no pickle")
+        if b"joblib.numpy_pickle" in head:
+            raise SourceError("It was written by joblib. Save it with pickle or np.savez instead.")
+        size = _decoded_size(file, allowance) if opener else allowance.stored_bytes
         file.seek(0)
         while file.peek(1):
-            trees.append(load_pickle(file))
-    if len(trees) > 1 and all(isinstance(tree, list) for tree in trees):
+            trees.append(load_pickle(file, size))
+    if len(trees) > 1 and all(_is_list_of_episodes(tree) for tree in trees):
         yield [element for tree in trees for element in tree]
     else:
         yield trees[0] if len(trees) == 1 else trees
 
 
-def load_pickle(file: IO[bytes]) -> Tree:
-    """Read one pickle without importing or calling anything that it names."""
-    with _refusing():
-        return Rebuilder().tree(InertUnpickler(file).load())
+def _decoded_size(file: IO[bytes], allowance: Allowance) -> int:
+    """One pass that keeps nothing, so that sizes are known before anything is allocated."""
+    while file.read(1 << 20):
+        allowance.check_size(file.tell())
+    return file.tell()
 
 
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise SourceError("The pickle is nested too deeply. Save flat arrays instead.") from None
-    except _MALFORMED as error:
-        raise SourceError(
-            f"The pickle is truncated or corrupt ({error}). If it is still being written, run "
-            "again when it is complete; otherwise copy it afresh. If joblib wrote it, save it "
-            "again with pickle."
-        ) from error
+def _is_list_of_episodes(tree: Tree) -> bool:
+    """Appended lists are joined, unless they hold single steps and so may each be an episode."""
+    if not isinstance(tree, list) or not all(isinstance(element, dict) for element in tree):
+        return False
+    sized = (getattr(v, "ndim", 0) > 1 or isinstance(v, list) for e in tree[:1] for v in e.values())
+    return any(sized) or not tree
 
 
 def _is_pickle(head: bytes) -> bool:

@@ -2,14 +2,14 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from rollstore.episode import Values
-from rollstore.tasks.containers.records import Record
+from rollstore.tasks.containers.records import Latin1, Record
 from rollstore.tasks.containers.tree import Opaque, Tree
 
 _PLAIN = frozenset({int, float, complex, bool, str, bytes, bytearray, type(None)})
@@ -20,10 +20,12 @@ _OLD_NAMES = {"numpy.core.": "numpy._core.", "__builtin__.": "builtins.", "copy_
 class Rebuilder:
     """Arrays become views of the pickle's own bytes, after their sizes are checked."""
 
-    def __init__(self) -> None:
+    def __init__(self, more: Mapping[str, Callable[[Record], Tree]]) -> None:
+        """`more` are builders for further names."""
+        self._named = {name: build.__get__(self) for name, build in _BUILDERS.items()} | dict(more)
         # Objects are kept beside their results, so that their ids cannot be reused.
         self._done: dict[int, tuple[Any, Tree]] = {}
-        self._builders: dict[type, Callable[[Rebuilder, Record], Tree]] = {}
+        self._builders: dict[type, Callable[[Record], Tree]] = {}
 
     def tree(self, value: Any) -> Tree:
         if type(value) in _PLAIN:
@@ -33,19 +35,29 @@ class Rebuilder:
             self._done[id(value)] = value, self._convert(value)
         return self._done[id(value)][1]
 
+    def raw(self, value: Any) -> bytes | bytearray | memoryview:
+        data = value if isinstance(value, Latin1) else self.tree(value)
+        if isinstance(data, str):
+            return data.encode("latin1")
+        if isinstance(data, bytes | bytearray | memoryview):
+            return data
+        raise ValueError("an array's data is not bytes")
+
     def _convert(self, value: Any) -> Tree:
         if isinstance(value, Record):
             if type(value) not in self._builders:
                 name = value.name
                 for old, new in _OLD_NAMES.items():
                     name = name.replace(old, new)
-                self._builders[type(value)] = _BUILDERS.get(name, Rebuilder._object)
-            return self._builders[type(value)](self, value)
+                self._builders[type(value)] = self._named.get(name, self._object)
+            return self._builders[type(value)](value)
         if isinstance(value, dict):
             return self._mapping(value.items())
         if isinstance(value, list | tuple):
             plain = _PLAIN.issuperset(map(type, value))
             return value if plain else type(value)(map(self.tree, value))
+        if isinstance(value, Latin1):
+            return value.decode("latin1")
         if isinstance(value, memoryview):
             return value
         return Opaque("a class or function" if isinstance(value, type) else "a set")
@@ -88,7 +100,8 @@ class Rebuilder:
         return self.tree(base) if base else self._object(record)
 
     def _bytes(self, record: Record) -> Tree:
-        return _raw(self.tree(record.args[0])) if record.args else b""
+        data = self.raw(record.args[0]) if record.args else b""
+        return memoryview(data) if isinstance(data, Latin1) else data
 
     def _complex(self, record: Record) -> Tree:
         return complex(*record.args)
@@ -132,7 +145,7 @@ class Rebuilder:
             raise ValueError("an array has no valid dtype and shape")
         if dtype.hasobject:
             return np.fromiter(self.tree(data), object).reshape(shape)
-        raw = _raw(self.tree(data))
+        raw = self.raw(data)
         if len(raw) != prod(shape) * dtype.itemsize:
             raise ValueError(f"an array of shape {shape} and dtype {dtype} has {len(raw)} bytes")
         if not len(raw):
@@ -152,14 +165,6 @@ def check_text(values: Values) -> None:
 
 def _is_plain_dtype(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and not dtype.hasobject
-
-
-def _raw(data: Any) -> bytes | bytearray | memoryview:
-    if isinstance(data, str):
-        return data.encode("latin1")
-    if isinstance(data, bytes | bytearray | memoryview):
-        return data
-    raise ValueError("an array's data is not bytes")
 
 
 _BUILDERS: dict[str, Callable[[Rebuilder, Record], Tree]] = {

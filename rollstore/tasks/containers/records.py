@@ -1,15 +1,17 @@
 """Inert stand-ins for whatever a pickle names.
 
 A pickle is a program that imports things and calls them. Here every import yields a new subclass
-of `Record`, which only notes what it was given. That goes for NumPy too, so no constructor or
-`__setstate__` ever sees a log's bytes. `rebuild` turns the notes into data afterwards.
+of `Record`, which only notes what it was given. That goes for NumPy and torch too, so no
+constructor or `__setstate__` ever sees a log's bytes. `rebuild` turns the notes into data.
 """
 
+import codecs
 import pickle
 from collections.abc import Iterable
 from typing import IO, Any, ClassVar, Self
 
-from rollstore.errors import SourceError
+_PIECE_BYTES = 1 << 20
+_LONG_TEXT = 1 << 16
 
 
 class Record:
@@ -46,20 +48,91 @@ class Record:
         self.elements.extend(elements)
 
 
-class InertUnpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes]) -> None:
-        # Latin-1 maps bytes to characters one to one, which keeps Python 2's arrays intact.
-        super().__init__(file, encoding="latin1")
+class Latin1(bytearray):
+    """Long text, a byte for each character. Older protocols hold the data of arrays as text."""
+
+
+class _Bounded:
+    """A file that fails at once when asked for more than it has, and so allocates nothing."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._file, self._size = file, size
+        self.readline = file.readline
+
+    def require(self, count: int) -> None:
+        if count > _LONG_TEXT and count > self._size - self._file.tell():
+            raise EOFError(f"it claims {count:,} more bytes")
+
+    def read(self, count: int) -> bytes:
+        self.require(count)
+        data = self._file.read(count)
+        if len(data) < count:
+            raise EOFError("it ends early")
+        return data
+
+
+# The unpickler that is written in Python. The one in C allocates whatever a corrupt size or memo
+# index asks for, up to 64 GB for one wrong byte.
+_Unpickler: Any = pickle._Unpickler
+
+
+class InertUnpickler(_Unpickler):  # type: ignore[misc]
+    dispatch: ClassVar[dict[int, Any]] = dict(_Unpickler.dispatch)
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._bounded = _Bounded(file, size)
+        super().__init__(self._bounded)
         self._classes: dict[str, type[Record]] = {}
 
-    def find_class(self, module: str, name: str, /) -> type[Record]:
+    def find_class(self, module: str, name: str) -> type[Record]:
         full = f"{module}.{name}"
         if full not in self._classes:
             self._classes[full] = type("Record", (Record,), {"__slots__": (), "name": full})
         return self._classes[full]
 
-    def persistent_load(self, pid: Any, /) -> Any:
-        raise SourceError(
-            "The pickle refers to data outside itself, as a file from torch.save does. "
-            "Save its arrays as NumPy arrays, in an NPZ or a plain pickle."
-        )
+    def persistent_load(self, pid: Any) -> Record:
+        return self.find_class("pickle", "persistent_id")(pid)
+
+    def get_extension(self, code: int) -> None:
+        self.append(self.find_class("copyreg", f"extension_{code}"))
+
+    def _decode_string(self, value: bytes) -> str | Latin1:
+        """Python 2's `str`. Latin-1 maps bytes to characters one to one, keeping arrays intact."""
+        return Latin1(value) if len(value) > _LONG_TEXT else value.decode("latin1")
+
+    def _load_bytearray(self) -> None:
+        self.append(self._long(bytearray(), int.from_bytes(self.read(8), "little")))
+
+    def _load_python2_text(self) -> None:
+        count = int.from_bytes(self.read(4), "little")
+        short = count <= _LONG_TEXT
+        self.append(self._decode_string(self.read(count)) if short else self._long(Latin1(), count))
+
+    def _load_text(self) -> None:
+        count = int.from_bytes(self.read(4), "little")
+        if count <= _LONG_TEXT or self.proto > 2:
+            self.append(str(self.read(count), "utf-8", "surrogatepass"))
+            return
+        self._bounded.require(count)
+        sizes = [min(_PIECE_BYTES, count - start) for start in range(0, count, _PIECE_BYTES)]
+        pieces = codecs.iterdecode(map(self.read, sizes), "utf-8", "surrogatepass")
+        narrow = Latin1()
+        for piece in pieces:
+            try:
+                narrow += piece.encode("latin1")
+            except UnicodeEncodeError:
+                self.append(narrow.decode("latin1") + piece + "".join(pieces))
+                return
+        self.append(narrow)
+
+    def _long(self, data: bytearray, count: int) -> bytearray:
+        """Read in pieces, so that the data is never in memory twice."""
+        if count > _PIECE_BYTES:
+            self._bounded.require(count)
+        while len(data) < count:
+            data += self.read(min(_PIECE_BYTES, count - len(data)))
+        return data
+
+    dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray
+    dispatch[pickle.BINSTRING[0]] = _load_python2_text
+    dispatch[pickle.BINUNICODE[0]] = _load_text

@@ -1,7 +1,13 @@
 """What a container yields."""
 
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+from rollstore.errors import SourceError
 
 # Dicts, lists and tuples, whose leaves are arrays, numbers, text, None and `Opaque`.
 Tree = Any
@@ -16,3 +22,33 @@ class Opaque:
 
 class NotALogError(Exception):
     """The file turned out to be something else, such as a zip of documents."""
+
+
+@dataclass(frozen=True)
+class Shards:
+    """The files of one dataset, in order. An episode may continue from one into the next."""
+
+    names: list[str]
+    trees: list[dict[str, Tree]]
+
+
+AGAIN = "If it is still being written, run again when it is complete; otherwise copy it afresh."
+
+
+@contextmanager
+def refusing(subject: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn what a parser raises on bad bytes into a refusal. A failing disk stays an `OSError`."""
+    try:
+        yield
+    except (SourceError, MemoryError):
+        raise
+    except errors as error:
+        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EACCES, errno.ENOSPC):
+            raise
+        raise SourceError(f"{subject} is truncated or corrupt ({error}). {AGAIN}") from error
+
+
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    """Sorts `ep2` before `ep10`."""
+    pieces = re.split(r"([0-9]{1,40})", name)
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name

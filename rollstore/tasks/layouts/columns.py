@@ -1,16 +1,20 @@
 """Flattening a nested dict into dotted keys, each with an array, a constant or nothing usable."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, cast
 
 import numpy as np
 
 from rollstore.episode import Values
 from rollstore.errors import SourceError
-from rollstore.tasks.arrays import Array, LazyArray
+from rollstore.recipe import Recipe
+from rollstore.tasks.arrays import Array, Computed, LazyArray
+from rollstore.tasks.containers.limits import over_limit
 from rollstore.tasks.containers.rebuild import check_text
 from rollstore.tasks.containers.tree import Opaque, Tree
-from rollstore.tasks.layouts.roles import is_gym_timeout
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.layouts.vocabulary import is_gym_timeout, is_name_of, plain
 
 Constant = bool | int | float | str
 # An array has at least one axis, and holds numbers, or `str` objects.
@@ -18,6 +22,8 @@ Column = Array | Constant | Opaque
 
 RAGGED = Opaque("rows of different shapes")
 EMPTY = Opaque("no values")
+_PICTURE_FILES = (b"\xff\xd8\xff\xe0", b"\x89PNG")
+_LARGE_ROW = 1024
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
@@ -25,12 +31,59 @@ def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for name, value in node.items():
         key = prefix + as_text(name).replace("/", ".")
-        value = _column(value, key)
+        value = _column(value)
         found = flatten(value, key + ".") if isinstance(value, dict) else {key: value}
         if clash := columns.keys() & found.keys():
             raise SourceError(f"Two of its keys would both be '{min(clash)}'. Rename one.")
         columns.update((k, v) for k, v in found.items() if v is not None)
     return columns
+
+
+def wanted_columns(
+    node: Mapping[Any, Tree], recipe: Recipe, findings: Findings
+) -> dict[str, Column]:
+    """`flatten`, without what the recipe drops, and within its limit."""
+    columns = flatten(node)
+    for key, column in columns.items():
+        # Python's lists have no dtype. Rewards that happen to be all 0 are floats like any others.
+        listed = (
+            isinstance(column, np.ndarray)
+            and column.dtype.kind == "i"
+            and isinstance(node.get(key), list)
+        )
+        if listed and is_name_of("reward", plain(key)) and all(type(x) is int for x in node[key]):
+            columns[key] = np.asarray(column, np.float64)
+    for key in [key for key in columns if matches_any(key, recipe.fields.drop)]:
+        findings.dropped[key] = "the recipe drops it"
+        del columns[key]
+    if len(columns) > recipe.limits.fields:
+        raise over_limit("fields", f"It has {len(columns):,} keys")
+    return columns
+
+
+def matches_any(key: str, patterns: Iterable[str]) -> bool:
+    """A pattern is a key, a group of keys, or a glob of either."""
+    return any(key == p or fnmatchcase(key, p) or fnmatchcase(key, f"{p}.*") for p in patterns)
+
+
+def leaves(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Tree]:
+    """The same dotted keys as `flatten` gives, with lists left as they are."""
+    found = {}
+    for name, value in zip(node, map(unbox, node.values()), strict=True):
+        key = prefix + as_text(name).replace("/", ".")
+        found.update(leaves(value, key + ".") if isinstance(value, dict) else {key: value})
+    return found
+
+
+def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
+    """A list of steps as a dict of lists."""
+    rows = [unbox(step) for step in steps]
+    if not all(isinstance(row, dict) for row in rows):
+        raise SourceError(
+            "Some of its steps are not dicts like the others. Remove or correct them."
+        )
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: _gather(rows, name) for name in names}
 
 
 def unbox(node: Tree) -> Tree:
@@ -50,12 +103,12 @@ def as_text(value: Any) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _column(value: Tree, key: str) -> Column | dict[Any, Tree] | None:
+def _column(value: Tree) -> Column | dict[Any, Tree] | None:
     value = unbox(value)
     if value is None or isinstance(value, dict | Opaque):
         return value
     if isinstance(value, list | tuple):
-        return _from_rows(value, key)
+        return _from_rows(value)
     if isinstance(value, np.ndarray | np.generic | LazyArray):
         return _from_array(value)
     if isinstance(value, str | bytes):
@@ -65,6 +118,8 @@ def _column(value: Tree, key: str) -> Column | dict[Any, Tree] | None:
 
 def _from_array(array: Any) -> Column:
     kind = array.dtype.kind
+    if kind == "O":  # A container's own text.
+        return cast(Array, array)
     if kind in "US":
         if kind == "U":
             check_text(np.asarray(array))
@@ -75,27 +130,29 @@ def _from_array(array: Any) -> Column:
         return Opaque(f"values of dtype {array.dtype}")
     if 0 in array.shape[1:]:
         return EMPTY
+    of_bytes = array.dtype == np.uint8 and array.ndim == 2 and len(array) and array.shape[1] > 100
+    if of_bytes and array[:1][0, :4].tobytes() in _PICTURE_FILES:
+        return Opaque("JPEG or PNG files, which rollstore does not decode")
     column: Column = array if array.ndim else array.item()
     return column
 
 
-def _from_rows(rows: Sequence[Tree], key: str) -> Column | dict[Any, Tree] | None:
+def _from_rows(rows: Sequence[Tree]) -> Column | dict[Any, Tree] | None:
     kinds = set(map(type, rows))
     if kinds == {dict}:
-        names = dict.fromkeys(name for row in rows for name in row)
-        return {name: _gather(rows, name, key) for name in names}
+        return by_key(rows)
     if kinds == {type(None)}:
         return None
     if rows and all(issubclass(kind, str | bytes) for kind in kinds):
         return np.fromiter(map(as_text, rows), object)
-    if all(issubclass(kind, (*_NUMBERS, np.ndarray, list, tuple)) for kind in kinds):
+    if all(issubclass(kind, (*_NUMBERS, np.ndarray, LazyArray, list, tuple)) for kind in kinds):
         return _stack(rows)
     odd = next((row for row in rows if isinstance(row, Opaque)), None)
     return odd or Opaque("rows of mixed types")
 
 
-def _gather(rows: Sequence[dict[Any, Tree]], name: Any, key: str) -> Tree:
-    if is_gym_timeout(f"{key}.{name}"):
+def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
+    if is_gym_timeout(as_text(name)):
         return [row.get(name, False) for row in rows]
     if all(name in row for row in rows):
         return [row[name] for row in rows]
@@ -103,6 +160,12 @@ def _gather(rows: Sequence[dict[Any, Tree]], name: Any, key: str) -> Tree:
 
 
 def _stack(rows: Sequence[Tree]) -> Column:
+    first = rows[0] if rows else None
+    if isinstance(first, np.ndarray) and first.nbytes >= _LARGE_ROW and first.dtype.kind in "biufc":
+        kinds = {(getattr(row, "shape", None), getattr(row, "dtype", None)) for row in rows}
+        if len(kinds) == 1:  # Stacking frames now would hold them in memory twice.
+            shape = (len(rows), *first.shape)
+            return _from_array(Computed(shape, first.dtype, lambda a, b: np.stack(rows[a:b])))
     try:
         stacked: Values = np.array(rows)
     except ValueError:

@@ -1,4 +1,4 @@
-"""A list of episodes: one dict or object for each, or a dict with one list entry for each."""
+"""A list of episodes: one dict or object for each, or a list of steps for each."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -10,14 +10,17 @@ from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import ARRAYS, Array, Joined, window
+from rollstore.tasks.containers.limits import over_limit
 from rollstore.tasks.containers.tree import Opaque, Tree
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.layouts.columns import EMPTY, Column, flatten, unbox
-from rollstore.tasks.layouts.locate import holds_steps
-from rollstore.tasks.layouts.lookalikes import refuse_list_lookalikes
+from rollstore.tasks.layouts.columns import EMPTY, Column, by_key, unbox, wanted_columns
 from rollstore.tasks.layouts.meta import as_python, fits_catalog
-from rollstore.tasks.layouts.roles import END_FLAGS, SIGNALS, Roles, roles_of
-from rollstore.tasks.layouts.tape import Tape, require_numbers
+from rollstore.tasks.layouts.padding import drop_episode_padding
+from rollstore.tasks.layouts.roles import Roles, names_steps, roles_of
+from rollstore.tasks.layouts.tape import Tape, first_array, require_numbers
+from rollstore.tasks.layouts.vocabulary import END_FLAGS, SIGNALS
+
+NODE = (list, tuple)
 
 
 @dataclass
@@ -29,31 +32,40 @@ class _Piece:
     meta: dict[str, Any] = field(default_factory=dict)
 
 
-def recognises(node: Tree, recipe: Recipe) -> bool:
-    by_key = isinstance(node, dict) and recipe.read.layout == "episodes"
-    return (by_key or isinstance(node, list | tuple)) and holds_steps(node, recipe)
+def recognises(node: Tree, recipe: Recipe) -> str | None:
+    for element in map(unbox, node):
+        first = unbox(element[0]) if isinstance(element, list | tuple) and element else element
+        if isinstance(first, dict) and names_steps(first, recipe):
+            return f"each element has {'arrays' if first is element else 'a list'} of steps"
+    return None
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
-    elements = _split_by_key(node, recipe, findings) if isinstance(node, dict) else node
-    elements = [unbox(element) for element in elements]
-    episodes = [flatten(e) if isinstance(e, dict) else {} for e in elements]
-    roles = roles_of(tuple(dict.fromkeys(key for e in episodes for key in e)), recipe)
-    refuse_list_lookalikes([e for e in episodes if e], roles, recipe)
+    elements = [by_key(e) if isinstance(e, list | tuple) else e for e in map(unbox, node)]
+    elements = [element if isinstance(element, dict) else {} for element in elements]
+    episodes = [wanted_columns(element, recipe, findings) for element in elements]
+    examples: dict[str, Column] = {}
+    for columns in reversed(episodes):
+        examples |= columns
+    if len(examples) > recipe.limits.fields:
+        raise over_limit("fields", f"Its episodes have {len(examples):,} different keys")
+    roles = roles_of(examples, recipe)
     require_numbers(episodes, roles)
+    if recipe.read.layout == "auto" and recipe.read.multi_agent is None:
+        _refuse_second_axis(examples, roles)
     _unify_python_numbers(elements, episodes)
 
-    pieces, origin = [], 0
+    pieces, origin = [], findings.rows["read"]
     leads = roles.keys_of("action", "reward", "observation")
     leads = [key for key in leads if any(_rows(e.get(key)) for e in episodes)]
     for columns in episodes:
         rows = next((n for key in leads if (n := _rows(columns.get(key))) is not None), 0)
-        if rows:
-            pieces.append(_Piece(columns, origin, rows))
+        if real := drop_episode_padding(columns, rows, roles, findings):
+            pieces.append(_Piece(columns, origin, real))
         else:
             findings.reject(origin, 0, "steps", None, "at least one step", "none")
         origin += rows
-    findings.rows["read"] += origin
+    findings.rows["read"] = origin
 
     # Roles go first, so that an episode with a wrong length has no say in what the others are.
     keys = dict.fromkeys([*roles.role, *(key for piece in pieces for key in piece.columns)])
@@ -70,30 +82,16 @@ def _rows(column: Column | None) -> int | None:
     return len(column) if isinstance(column, ARRAYS) else None
 
 
-def _has_rows(value: Tree) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, ARRAYS) and value.ndim > 0)
-
-
-def _split_by_key(node: dict[Any, Tree], recipe: Recipe, findings: Findings) -> list[Tree]:
-    def leaves(group: dict[Any, Tree], prefix: str) -> dict[str, Tree]:
-        found = {}
-        for name, value in zip(group, map(unbox, group.values()), strict=True):
-            key = f"{prefix}{name}".replace("/", ".")
-            found.update(leaves(value, key + ".") if isinstance(value, dict) else {key: value})
-        return found
-
-    values = leaves(node, "")
-    sized = {k: v for k, v in values.items() if _has_rows(v)}
-    leads = roles_of(tuple(sized), recipe).keys_of("action", "observation")
-    if not leads:
-        raise SourceError("It has no entry for each episode. Remove read.layout from the recipe.")
-    count = len(sized[leads[0]])
-    for key in [key for key, value in sized.items() if len(value) != count]:
-        findings.left_out(key, "it does not have an entry for each episode")
-        del values[key]
-    return [
-        {k: v[i : i + 1][0] if k in sized else v for k, v in values.items()} for i in range(count)
-    ]
+def _refuse_second_axis(columns: dict[str, Column], roles: Roles) -> None:
+    observation, reward = (first_array(columns, roles, role) for role in ("observation", "reward"))
+    if observation is None or reward is None or "fakes" in roles.key or observation.ndim < 3:
+        return
+    if reward.shape[1:2] == observation.shape[1:2] != (1,):
+        raise SourceError(
+            f"Its rewards have the shape {reward.shape}, whose second axis could count agents or "
+            "environments. For agents, set read.multi_agent = true in a recipe. For environments, "
+            'join the rollouts along their first axis and set read.layout = "vector".'
+        )
 
 
 def _unify_python_numbers(elements: list[Tree], episodes: list[dict[str, Column]]) -> None:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollstore.episode import Bools, Values
+from rollstore.episode import Bools, Ints, Values
 from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import all_in_row, any_in_row
-from rollstore.tasks.layouts.roles import END_FLAGS, SIGNALS, plain
 from rollstore.tasks.layouts.tape import Tape
+from rollstore.tasks.layouts.vocabulary import END_FLAGS, SIGNALS, plain
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
     signals = {role: _as_bools(key, tape.steps[key][:], agents) for role, key in keys.items()}
     mask = _dac_mask(tape)
     if mask is not None:
-        signals.setdefault("terminated", (mask == 0)[:, None])
+        signals["done"] = (mask == 0)[:, None] | signals.get("done", False)
     terminated, truncated, done = _causes(signals, tape.rows)
 
     # An episode ends when no agent goes on. One that finished earlier may only be marked fake.
@@ -68,6 +68,11 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
         agents=agents,
         mask=mask,
     )
+
+
+def flagged_ends(tape: Tape, recipe: Recipe) -> Ints:
+    flags = read_flags(tape, recipe)
+    return np.flatnonzero(flags.ended | flags.edges) + 1
 
 
 def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:
@@ -112,13 +117,13 @@ def _as_bools(key: str, values: Values, agents: int | None) -> Bools:
         raise SourceError(
             f"'{key}' has the shape {values.shape}, and a flag has one value a step. If its second "
             "axis counts agents, set read.multi_agent = true in a recipe. If it counts "
-            "environments, save each one's steps apart."
+            'environments, set read.layout = "vector".'
         )
     flags: Bools = values != 0
     if values.dtype != bool and (odd := values[flags & (values != 1)]).size:
         raise SourceError(
             f"'{key}' should be a flag of 0 and 1, and holds {odd[0]}. "
-            "Correct it, or rename the key if it is no flag."
+            "Correct it, or drop the key in a recipe if it is no flag."
         )
     return flags.reshape(len(flags), -1)
 

@@ -1,12 +1,12 @@
-"""Episode boundaries that flat arrays give by an index, and the padding after the last."""
+"""Episode boundaries that flat arrays give by an index."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from rollstore.episode import Ints, Values
 from rollstore.errors import SourceError, listing
-from rollstore.tasks.arrays import Array, any_in_row, slabs
+from rollstore.tasks.arrays import Array
 from rollstore.tasks.layouts.roles import Roles
 
 _KINDS = ("ends", "lengths", "splits", "first", "episode_id")
@@ -73,13 +73,3 @@ def _ends_of_runs(key: str, ids: Values) -> Ints:
             "Sort the rows by episode, or give each episode an id of its own."
         )
     return ends
-
-
-def start_of_zeros(arrays: Iterable[Array], start: int, stop: int) -> int:
-    """The row from which all these arrays are zero up to `stop`, but no earlier than `start`."""
-    for array in arrays:
-        if start < stop and array.dtype != object:
-            for rows in slabs(array, start, stop):
-                used = np.flatnonzero(any_in_row(array[rows]))
-                start = rows.start + int(used[-1]) + 1 if len(used) else start
-    return start

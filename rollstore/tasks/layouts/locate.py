@@ -1,35 +1,29 @@
 """Finding the steps in a tree that wraps them, and saying why when there are none."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import ARRAYS
 from rollstore.tasks.containers.tree import Opaque, Tree
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.layouts import episode_list, groups, ring
 from rollstore.tasks.layouts.columns import as_text, unbox
+from rollstore.tasks.layouts.naming import tuples_in
 from rollstore.tasks.layouts.roles import names_steps
 
 _DEEPEST = 4
-_WEIGHTS = re.compile(r"(.*[._])?(weights?|bias|kernel|w|state_dict)", re.I)
-_TORCH_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_WEIGHTS = re.compile(r"(.*[._])?(weights?|bias|kernel|w|state_dict)(:0)?", re.I)
 
 
-def locate(tree: Tree, recipe: Recipe) -> tuple[Tree, dict[str, Tree]]:
+def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[str, Tree]]:
     """The node that holds the steps, and what else the tree holds."""
     node = _nest(unbox(tree), recipe)
-    if recipe.read.key is not None:
-        path = recipe.read.key.split(".")
-    else:
-        paths = list(_paths_to_steps(node, recipe, _DEEPEST))
-        if len(paths) > 1:
-            keys = [".".join(path) for path in paths]
-            raise SourceError(
-                f"It holds steps under each of {listing(keys, 5)}. Choose one with "
-                f'read.key = "{keys[0]}" in a recipe, or save them as a list of episodes.'
-            )
-        path = paths[0] if paths else []
+    path = _find(node, recipe) if recipe.read.key is None else re.split("[./]", recipe.read.key)
+    if path:
+        findings.decided("read.key", ".".join(path))
     around: dict[str, Tree] = {}
     for name in path:
         children = _children(node)
@@ -40,30 +34,21 @@ def locate(tree: Tree, recipe: Recipe) -> tuple[Tree, dict[str, Tree]]:
             )
         node = unbox(children.pop(name))
         around.update(children)
-    if path and isinstance(node, dict):
+    if path and isinstance(node, dict) and names_steps(node, recipe):
         # Flat arrays may keep their index beside them, as `data/*` and `meta/episode_ends`.
-        beside = {**_children(around.pop("meta"))} if isinstance(around.get("meta"), dict) else {}
+        beside = _children(around.pop("meta")) if isinstance(around.get("meta"), dict) else {}
         beside |= {k: around.pop(k) for k in list(around) if not isinstance(around[k], dict)}
         around |= {k: beside.pop(k) for k in list(beside) if k in node}
         node = {**beside, **node}
     return node, around
 
 
-def holds_steps(node: Tree, recipe: Recipe) -> bool:
-    if isinstance(node, list | tuple):
-        dicts = (element for element in map(unbox, node) if isinstance(element, dict))
-        return any(names_steps(element, recipe) for element in dicts)
-    return isinstance(node, dict) and names_steps(node, recipe)
-
-
 def why_no_log(node: Tree, recipe: Recipe) -> str:
-    if holds_steps(node, recipe):
+    if recipe.read.layout != "auto":
         return f'It does not have the layout "{recipe.read.layout}". Correct the recipe.'
-    if isinstance(node, list | tuple) and not node:
-        return "It holds an empty list. Check the program that wrote it."
+    if isinstance(node, list | tuple | dict) and not node:
+        return "It holds nothing. Check the program that wrote it."
     first = unbox(node[0]) if isinstance(node, list | tuple) else node
-    if isinstance(first, int) and first == _TORCH_LEGACY_MAGIC:
-        return "It was written by torch.save. Save its arrays as NumPy arrays, in an NPZ."
     if isinstance(first, dict):
         keys = listing(map(as_text, first))
         if any(map(_WEIGHTS.fullmatch, _all_keys(first, 2 * _DEEPEST))):
@@ -72,14 +57,37 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
             f"None of its keys names an observation or an action. They are {keys}. "
             'Name them in a recipe: roles.observation = "KEY" and roles.action = "KEY".'
         )
-    if isinstance(node, ARRAYS):
-        what = f"one array of shape {node.shape}"
-    else:
-        what = first.what if isinstance(first, Opaque) else f"{type(first).__name__} values"
-    return (
-        f"It holds {what}, with no names to tell observations from actions. "
-        "Save a dict of named arrays, or a list with one such dict for each episode."
-    )
+    if isinstance(first, ARRAYS) and isinstance(node, tuple):
+        return (
+            f"It holds {len(node)} arrays with no names. Give their positions in a recipe, as in "
+            "roles.observation = 0 and roles.action = 1."
+        )
+    if isinstance(first, ARRAYS):
+        return (
+            f"It holds numbers with no names, in the shape {first.shape}. Give their columns in a "
+            'recipe, as in roles.observation = "[0:2]" and roles.action = "[2]".'
+        )
+    what = first.what if isinstance(first, Opaque) else f"{type(first).__name__} values"
+    return f"It holds {what}, and no steps. Save a dict of named arrays, or a list of such dicts."
+
+
+def _find(node: Tree, recipe: Recipe) -> list[str]:
+    def named(node: Tree) -> bool:
+        if isinstance(node, dict):
+            layouts = (groups.recognises, ring.recognises)
+            return names_steps(node, recipe) or any(test(node, recipe) for test in layouts)
+        return isinstance(node, list | tuple) and bool(episode_list.recognises(node, recipe))
+
+    paths = list(_paths(node, named, _DEEPEST)) or list(_paths(node, tuples_in, _DEEPEST))
+    if len(paths) > 1 and recipe.read.layout == "groups":
+        return paths[0][:-1]
+    if len(paths) > 1:
+        keys = [".".join(path) for path in paths]
+        raise SourceError(
+            f"It holds steps under each of {listing(keys, 5)}. In a recipe, choose one with "
+            f'read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
+        )
+    return paths[0] if paths else []
 
 
 def _nest(node: Tree, recipe: Recipe) -> Tree:
@@ -87,25 +95,27 @@ def _nest(node: Tree, recipe: Recipe) -> Tree:
     if not isinstance(node, dict) or (names_steps(node, recipe) and recipe.read.key is None):
         return node
     nested: dict[str, Any] = {}
+    made = set()
     for key, value in _children(node).items():
         head, slash, rest = key.partition("/")
         if slash and head not in node:
             nested.setdefault(head, {})[rest] = value
+            made.add(head)
         else:
             nested[key] = value
-    return nested
+    return {key: _nest(value, recipe) if key in made else value for key, value in nested.items()}
 
 
 def _children(node: Tree) -> dict[str, Tree]:
     return {as_text(k): v for k, v in node.items()} if isinstance(node, dict) else {}
 
 
-def _paths_to_steps(node: Tree, recipe: Recipe, depth: int) -> Iterator[list[str]]:
-    if holds_steps(node, recipe):
+def _paths(node: Tree, holds_steps: Callable[[Tree], object], depth: int) -> Iterator[list[str]]:
+    if holds_steps(node):
         yield []
     elif depth:
         for name, child in _children(node).items():
-            yield from ([name, *path] for path in _paths_to_steps(unbox(child), recipe, depth - 1))
+            yield from ([name, *path] for path in _paths(unbox(child), holds_steps, depth - 1))
 
 
 def _all_keys(node: Tree, depth: int) -> Iterator[str]:

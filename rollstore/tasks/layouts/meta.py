@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
+from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import ARRAYS
 from rollstore.tasks.containers.tree import Opaque, Tree
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.layouts.columns import Column, flatten
+from rollstore.tasks.layouts.columns import Column, wanted_columns
 
 # The catalog is read whole when a store is opened, so it takes no images or long arrays.
 LARGEST_META = 4096
@@ -29,10 +30,10 @@ def as_python(column: Column) -> Any:
     return column[:].tolist() if isinstance(column, ARRAYS) else column
 
 
-def shared_meta(node: Mapping[Any, Tree], findings: Findings) -> dict[str, Any]:
+def shared_meta(node: Mapping[Any, Tree], recipe: Recipe, findings: Findings) -> dict[str, Any]:
     """The numbers and text that stand beside the episodes, and so apply to each of them."""
     constants = {}
-    for key, column in flatten(node).items():
+    for key, column in wanted_columns(node, recipe, findings).items():
         if isinstance(column, ARRAYS):
             findings.left_out(key, "it is an array outside the episodes")
         elif fits_catalog(key, column, findings):

@@ -1,74 +1,54 @@
 """Which key of a log plays which role, judged by its name unless the recipe says."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+import numpy as np
+
+from rollstore import recipe as recipes
 from rollstore.episode import CORE_ROLES, NEXT, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.recipe import Recipe
+from rollstore.tasks.arrays import ARRAYS
+from rollstore.tasks.layouts.columns import Column, as_text
+from rollstore.tasks.layouts.vocabulary import (
+    END_FLAGS,
+    SIGNALS,
+    TIERS,
+    is_gym_timeout,
+    is_name_of,
+    plain,
+    twin_stem,
+)
 
-# Names are compared in lower case, without separators. A name after "|" counts only when none
-# before it is present: beside `obs`, a `state` is just another field.
-_NAMES = {
-    "observation": "observation observations obs ob obss obses | state states s o",
-    "action": "action actions act acts ac acs | a u",
-    "reward": "reward rewards rew rews | r",
-    # Flags, one per step.
-    "terminated": "terminated terminateds termination terminations",
-    "terminal": "terminal terminals isterminal isterminals",
-    "truncated": "truncated truncateds truncation truncations timeout timeouts istruncated",
-    "done": "done dones isdone",
-    "not_done": "notdone notdones",
-    "episode_terminal": "episodeterminal episodeterminals",
-    "first": "isfirst episodestart episodestarts | first firsts reset resets",
-    "last": "last lasts",
-    "fakes": "fake fakes",
-    # Indexes, one entry per episode, and a column of episode ids.
-    "ends": "episodeend episodeends",
-    "lengths": "trajlengths trajlens trajectorylengths episodelengths eplens eplengths pathlengths"
-    " | lengths",
-    "splits": "indices",
-    "episode_id": "episodeid episodeids episodeindex episodeidx epsid epid trajid trajids"
-    " trajectoryid | episode",
-}
-_TIERS = {role: [tier.split() for tier in names.split("|")] for role, names in _NAMES.items()}
-END_FLAGS = ("terminated", "terminal", "truncated", "done", "not_done", "episode_terminal")
-SIGNALS = (*END_FLAGS, "first", "last", "fakes")
-
-_TWIN = re.compile(r"(?:next|new)[_ -]?(.+)|(.+?)(?:[_ -]?(?:next|tp1|prime)|_)|(obs|s|o)2", re.I)
-_GYM_TIMEOUT = "TimeLimit.truncated"
 # Names that rollstore gives. A log's own field of the same name is stored as `logged_<name>`.
 _RESERVED = (*CORE_ROLES, "terminated", "truncated")
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[_ -]", "", name).lower()
+_OUTCOMES = "next."  # LeRobot and TorchRL keep a step's reward and flags in this group.
 
 
 class Roles:
     """The roles of some dotted keys. A role's key may be a group: `obs` of `obs.image`."""
 
-    def __init__(self, keys: tuple[str, ...], recipe: Recipe) -> None:
-        named = {role: key for role, key in recipe.roles if key is not None}
+    def __init__(
+        self, keys: tuple[str, ...], chosen: recipes.Roles, misfits: frozenset[tuple[str, str]]
+    ) -> None:
+        named = named_keys(chosen)
         for role, key in named.items():
             if not any(under(k, key) for k in keys):
                 raise SourceError(
                     f"The recipe's roles.{role} is '{key}', and there is no such key."
                     f"{suggestion(key, keys)} The keys are {listing(keys)}."
                 )
-        heads = [h for h in _heads(keys) if h not in named.values()]
-        leaves = [head for head in heads if head in keys]
-        found = {
-            role: _find(role, heads if role in CORE_ROLES else leaves, named) for role in _NAMES
-        }
-        found["truncated"] = found["truncated"] or next(filter(is_gym_timeout, keys), None)
-        self.key: dict[str, str] = {
-            role: key for role, key in {**found, **named}.items() if key is not None
-        }
+        settled = {role for role, value in chosen if value is not None}
+        if settled & {"terminated", "done", "not_done"}:
+            settled |= {"terminal", "episode_terminal"}
+        found = _find_all([key for key in keys if key not in named.values()], settled, misfits)
+        self.key = {role: key for role, key in found.items() if key not in named.values()} | named
         self.role = {k: role for role, group in self.key.items() for k in keys if under(k, group)}
         # The key that holds a field's next values -> the key of that field.
         self.twins = {k: twin for k in keys if (twin := self._twin(k, keys)) in keys}
+        if chosen.next_observation is False:
+            self.twins = {k: v for k, v in self.twins.items() if self.role.get(v) != "observation"}
 
     def name(self, key: str) -> str:
         """What a key is called in the store."""
@@ -87,11 +67,14 @@ class Roles:
         if self.role.get(key) == "next_observation":
             return self.key.get("observation", "") + key.removeprefix(self.key["next_observation"])
         head, dot, rest = key.partition(".")
-        if key in self.role or not (match := _TWIN.fullmatch(head)):
+        if key in self.role:
             return None
-        stem = plain(match[match.lastindex or 0])
-        same = [h for h in _heads(keys) if plain(h).removesuffix("s") == stem.removesuffix("s")]
-        akin = [self.key[r] for r in CORE_ROLES if r in self.key and _is_name_of(r, stem)]
+        if key.startswith(_OUTCOMES):
+            return None if self.role.get(rest) in SIGNALS else rest
+        if (stem := twin_stem(head)) is None:
+            return None
+        same = [h for h in _heads(keys) if h != head and plain(h).rstrip("s") == stem.rstrip("s")]
+        akin = [self.key[r] for r in CORE_ROLES if r in self.key and is_name_of(r, stem)]
         base = next(iter(same + akin), None)
         if base is None or self.role.get(base) in SIGNALS:
             return None
@@ -99,42 +82,94 @@ class Roles:
         return None if named else base + dot + rest
 
 
-@lru_cache(maxsize=64)
-def roles_of(keys: tuple[str, ...], recipe: Recipe) -> Roles:
-    return Roles(keys, recipe)
+_cached = lru_cache(maxsize=64)(Roles)
 
 
-def is_gym_timeout(key: str) -> bool:
-    """Gym's mark of a time limit, which it puts in the info of the last step only."""
-    return key.endswith(_GYM_TIMEOUT)
+def roles_of(columns: Mapping[str, Column], recipe: Recipe) -> Roles:
+    misfits = frozenset(
+        (role, key)
+        for key, column in columns.items()
+        for role, weak in _roles_named(plain(key))
+        if not _fits(role, column, weak)
+    )
+    return _cached(tuple(columns), recipe.roles, misfits)
+
+
+def named_keys(chosen: recipes.Roles) -> dict[str, str]:
+    """The keys that a recipe names, as `naming` makes them of positions and columns."""
+    given = {role: value for role, value in chosen if value is not None and value is not False}
+    keys = {
+        role: f"item_{v}" if isinstance(v, int) else v.replace("/", ".")
+        for role, v in given.items()
+    }
+    return {role: f"array{key}" if key.startswith("[") else key for role, key in keys.items()}
 
 
 def names_steps(keys: Iterable[object], recipe: Recipe) -> bool:
     """Whether these are the keys of a log. A lone `state` or `a` is too common to count."""
-    heads = _heads(key.decode("latin1") if isinstance(key, bytes) else str(key) for key in keys)
-    if any(key.partition(".")[0] in heads for _, key in recipe.roles if key is not None):
+    return _names_steps(tuple(map(as_text, keys)), recipe.roles)
+
+
+@lru_cache(maxsize=256)
+def _names_steps(keys: tuple[str, ...], chosen: recipes.Roles) -> bool:
+    heads = _heads(keys)
+    named = {key.partition(".")[0].partition("[")[0] for key in named_keys(chosen).values()}
+    if any(head.partition("[")[0] in named for head in heads):
         return True
-    names = set(map(plain, heads))
-    present = {role for role, tiers in _TIERS.items() if any(names.intersection(t) for t in tiers)}
-    plainly = any(names.intersection(_TIERS[role][0]) for role in ("observation", "action"))
-    return plainly or (len(present) > 1 and not present.isdisjoint({"observation", "action"}))
+    found = {pair for head in heads for pair in _roles_named(plain(head)) if pair[0] != "time"}
+    leading = {weak for role, weak in found if role in ("observation", "action")}
+    return False in leading or (bool(leading) and len({role for role, _ in found}) > 1)
+
+
+@lru_cache(maxsize=4096)
+def _roles_named(name: str) -> list[tuple[str, bool]]:
+    """The roles that a name may stand for, and whether it is a weak name of each."""
+    return [(role, name not in tiers[0]) for role, tiers in TIERS.items() if is_name_of(role, name)]
+
+
+def _fits(role: str, column: Column, weak: bool) -> bool:
+    if isinstance(column, int | float | str):
+        return (not weak and (role not in SIGNALS or column in (0, 1))) or role == "lengths"
+    if not (weak and isinstance(column, ARRAYS) and role in (*SIGNALS, "ends")):
+        return True
+    binary = column.dtype != object and bool(np.isin(column[:4096], (0, 1)).all())
+    return not binary and column.dtype.kind in "iu" if role == "ends" else binary
 
 
 def _heads(keys: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(key.partition(".")[0] for key in keys))
 
 
-def _is_name_of(role: str, name: str) -> bool:
-    return any(name in tier for tier in _TIERS[role])
+def _find_all(
+    keys: list[str], settled: set[str], misfits: frozenset[tuple[str, str]]
+) -> dict[str, str]:
+    def find(role: str, candidates: list[str]) -> str | None:
+        fitting = [key for key in candidates if (role, key) not in misfits]
+        return None if role in settled else _find(role, fitting)
+
+    leaves = [key for key in keys if "." not in key]
+    found = {role: find(role, _heads(keys) if role in CORE_ROLES else leaves) for role in TIERS}
+    outcomes = [key for key in keys if key.startswith(_OUTCOMES) and key.count(".") == 1]
+    found["reward"] = find("reward", outcomes) or found["reward"]
+    if any((flags := {role: find(role, outcomes) for role in END_FLAGS}).values()):
+        found |= flags
+    if "truncated" not in settled:
+        found["truncated"] = found["truncated"] or next(filter(is_gym_timeout, keys), None)
+    return {role: key for role, key in found.items() if key is not None}
 
 
-def _find(role: str, heads: list[str], named: dict[str, str]) -> str | None:
-    for tier in [] if role in named else _TIERS[role]:
-        matches = [head for head in heads if plain(head) in tier]
-        if len(matches) > 1:
-            settable = role in type(Recipe().roles).model_fields
-            remedy = f'roles.{role} = "{matches[0]}" in a recipe' if settable else "renaming one"
-            raise SourceError(f"{listing(matches)} could each be the {role}. Choose by {remedy}.")
+def _find(role: str, keys: list[str]) -> str | None:
+    for tier in TIERS[role]:
+        matches = [key for key in keys if plain(key.removeprefix(_OUTCOMES)) in tier]
+        if len(matches) > 1 and role != "time":
+            raise SourceError(
+                f"{listing(matches)} could each be the {role}. Choose one with "
+                f'roles.{recipe_role(role)} = "{matches[0]}" in a recipe.'
+            )
         if matches:
             return matches[0]
     return None
+
+
+def recipe_role(role: str) -> str:
+    return role if role in recipes.Roles.model_fields else "done"

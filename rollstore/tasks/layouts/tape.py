@@ -1,8 +1,8 @@
 """What a layout yields: steps end to end, before flags and absorbing rows are considered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from rollstore.errors import SourceError
 from rollstore.tasks.arrays import ARRAYS, Array
 from rollstore.tasks.containers.tree import Opaque
 from rollstore.tasks.layouts.columns import EMPTY, Column
-from rollstore.tasks.layouts.roles import SIGNALS, Roles
+from rollstore.tasks.layouts.roles import Roles
+from rollstore.tasks.layouts.vocabulary import SIGNALS
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Tape:
     later: Mapping[str, Array] = field(default_factory=dict)
     ends: Ints | None = None  # Where the pieces end, if the layout says. Rows may follow the last.
     origins: Ints | None = None  # Each piece's first row in the source, if that is another.
+    first_row: int = 0  # Otherwise, where the tape begins in the source.
+    whole_pieces: bool = False  # Each piece is one episode, whatever flags lie inside it.
     per_piece: Mapping[str, list[Any]] = field(default_factory=dict)
     # Arrays of some other length, which may turn out to have one row per episode.
     spare: Mapping[str, Array] = field(default_factory=dict)
@@ -35,7 +38,7 @@ class Tape:
 
     def source_rows(self, rows: Ints) -> Ints:
         if self.ends is None or self.origins is None:
-            return rows
+            return rows + self.first_row
         piece = self.piece_of(rows)
         return np.asarray(rows - np.append(0, self.ends)[piece] + self.origins[piece])
 
@@ -45,6 +48,29 @@ class Tape:
         fitting = [self.steps[t] for t in twins if t in self.steps]
         fitting = [twin for twin in fitting if twin.shape == self.steps[key].shape]
         return fitting[0] if fitting else self.later.get(key)
+
+
+def first_array(columns: Mapping[str, Column], roles: Roles, role: str) -> Array | None:
+    found = (columns.get(key) for key in roles.keys_of(role))
+    return next((column for column in found if isinstance(column, ARRAYS) and len(column)), None)
+
+
+def twin_arrays(columns: Mapping[str, Column], roles: Roles) -> Iterator[tuple[Array, Array]]:
+    """Each observation that has its next values beside it, and those."""
+    for twin, key in roles.twins.items():
+        now, then = columns.get(key), columns.get(twin)
+        arrays = isinstance(now, ARRAYS) and isinstance(then, ARRAYS) and now.shape == then.shape
+        if arrays and roles.role.get(key) == "observation":
+            yield cast(Array, now), cast(Array, then)
+
+
+def lead_array(columns: Mapping[str, Column], roles: Roles) -> Array:
+    """The array that counts the steps. Observations come last, as they may have a row more."""
+    for role in ("action", "reward", "observation"):
+        if (array := first_array(columns, roles, role)) is not None:
+            return array
+    require_numbers([columns], roles)
+    raise SourceError("It holds no steps: its arrays are empty. Check the program that wrote it.")
 
 
 def require_numbers(episodes: Sequence[Mapping[str, Column]], roles: Roles) -> None:
@@ -58,7 +84,7 @@ def require_numbers(episodes: Sequence[Mapping[str, Column]], roles: Roles) -> N
             what = column.what if isinstance(column, Opaque) else "one number" if scalar else "text"
             raise SourceError(
                 f"'{key}' holds {what}, where an array of numbers with a row for each step is "
-                "needed. Save it as a NumPy array."
+                "needed. Save it as a NumPy array, or leave it out with fields.drop in a recipe."
             )
 
 

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollstore.recipe import Limits
 from rollstore.tasks import arrays
-from rollstore.tasks.containers import npz
+from rollstore.tasks.containers import recognise
 from tests.support import assert_identical, episode, episodes, flat, flip_bit
 
 both_ways = pytest.mark.parametrize("compressed", [False, True])
@@ -26,7 +27,7 @@ def big_log(rows=3000, length=100):
 def test_stored_members_are_mapped_and_not_copied(work):
     log = big_log()
     path = work.save("log.npz", log)
-    with npz.open_tree(path) as tree:
+    with recognise(path).open(path, Limits(), print) as tree:
         with path.open("r+b") as file:
             file.seek(path.read_bytes().index(log["obs"][0].tobytes()))
             file.write(b"\xff")
@@ -61,7 +62,7 @@ def test_a_streamed_member_can_be_sliced_in_any_order(work, spans):
     log, path = big_log(), work.logs / "log.npz"
     if not path.exists():
         work.save("log.npz", log, compressed=True)
-    with npz.open_tree(path) as tree:
+    with recognise(path).open(path, Limits(), print) as tree:
         assert isinstance(tree["obs"], arrays.LazyArray)
         for start, stop in spans:
             assert_identical(tree["obs"][start:stop], log["obs"][start:stop])

@@ -16,13 +16,17 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from rollstore.errors import SourceError
-from rollstore.tasks.containers.pickles import load_pickle
 from rollstore.tasks.containers.tree import Opaque
+from rollstore.tasks.containers.unpickle import load_pickle
 from tests.support import assert_identical, episode, episodes
 
 
+def load(data):
+    return load_pickle(io.BytesIO(data), len(data))
+
+
 def roundtrip(value, protocol=5):
-    return load_pickle(io.BytesIO(pickle.dumps(value, protocol)))
+    return load(pickle.dumps(value, protocol))
 
 
 class Call:
@@ -140,9 +144,7 @@ def test_code_in_a_log_is_never_run(work, name):
 def test_a_module_that_a_pickle_names_is_never_imported(tmp_path, monkeypatch):
     (tmp_path / "importable.py").write_text("thing = list")
     monkeypatch.syspath_prepend(tmp_path)
-    assert load_pickle(io.BytesIO(b"cimportable\nthing\n)R.")) == Opaque(
-        "a importable.thing object"
-    )
+    assert load(b"cimportable\nthing\n)R.") == Opaque("a importable.thing object")
     assert "importable" not in sys.modules
 
 
@@ -171,3 +173,18 @@ def test_cycles_and_foreign_objects_are_left_out(work):
 def test_a_truncated_pickle_is_refused(fresh, data):
     whole = pickle.dumps(episodes(3, 4))
     assert "truncated" in fresh().refusal(whole[: data.draw(st.integers(2, len(whole) - 1))])
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_long_arrays_and_long_text(protocol):
+    values = np.random.default_rng(0).random(300_000)
+    texts = ["é" * 1_500_000, "é" * 1_500_000 + "語"]
+    found, *others = roundtrip([values, *texts], protocol)
+    assert_identical(found, values)
+    assert others == texts
+
+
+def test_appended_lists_of_steps_stay_separate_episodes(work):
+    steps = [{"obs": np.full(3, t), "action": t} for t in range(5)]
+    work.read(pickle.dumps(steps[:2]) + pickle.dumps(steps[2:]))
+    assert work.column("length") == [2, 3]

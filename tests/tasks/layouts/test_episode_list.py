@@ -78,9 +78,9 @@ def test_elements_that_hold_several_episodes_are_cut_when_next_observations_conf
     assert work.column("length") == [2, 3, 4, 5]
 
 
-@pytest.mark.parametrize(("setting", "lengths"), [("cut", [2, 3]), ("keep", [5])])
+@pytest.mark.parametrize(("setting", "lengths"), [("flags", [2, 3]), ("layout", [5])])
 def test_otherwise_inner_flags_need_a_recipe(fresh, setting, lengths):
     log, work = [flat(episodes(2, 3))], fresh()
-    assert "cut.inner_flags" in fresh().refusal(log)
-    work.read(log, f'cut.inner_flags = "{setting}"')
+    assert "cut.boundary" in fresh().refusal(log)
+    work.read(log, f'cut.boundary = "{setting}"')
     assert work.column("length") == lengths

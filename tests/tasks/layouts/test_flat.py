@@ -19,6 +19,7 @@ FIRST = np.roll(LAST, 1)
         ({"terminals": LAST, "timeouts": LAST & False}, "terminated"),
         ({"terminals": LAST & False, "timeouts": LAST}, "truncated"),
         ({"dones": LAST, "timeouts": LAST}, "truncated"),
+        ({"terminated": LAST & False, "truncs": LAST}, "truncated"),
         ({"dones": LAST, "terminals": LAST & False}, "truncated"),
         (
             {"dones": LAST, "infos": [{"TimeLimit.truncated": True} if x else {} for x in LAST]},
@@ -74,7 +75,9 @@ def test_a_log_without_boundaries_is_one_episode_and_no_reward_is_invented(work)
     assert "roles.done" in work.warnings
 
 
-@pytest.mark.parametrize("marks", [{"episode_ends": np.array([3, 8, 10, 0, 0])}, {"dones": LAST}])
+@pytest.mark.parametrize(
+    "marks", [{"episode_ends": np.array([3, 8, 10, 0, 0])}, {"dones": LAST}, {"not_done": ~LAST}]
+)
 def test_preallocated_zeros_are_padding(work, marks):
     def grown(values):
         return np.concatenate([values, np.zeros_like(values)[:4]]) if len(values) == 10 else values

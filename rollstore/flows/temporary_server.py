@@ -1,0 +1,36 @@
+"""A Prefect server that lives as long as its standard input is open. `server.py` runs this file.
+
+The operating system closes that pipe however the parent ends, so no server is ever left behind.
+"""
+
+import os
+import socket
+import sys
+import threading
+from typing import Any
+
+
+def main(descriptor: int) -> None:
+    import uvicorn
+
+    config = uvicorn.Config(_app, factory=True, log_level="error", timeout_graceful_shutdown=2)
+    server = uvicorn.Server(config)
+
+    def follow_parent() -> None:
+        sys.stdin.read()
+        server.should_exit = True
+        threading.Event().wait(10)  # Time to record the last events, or to finish a migration.
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    server.run(sockets=[socket.socket(fileno=descriptor)])
+
+
+def _app() -> Any:
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=True, final=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

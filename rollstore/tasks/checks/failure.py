@@ -1,0 +1,32 @@
+"""What a check on episodes takes and gives."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rollstore.episode import Episodes, Ints
+from rollstore.recipe import Recipe
+
+
+class Block(NamedTuple):
+    episodes: Episodes
+    endings: NDArray[np.str_]
+    clock: str | None  # The field that holds time stamps.
+    recipe: Recipe
+
+
+class Failure(NamedTuple):
+    episode: int  # Its position in the block.
+    field: str | None
+    expected: str
+    found: str
+    warning: str | None = None  # What to say if the check only warns.
+
+
+def first_rows(episodes: Episodes, rows: Ints) -> Iterator[tuple[int, int, int]]:
+    """For each episode with one of these rows: its position, the first such row, and its step."""
+    owners, firsts = np.unique(episodes.starts.searchsorted(rows, "right") - 1, return_index=True)
+    steps = rows[firsts] - episodes.starts[owners]
+    return zip(owners.tolist(), rows[firsts].tolist(), steps.tolist(), strict=True)

@@ -1,0 +1,1 @@
+"""From the workers' receipts to one new version. Start at `finish`."""

@@ -1,0 +1,62 @@
+"""Keeping the ledger right while a run's sources are recorded, also after a lost race."""
+
+from dataclasses import replace
+
+from rollstore.storage.ledger import Ledger, SourceState
+from rollstore.storage.snapshot import Snapshot
+from rollstore.tasks.plan import Plan, is_intact
+
+
+class Bookkeeper:
+    def __init__(self, plan: Plan, head: Snapshot) -> None:
+        self.ledger = Ledger(head.table("sources"))
+        self.states: list[SourceState] = []  # To be appended.
+        self._planned = plan.ledger
+        self._at_head = dict(self.ledger.latest)
+        self._locations = {state.path: location for location, state in self._at_head.items()}
+        self._moved_from: set[str] = set()
+
+    def note(self, state: SourceState) -> None:
+        self.ledger.add(state)
+        self.states.append(state)
+
+    def named(self, state: SourceState) -> SourceState:
+        """A racing writer may have named this source, or given its name to another."""
+        if (known := self._at_head.get(state.location)) is not None:
+            return replace(state, root=known.root, path=known.path)
+        return (
+            replace(state, root="/", path=state.location)
+            if state.path in self._locations
+            else state
+        )
+
+    def overtaken(self, state: SourceState) -> bool:
+        """Whether a racing writer has ingested this source since the plan, and no older bytes."""
+        latest = self._at_head.get(state.location)
+        if latest is None or latest == self._planned.latest.get(state.location):
+            return False
+        fresher = is_intact(latest) or not is_intact(state)
+        return latest.status == "ingested" and latest.recipe == state.recipe and fresher
+
+    def claim(self, state: SourceState, same: list[SourceState]) -> SourceState | None:
+        """Which of these earlier states with its bytes a source is. A move ends the old one."""
+        if not same or same[0].location == state.location:
+            return same[0] if same else None
+        old = next((each for each in same if each.location not in self._moved_from), same[0])
+        self._moved_from.add(old.location)
+        if self.ledger.last_ingested(old.location) == old:
+            self.note(replace(old, status="moved", episodes=(), partial=()))
+        return old
+
+    def ever_held(self, state: SourceState, previous: SourceState | None) -> set[int]:
+        history = [
+            s for s in self.ledger.ingested.get(state.location, []) if s.recipe == state.recipe
+        ]
+        return {episode for earlier in [*history, previous] if earlier for episode in earlier.ids}
+
+    def still_held(self, ids: set[int]) -> set[int]:
+        held: set[int] = set()
+        for *_, state in self.ledger.ingested.values() if ids else ():
+            if (its := ids.intersection(state.ids)) and is_intact(state):
+                held |= its
+        return held

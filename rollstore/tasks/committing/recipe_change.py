@@ -1,0 +1,76 @@
+"""What a new recipe may do to a store: change its schema, but never mix two or lose episodes."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.episode import Schema, Signature
+from rollstore.errors import RecipeError, StoreError, listing
+from rollstore.storage.ledger import SourceState
+from rollstore.storage.snapshot import Snapshot
+from rollstore.summary import explain
+from rollstore.tasks.batch import Reading
+from rollstore.tasks.committing.schema import majority_schema, schema_difference
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.plan import Plan, stored_recipe
+
+_NOTHING = "Nothing was committed."
+
+
+def next_schema(
+    plan: Plan, head: Snapshot, readings: list[Reading], signatures: Mapping[str, Signature]
+) -> Schema:
+    """A store keeps its schema, unless a new recipe reads its own episodes as another."""
+    schema = head.manifest.schema
+    read = [reading for reading in readings if reading.episodes is not None]
+    if not schema:
+        return majority_schema((reading.episodes for reading in read), signatures)
+    if plan.recipe == stored_recipe(head):
+        return schema
+    again: list[pa.Table] = []
+    for reading in read:
+        state = next(iter(reading.same_as), plan.ledger.last_ingested(reading.state.location))
+        if state and state.episodes and state.recipe != reading.state.recipe:
+            again.append(reading.episodes)
+    parts = (name for table in again for name in table["part"].unique().to_pylist())
+    if any(signatures[name].core == schema for name in parts):
+        return schema
+    return majority_schema(again, signatures) or schema
+
+
+def refuse_if_raced(plan: Plan, head: Snapshot) -> None:
+    if head.manifest.version != plan.base.manifest.version:
+        now, before = stored_recipe(head), stored_recipe(plan.base)
+        if now not in (plan.recipe, before):
+            raise StoreError(
+                f"Another run gave the store at {head.backend.location} a different recipe while "
+                f"this one was reading. {_NOTHING} Run again."
+            )
+
+
+def refuse_if_lost(head: Snapshot, previous: SourceState, findings: Findings) -> None:
+    """Bounds remove episodes on purpose. A clash of schemas is never what was meant."""
+    before = head.table("quarantine")
+    known = set(before.filter(pc.equal(before["source"], previous.path))["start"].to_pylist())
+    for entry in findings.quarantine:
+        if entry["check"] == "schema" and entry["start"] not in known:
+            raise RecipeError(
+                f"The new recipe would lose stored episodes. {explain(entry)}. {_NOTHING} "
+                "Make the recipe give every source the same fields, or ingest into a new store."
+            )
+
+
+def refuse_if_mixed(head: Snapshot, schema: Schema, survivors: pa.Table, added: pa.Table) -> None:
+    if len(head.table("episodes")) and not len(survivors) + len(added):
+        raise RecipeError(
+            f"The new recipe would leave the store with no episodes. {_NOTHING} "
+            "`rollstore inspect --recipe` shows why they fail."
+        )
+    if len(survivors) and (difference := schema_difference(head.manifest.schema, schema)):
+        field, old, new = difference
+        raise RecipeError(
+            f"The new recipe changes '{field}' from {old} to {new}, but {len(survivors):,} stored "
+            f"episodes from {listing(survivors['source'].unique().to_pylist(), 3)} cannot be read "
+            f"again with it. {_NOTHING} Restore those sources, or ingest into a new store."
+        )

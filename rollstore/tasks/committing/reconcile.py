@@ -1,0 +1,142 @@
+"""Working out the next version from the workers' readings and the store's newest version.
+
+This writes nothing and changes none of its inputs, so a writer that loses a race does it again.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import replace
+
+import pyarrow as pa
+
+from rollstore.errors import SourceError
+from rollstore.recipe import recipe_of
+from rollstore.storage.commit import Change
+from rollstore.storage.ledger import SourceState, as_runs
+from rollstore.storage.part import PartInfo
+from rollstore.storage.snapshot import Snapshot
+from rollstore.summary import Summary
+from rollstore.tasks.batch import Reading, Receipt
+from rollstore.tasks.committing import recipe_change
+from rollstore.tasks.committing.bookkeeping import Bookkeeper
+from rollstore.tasks.committing.revision import Revision
+from rollstore.tasks.committing.roster import Admission, Roster
+from rollstore.tasks.committing.schema import conforming
+from rollstore.tasks.committing.tally import Tally
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.plan import Plan
+
+
+def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Change | None, Summary]:
+    """The change to commit, or None if there is nothing to record, and the run's summary."""
+    recipe_change.refuse_if_raced(plan, head)
+    readings = {r.state.location: r for receipt in receipts for r in receipt.readings}
+    written = {part.name: part for receipt in receipts for part in receipt.parts}
+    run = _Run(plan, head, readings, {**plan.base.parts, **head.parts, **written})
+    for source in plan.sources:
+        if source.verdict is None:
+            run.record(readings[source.location])
+        else:
+            run.tally.source(source.path, *source.verdict)
+    return run.conclude()
+
+
+class _Run:
+    def __init__(
+        self,
+        plan: Plan,
+        head: Snapshot,
+        readings: Mapping[str, Reading],
+        parts: Mapping[str, PartInfo],
+    ) -> None:
+        self._plan, self._head = plan, head
+        self._signatures = {name: part.signature for name, part in parts.items()}
+        self._books = Bookkeeper(plan, head)
+        every = [each for r in readings.values() for each in (r.catch_up, r) if each is not None]
+        self._roster = Roster(head, parts, [r.episodes for r in every if r.episodes is not None])
+        ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
+        self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
+        self._revision = Revision(head, plan.recipe, parts)
+        self._superseded: set[int] = set()
+        self._claimed: set[int] = set()
+        self._heirs: dict[int, int] = {}
+        self.tally = Tally(head.manifest.version, self._roster.first_new_id)
+
+    def record(self, reading: Reading) -> None:
+        state = self._books.named(reading.state)
+        if self._books.overtaken(state):
+            self.tally.source(state.path, "unchanged", "Another run ingested it first.")
+            return
+        same = self._books.claim(state, reading.same_as)
+        if reading.episodes is not None:
+            try:
+                self._record_episodes(replace(reading, state=state), same)
+            except SourceError as error:  # The recipe refuses a source with another schema.
+                self.record(Reading(replace(state, status="refused", reason=str(error))))
+        elif same is not None:
+            moved = same.location != state.location
+            self.tally.source(
+                state.path, "unchanged", f"It was moved from {same.path}." if moved else None
+            )
+            self._books.note(
+                replace(state, episodes=same.episodes, partial=same.partial, reader=same.reader)
+            )
+        else:
+            self.tally.source(
+                state.path, "ignored" if state.status == "ignored" else "refused", state.reason
+            )
+            if reading.lasting:
+                self._books.note(state)
+
+    def conclude(self) -> tuple[Change | None, Summary]:
+        retired = self._superseded - self._books.still_held(self._superseded)
+        revision = self._revision
+        gone = revision.set_episodes(self._roster.additions, retired, self._heirs)
+        recipe_change.refuse_if_mixed(self._head, self._schema, revision.survivors, revision.added)
+        summary = self.tally.total(len(revision.added), gone)
+        summary["warnings"] += [*self._plan.warnings, *revision.warnings()]
+        return revision.change(self._schema, self._roster.next_id, self._books.states), summary
+
+    def _record_episodes(self, reading: Reading, same: SourceState | None) -> None:
+        state = reading.state
+        findings = deepcopy(reading.findings)
+        findings.rename(state.path)
+        found = conforming(reading.episodes, self._schema, self._signatures, findings)
+        previous = same or self._books.ledger.last_ingested(state.location)
+        superseded: set[int] = set()
+        if (earlier := reading.catch_up) is not None:
+            old = conforming(
+                earlier.episodes, self._head.manifest.schema, self._signatures, Findings("")
+            )
+            admission, previous = self._admit(
+                old, replace(state, recipe=earlier.state.recipe), previous
+            )
+            superseded = admission.superseded
+        admission, state = self._admit(found, state, previous)
+        if previous is not None and previous.recipe != state.recipe and admission.superseded:
+            recipe_change.refuse_if_lost(self._head, previous, findings)
+        self._claimed.update(admission.ids)
+        self._books.note(state)
+        self._revision.set_quarantine(state.path, findings.quarantine)
+        self.tally.source(state.path, "ingested", None)
+        self.tally.episodes(
+            findings, admission.ids, found["length"].to_pylist(), admission.superseded | superseded
+        )
+
+    def _admit(
+        self, found: pa.Table, state: SourceState, previous: SourceState | None
+    ) -> tuple[Admission, SourceState]:
+        only = None
+        if self._plan.recipe.duplicates == "keep":  # A source still never adds an episode twice.
+            only = self._books.ever_held(state, previous) - self._claimed
+        if previous is None or previous.digest != state.digest:
+            admission = self._roster.admit(found, state.path, previous, only)
+        else:
+            # These settings change what the catalog says of an episode, and none of its values.
+            old, new = recipe_of(previous.recipe), recipe_of(state.recipe)
+            afresh = (old.split, old.fields.drop) != (new.split, new.fields.drop)
+            admission = self._roster.readmit(found, state.path, previous, only, afresh)
+            admission.heirs = admission.heirs if old.split == new.split else {}
+        self._superseded |= admission.superseded
+        self._heirs |= admission.heirs
+        return admission, replace(state, episodes=as_runs(admission.ids), partial=admission.partial)

@@ -1,0 +1,97 @@
+"""Turning the outcome of an ingestion into a change to the catalog's tables."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.episode import SPLITS, Schema
+from rollstore.recipe import Recipe
+from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table
+from rollstore.storage.commit import Change
+from rollstore.storage.ledger import SourceState, states_to_table
+from rollstore.storage.part import PartInfo
+from rollstore.storage.promotion import concat
+from rollstore.storage.snapshot import Snapshot
+from rollstore.summary import Quarantined
+from rollstore.tasks.committing.splitting import inherit_splits, label_splits
+from rollstore.tasks.plan import stored_recipe
+
+
+class Revision:
+    def __init__(self, head: Snapshot, recipe: Recipe, parts: Mapping[str, PartInfo]) -> None:
+        self.added = TABLES["episodes"].empty_table()
+        self.survivors = head.table("episodes")
+        self._head, self._recipe, self._parts = head, recipe, parts
+        self._resplit = recipe.split != stored_recipe(head).split
+        self._retired: set[int] = set()
+        self._quarantine: dict[str, list[Quarantined]] = {}
+
+    def set_quarantine(self, source: str, entries: list[Quarantined]) -> None:
+        self._quarantine[source] = entries
+
+    def set_episodes(
+        self, additions: list[pa.Table], retired: set[int], heirs: Mapping[int, int]
+    ) -> set[int]:
+        """Returns the ids that the store had, and now has not."""
+        stored, self._retired = self.survivors, retired
+        self.survivors = self._edit_episodes(stored)
+        if additions and len(added := _without(concat(additions), "id", retired)):
+            added = label_splits(
+                inherit_splits(added, stored, self.survivors, heirs), self._recipe.split
+            )
+            meta = [name for name in added.column_names if name.startswith(META)]
+            self.added = added.select([*TABLES["episodes"].names, *meta])
+        return retired.intersection(stored["id"].to_numpy().tolist()) if retired else set()
+
+    def warnings(self) -> list[str]:
+        if (
+            not (len(self.added) or self._resplit)
+            or self._recipe.checks.get("empty_split") == "off"
+        ):
+            return []
+        present = {s for t in (self.survivors, self.added) for s in t["split"].unique().to_pylist()}
+        return [
+            f"The {split} split is empty. Add episodes, or raise split.{split} in a recipe."
+            for split, fraction in zip(SPLITS, self._recipe.split.fractions, strict=True)
+            if fraction and present and split not in present
+        ]
+
+    def change(
+        self, schema: Schema, next_episode_id: int, states: list[SourceState]
+    ) -> Change | None:
+        """None if there is nothing to record. A stray file alone is not worth a version."""
+        settings = self._recipe.settings()
+        if settings == self._head.manifest.recipe and all(s.status == "ignored" for s in states):
+            return None
+        used = dict.fromkeys(self.added["part"].unique().to_pylist())
+        entries = [entry for entries in self._quarantine.values() for entry in entries]
+        append = {
+            "episodes": self.added,
+            "parts": parts_to_table(self._parts[n] for n in used if n not in self._head.parts),
+            "sources": states_to_table(states),
+            "quarantine": pa.Table.from_pylist(entries, TABLES["quarantine"]),
+        }
+        edit: dict[str, Edit] = {"quarantine": lambda t: _without(t, "source", self._quarantine)}
+        if self._retired or self._resplit:
+            unused = (
+                self._head.parts.keys() - used - set(self.survivors["part"].unique().to_pylist())
+            )
+            edit |= {
+                "episodes": self._edit_episodes,
+                "parts": lambda t: _without(t, "name", unused),
+            }
+        return Change(schema, settings, next_episode_id, append, edit)
+
+    def _edit_episodes(self, episodes: pa.Table) -> pa.Table:
+        episodes = _without(episodes, "id", self._retired)
+        return label_splits(episodes, self._recipe.split) if self._resplit else episodes
+
+
+def _without(table: pa.Table, column: str, values: Collection[Any]) -> pa.Table:
+    """The very same table if no row has one of the values."""
+    if not values:
+        return table
+    hit = pc.is_in(table[column], value_set=pa.array(list(values), table[column].type))
+    return table.filter(pc.invert(hit)) if pc.any(hit).as_py() else table

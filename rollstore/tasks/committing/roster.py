@@ -1,0 +1,150 @@
+"""The episodes of the version being made: which are new, which are known, and which go."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.storage.ledger import SourceState
+from rollstore.storage.part import Part, PartInfo, Place
+from rollstore.storage.snapshot import Snapshot
+from rollstore.tasks.committing.lineage import Lineage, Row
+from rollstore.tasks.committing.overlap import Stored
+
+_COMPARED = ["ending", "first_step", "last_step", *Place._fields]
+
+
+class _Copy(NamedTuple):
+    id: int
+    ending: str
+
+
+@dataclass
+class Admission:
+    """The ids of one source's episodes."""
+
+    ids: list[int] = field(default_factory=list)
+    partial: list[int] = field(default_factory=list)  # The source holds only a piece of these.
+    superseded: set[int] = field(default_factory=set)  # To go, unless another source holds them.
+    heirs: dict[int, int] = field(default_factory=dict)  # An id -> the one whose split it keeps.
+
+
+class Roster:
+    def __init__(
+        self, head: Snapshot, parts: Mapping[str, PartInfo], found: Sequence[pa.Table]
+    ) -> None:
+        """`found` are the episodes of all the sources that will be admitted."""
+        self.first_new_id = self.next_id = head.manifest.next_episode_id
+        self.additions: list[pa.Table] = []
+        self._head, self._parts, self._found = head, parts, found
+        self._open_parts: dict[str, Part] = {}
+        self._endings: set[tuple[bytes, str]] | None = None
+        self._copies: dict[bytes, list[_Copy]] = defaultdict(list)
+        digests = [digest for table in found for digest in table["digest"].to_pylist()]
+        for digest, *copy in head.with_digests(digests, "digest", *_Copy._fields):
+            self._copies[digest].append(_Copy(*copy))
+
+    def admit(
+        self, found: pa.Table, source: str, previous: SourceState | None, only: set[int] | None
+    ) -> Admission:
+        """Give each episode of a new or changed source the id of a stored copy, or a new one.
+
+        If `only` is given, no other episodes count as copies.
+        """
+        ids = self._match(found, only)
+        before = previous.ids if previous else []
+        admission, grown = Admission(), {}
+        if lost := self._rows(set(before).difference(ids)):
+            lineage, known = Lineage(lost, before[-1], self._stored), set(before)
+            fresh = [i for i, episode in enumerate(ids) if episode not in known]
+            rows = found.select([*_COMPARED, "opens"]).take(pa.array(fresh, pa.int64())).to_pylist()
+            for i, row in zip(fresh, rows, strict=True):
+                if (old := lineage.shorter_self(row)) is not None:
+                    grown[i] = old["id"]
+                elif ids[i] is None and (whole := next(lineage.wholes(row), None)) is not None:
+                    ids[i] = whole["id"]
+                    admission.partial.append(whole["id"])
+        admission.ids = self._add(found, source, ids)
+        admission.superseded = set(grown.values()).difference(admission.ids)
+        admission.heirs = {admission.ids[i]: old for i, old in grown.items()}
+        return admission
+
+    def readmit(
+        self,
+        found: pa.Table,
+        source: str,
+        previous: SourceState,
+        only: set[int] | None,
+        afresh: bool,
+    ) -> Admission:
+        """The same for a known file under a new recipe. `afresh` renews equal episodes too."""
+        before = previous.ids
+        self._forget(found, set(before).difference(previous.partial), afresh)
+        ids = self._add(found, source, self._match(found, only))
+        return Admission(
+            ids=ids,
+            partial=[episode for episode in previous.partial if episode in ids],
+            superseded=set(before).difference(ids, previous.partial),
+            heirs=dict(zip(ids, before, strict=True)) if len(ids) == len(before) else {},
+        )
+
+    def _forget(self, found: pa.Table, held: set[int], afresh: bool) -> None:
+        """A recipe can change an ending and no value, as from `done` to `terminated`."""
+        if self._endings is None:
+            columns = ((t["digest"].to_pylist(), t["ending"].to_pylist()) for t in self._found)
+            self._endings = {pair for both in columns for pair in zip(*both, strict=True)}
+        for digest in set(found["digest"].to_pylist()):
+            self._copies[digest] = [
+                copy
+                for copy in self._copies[digest]
+                if copy.id not in held or (not afresh and (digest, copy.ending) in self._endings)
+            ]
+
+    def _match(self, found: pa.Table, only: set[int] | None) -> list[int | None]:
+        """The nth repeat in a source is the nth copy in the store, if there are that many."""
+        digests = found["digest"].to_pylist()
+        pools = {digest: self._copies[digest] for digest in digests if digest in self._copies}
+        if only is not None:
+            pools = {digest: [c for c in pool if c.id in only] for digest, pool in pools.items()}
+        seen: Counter[bytes] = Counter()
+        ids: list[int | None] = [None] * len(digests)
+        for i, digest in enumerate(digests):
+            if digest in pools and seen[digest] < len(pools[digest]):
+                ids[i] = pools[digest][seen[digest]].id
+                seen[digest] += 1
+        return ids
+
+    def _add(self, found: pa.Table, source: str, ids: list[int | None]) -> list[int]:
+        rows = [i for i, episode in enumerate(ids) if episode is None]
+        given = range(self.next_id, self.next_id + len(rows))
+        if rows:
+            new = found if len(rows) == len(found) else found.take(rows)
+            for copy in zip(
+                new["digest"].to_pylist(), given, new["ending"].to_pylist(), strict=True
+            ):
+                self._copies[copy[0]].append(_Copy(*copy[1:]))
+            new = new.append_column("id", pa.array(np.arange(given.start, given.stop)))
+            self.additions.append(new.append_column("source", pa.repeat(source, len(rows))))
+            self.next_id = given.stop
+        unused = iter(given)
+        return [next(unused) if episode is None else episode for episode in ids]
+
+    def _rows(self, ids: set[int]) -> list[Row]:
+        if not ids:
+            return []
+        wanted = pa.array(ids, pa.int64())
+        tables = [
+            self._head.table("episodes"),
+            *(self.additions if max(ids) >= self.first_new_id else ()),
+        ]
+        picked = (t.select(["id", *_COMPARED]).filter(pc.is_in(t["id"], wanted)) for t in tables)
+        return [row for table in picked for row in table.to_pylist()]
+
+    def _stored(self, place: Place) -> Stored:
+        if place.part not in self._open_parts:
+            self._open_parts[place.part] = Part(self._head.backend, self._parts[place.part])
+        return Stored(self._open_parts[place.part], place)

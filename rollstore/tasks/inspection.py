@@ -1,0 +1,143 @@
+"""Reading sources as ingestion would, and reporting how, without writing anything."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+import pyarrow as pa
+import tomli_w
+
+from rollstore.episode import Episodes, Signature, schema_to_json
+from rollstore.progress import meter, metering
+from rollstore.recipe import Recipe, load_recipe, parse_recipe, recipe_of
+from rollstore.storage.catalog import META
+from rollstore.storage.ledger import Ledger
+from rollstore.storage.part import Place
+from rollstore.summary import Quarantined, RowCounts, empty_summary
+from rollstore.tasks.committing.schema import conforming, majority_schema
+from rollstore.tasks.discover import PathLike, Source, as_patterns, discover, printable
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.names import check_names
+from rollstore.tasks.plan import cost, name_sources
+from rollstore.tasks.read import FOUND, read_source
+from rollstore.tasks.refusals import FAULTS, container_of, refusal_for
+
+
+class Report(TypedDict):
+    path: str
+    status: str  # "read", "refused" or "ignored".
+    reason: str | None
+    container: str | None
+    layout: str | None
+    roles: dict[str, Any]  # Role -> the log's key or tuple position.
+    why: dict[str, str]  # A setting -> the evidence for its value.
+    fields: dict[str, Any]
+    meta: list[str]
+    episodes: int
+    lengths: list[int]
+    endings: dict[str, int]
+    rows: RowCounts
+    dropped: dict[str, str]
+    quarantine: list[Quarantined]
+    warnings: list[str]
+    recipe: str | None  # TOML that spells this reading out.
+
+
+class Inspection(TypedDict):
+    sources: list[Report]
+
+
+def inspect(
+    sources: PathLike | Iterable[PathLike], *, recipe: PathLike | None = None
+) -> Inspection:
+    """How each source would be read into a new store. Returns what `inspect --json` prints."""
+    patterns = as_patterns(sources, recipe)
+    settings = Recipe() if recipe is None else load_recipe(recipe)
+    check_names(settings)
+    found = name_sources(discover(patterns, None), Ledger())
+    signatures: dict[str, Signature] = {}
+    with metering(lines=False):
+        meter().begin("Reading", sum(map(cost, found)))
+        visits = [_Visit(source, settings, signatures) for source in found]
+    schema = majority_schema((visit.episodes for visit in visits), signatures)
+    return Inspection(sources=[visit.report(schema) for visit in visits])
+
+
+class _Visit:
+    def __init__(self, source: Source, whole: Recipe, signatures: dict[str, Signature]) -> None:
+        self._source, self._signatures, self._whole = source, signatures, whole
+        self._recipe = recipe = recipe_of(whole.readings()(source.root, source.path))
+        self._findings = Findings(source.path, recipe.checks)
+        self._container: str | None = None
+        self._verdict = source.verdict
+        self.episodes: pa.Table = FOUND.empty_table()
+        if source.verdict is None:
+            try:
+                container = container_of(source)
+                self._container, path = container.name, Path(source.location)
+                self.episodes = read_source(
+                    path, container, recipe, self._note, self._findings, self._advance
+                )
+            except FAULTS as error:
+                self._verdict = refusal_for(source, error)[:2]
+
+    def report(self, schema: Any) -> Report:
+        findings = self._findings
+        try:
+            episodes = conforming(self.episodes, schema, self._signatures, findings)
+        except FAULTS as error:
+            self._verdict = refusal_for(self._source, error)[:2]
+        if self._verdict:
+            episodes, findings = (
+                FOUND.empty_table(),
+                Findings("", settings=findings.settings, reasons=findings.reasons),
+            )
+        lengths = episodes["length"].to_pylist()
+        seen = [
+            self._signatures[part].fields for part in self.episodes["part"].unique().to_pylist()
+        ]
+        rows = {**empty_summary(None)["rows"], **findings.rows, "kept": sum(lengths)}
+        status, reason = self._verdict or ("read", None)
+        return Report(
+            path=printable(self._source.path),
+            status=status,
+            reason=reason,
+            container=self._container,
+            layout=cast(str | None, findings.settings.get("read", {}).get("layout")),
+            roles=findings.roles,
+            why=findings.reasons,
+            fields=schema_to_json(
+                {name: field for fields in seen for name, field in fields.items()}
+            ),
+            meta=[name for name in episodes.column_names if name.startswith(META)],
+            episodes=len(episodes),
+            lengths=lengths,
+            endings=dict(Counter(episodes["ending"].to_pylist())),
+            rows=cast(RowCounts, rows),
+            dropped=findings.dropped,
+            quarantine=findings.quarantine,
+            warnings=list(findings.warnings),
+            recipe=None if self._verdict else self._spelled_out(),
+        )
+
+    def _spelled_out(self) -> str:
+        given = self._recipe.settings()
+        if split := self._whole.settings().get("split"):
+            given["split"] = split | given.get("split", {})
+        decided = self._findings.settings
+        both = {
+            name: decided[name] | given.get(name, {})
+            for name in ("read", "roles", "cut")
+            if name in decided
+        }
+        return tomli_w.dumps(parse_recipe(given | both, "The printed recipe").settings())
+
+    def _note(self, episodes: Episodes, digests: Sequence[bytes]) -> list[Place]:
+        """In place of writing. A signature stands for the part that would have it."""
+        signature = episodes.signature
+        self._signatures[signature.text] = signature
+        return [Place(signature.text, 0, 0, length) for length in episodes.lengths.tolist()]
+
+    def _advance(self, share: float) -> None:
+        meter().advance(share * cost(self._source))

@@ -1,0 +1,78 @@
+"""Arrays of shape (steps, environments, ...), as in the buffers of Stable-Baselines3."""
+
+from operator import itemgetter
+
+import numpy as np
+
+from rollstore.errors import SourceError
+from rollstore.recipe import Recipe
+from rollstore.tasks.arrays import ARRAYS, Array, mapped
+from rollstore.tasks.containers.tree import Tree
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.layouts import buffers, flat
+from rollstore.tasks.layouts.columns import as_text, by_key, flatten
+from rollstore.tasks.layouts.roles import names_steps, roles_of
+from rollstore.tasks.layouts.tape import Tape, lead_array
+from rollstore.tasks.layouts.vocabulary import plain
+
+NODE = (dict, list, tuple)
+_COUNTS = ("nenvs", "numenvs")
+
+
+def recognises(node: Tree, recipe: Recipe) -> str | None:
+    if not isinstance(node, dict):
+        return None
+    keys = [key for key in node if plain(as_text(key)) in _COUNTS]
+    if not keys or not names_steps(node, recipe):
+        return None
+    columns = flatten(node)
+    lead, count = lead_array(columns, roles_of(columns, recipe)), columns.get(as_text(keys[0]))
+    fits = isinstance(count, int) and lead.shape[1:2] == (count,)
+    ring = buffers.pointer_name(buffers.whole_numbers(columns))
+    observations = [
+        columns[key] for key in roles_of(columns, recipe).keys_of("observation", "reward")
+    ]
+    fits = fits and all(getattr(array, "shape", ())[1:2] == (count,) for array in observations)
+    if ring and not fits:
+        raise SourceError(
+            f"Its arrays have no axis for its {count} environments, as when a rollout buffer has "
+            "been flattened for training. Save the buffer before that."
+        )
+    return f"'{keys[0]}' is the size of its arrays' second axis" if fits else None
+
+
+def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    columns = flatten(node if isinstance(node, dict) else by_key(node))
+    roles, numbers = roles_of(columns, recipe), buffers.whole_numbers(columns)
+    lead = lead_array(columns, roles)
+    if lead.ndim < 2:
+        raise SourceError("Its arrays have no axis for environments. Correct read.layout.")
+    capacity, environments = lead.shape[:2]
+    arrays = {
+        key: column
+        for key, column in columns.items()
+        if isinstance(column, ARRAYS)
+        and (
+            column.shape[:2] in (lead.shape[:2], (capacity + 1, environments)) or key in roles.role
+        )
+    }
+    if odd := [key for key, array in arrays.items() if array.shape[1:2] != (environments,)]:
+        raise SourceError(f"'{odd[0]}' has no axis for its {environments} environments. Drop it.")
+    buffers.leave_out_bookkeeping((key for key in columns if key not in arrays), findings)
+    ring = buffers.written_rows(numbers, arrays.values(), capacity)
+    if numbers.get("optimizememoryusage") and ring.steps == capacity:
+        # The newest step's next observation has replaced the oldest step's observation.
+        ring = ring._replace(oldest=(ring.oldest + 1) % capacity, steps=capacity - 1)
+    tapes = []
+    for environment in range(environments):
+        own = {key: _column(array, environment) for key, array in arrays.items()}
+        if (ring.oldest, ring.steps) != (0, capacity):
+            own = {key: ring.of(array) for key, array in own.items()}
+        tapes += flat.read(own, recipe, findings)
+    findings.rows.update(dict.fromkeys(["read", "padding"], (capacity - ring.steps) * environments))
+    return tapes
+
+
+def _column(array: Array, environment: int) -> Array:
+    take = itemgetter((slice(None), environment))
+    return take(array) if isinstance(array, np.ndarray) else mapped(array, take)

@@ -1,0 +1,68 @@
+import shutil
+
+import gymnasium
+import h5py
+import minari
+import numpy as np
+import pytest
+from minari.data_collector import EpisodeBuffer
+
+from tests.support import assert_identical, episodes, flat
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("data_format", ["hdf5", "parquet"])
+def test_what_minari_writes_is_what_minari_reads(work, monkeypatch, data_format):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(work.folder / "minari"))
+    env, buffers = gymnasium.make("CartPole-v1", max_episode_steps=20), []
+    env.action_space.seed(0)
+    for seed in range(12):
+        observations, steps = [env.reset(seed=seed)[0]], []
+        while not (steps and any(steps[-1][2:])):
+            action = env.action_space.sample()
+            observation, *outcome, _ = env.step(action)
+            observations.append(observation)
+            steps.append((action, *outcome))
+        columns = map(list, zip(*steps, strict=True))
+        named = dict(
+            zip(["actions", "rewards", "terminations", "truncations"], columns, strict=True)
+        )
+        buffers.append(EpisodeBuffer(observations=np.array(observations), **named))
+    dataset = minari.create_dataset_from_buffers(
+        "cartpole-v0", buffers, env, data_format=data_format
+    )
+    shutil.copytree(work.folder / "minari/cartpole-v0", work.logs / "cartpole")
+    work.ingest()
+    assert set(work.column("ending")) == {"terminated", "truncated"}
+    for number, theirs in zip(work.column("id"), dataset, strict=True):
+        ours = work.store.read(number) | work.store.read(number, ["next_observation"])
+        assert_identical(ours["observation"], theirs.observations[:-1])
+        assert_identical(ours["next_observation"], theirs.observations[1:])
+        assert_identical(ours["action"], theirs.actions)
+        assert_identical(ours["terminated"], theirs.terminations)
+        assert_identical(ours["truncated"], theirs.truncations)
+
+
+def test_robomimic_sets_dones_at_each_success(work):
+    with h5py.File(work.logs / "demo.hdf5", "w") as file:
+        file.create_group("data").attrs["env_args"] = "{}"
+        file["mask/train"] = [b"demo_2"]
+        for name, piece in zip(["demo_10", "demo_2"], episodes(5, 4), strict=True):
+            group = file.create_group(f"data/{name}")
+            group["obs/pos"], group["next_obs/pos"] = (
+                piece["observations"][:-1],
+                piece["observations"][1:],
+            )
+            group["actions"], group["states"] = piece["actions"], piece["rewards"]
+            group["dones"] = np.arange(len(piece["actions"])) == 1
+    work.summary = work.ingest()
+    assert (work.column("length"), work.column("meta.group")) == ([4, 5], ["demo_2", "demo_10"])
+    assert work.store.read(0)["dones"].tolist() == [False, True, False, False]
+    assert sorted(work.store.fields)[:4] == ["action", "dones", "observation.pos", "states"]
+    assert work.column("meta.env_args") == ["{}"] * 2
+    assert "'mask.train' was not stored" in work.warnings
+
+
+def test_numbered_runs_are_not_taken_for_episodes(work):
+    work.read({f"seed_{n}": flat(episodes(2, 3, first=2 * n), twin=True) for n in range(2)})
+    assert work.column("length") == [2, 3, 2, 3]
