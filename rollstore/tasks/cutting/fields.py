@@ -25,8 +25,7 @@ def note_roles(tape: Tape, findings: Findings) -> None:
     )
     twin = next(twins, None) if "next_observation" not in roles.key else None
     for role, key in [*roles.key.items(), *([("next_observation", twin)] if twin else [])]:
-        position = findings.settings.get("roles", {}).get(role)
-        findings.roles.setdefault(role, position if isinstance(position, int) else key)
+        findings.roles.setdefault(role, key)
         # The others are either found again the same way, or were made up by the layout.
         if role in (*CORE_ROLES, "next_observation") and key != "next":
             findings.decided(f"roles.{role}", key)

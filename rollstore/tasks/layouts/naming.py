@@ -28,6 +28,7 @@ def give_names(node: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, Re
     keys = list(named_keys(recipe.roles).values())
     if any(key.startswith("item_") for key in keys):
         node = _name_positions(node)
+        findings.roles |= {role: value for role, value in recipe.roles if type(value) is int}
     if ranges := [match for match in map(_COLUMNS.fullmatch, keys) if match]:
         node = _each_log(node, recipe, lambda log: _name_columns(log, ranges))
     return node, recipe
