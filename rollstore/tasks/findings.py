@@ -37,6 +37,10 @@ class Findings:
         self.dropped[key] = why
         self.warn(f"'{key}' was not stored: {why}.", "not_stored")
 
+    def skip_padding(self, rows: int) -> None:
+        """Count rows that a layout has passed over before it made its tapes."""
+        self.rows.update(read=rows, padding=rows)
+
     def decided(self, setting: str, value: object, reason: str | None = None) -> None:
         """Note how a question was settled. The first answer stands."""
         section, key = setting.split(".")

@@ -46,7 +46,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     for ring in rings:
         if ring.steps:
             tapes += flat.read({k: ring.of(array) for k, array in arrays.items()}, recipe, findings)
-    findings.rows.update(dict.fromkeys(["read", "padding"], capacity - sum(r.steps for r in rings)))
+    findings.skip_padding(capacity - sum(ring.steps for ring in rings))
     return tapes
 
 

@@ -69,13 +69,7 @@ def _may_be_vector_steps(sample: list[dict[str, Column]], roles: Roles) -> bool:
     observation, action = (
         first_array(sample[0], roles, role) for role in ("observation", "action")
     )
-    if (
-        not ended
-        or observation is None
-        or action is None
-        or "fakes" in roles.key
-        or "not_done" in roles.key
-    ):
+    if not ended or observation is None or action is None or roles.keys_of("fakes", "not_done"):
         return False
     for now, then in twin_arrays(sample[0], roles):
         return len(now) > 1 and bool(rows_differ(then[:-1], now[1:]).all())

@@ -69,7 +69,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         if (ring.oldest, ring.steps) != (0, capacity):
             own = {key: ring.of(array) for key, array in own.items()}
         tapes += flat.read(own, recipe, findings)
-    findings.rows.update(dict.fromkeys(["read", "padding"], (capacity - ring.steps) * environments))
+    findings.skip_padding((capacity - ring.steps) * environments)
     return tapes
 
 

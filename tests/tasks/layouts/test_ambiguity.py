@@ -27,6 +27,17 @@ IMAGE_STEPS = [{"obs": noise(3, 8, 8, seed=t), "action": noise(3), "reward": 0.5
         (BLOCK, 'read.layout = "flat"', [3]),
         ({"obs": noise(3, 5, 8, 8), "actions": noise(3, 5)}, 'read.layout = "stacked"', [5] * 3),
         ({**BLOCK, "rewards": noise(3)}, 'read.layout = "flat"', [3]),
+        (
+            {"obs": noise(9, 3), "actions": noise(9, 2), "rewards": noise(9, 2)},
+            'read.layout = "flat"',
+            [9],
+        ),
+        ({"obs": noise(9, 8, 8), "actions": noise(9, 7)}, 'read.layout = "flat"', [9]),
+        (
+            {key: list(noise(40, 2, 1)) for key in ("obs", "acts", "rews")},
+            'read.layout = "vector"',
+            [40] * 2,
+        ),
         (VECTOR_STEPS, 'read.layout = "vector"', [8] * 3),
         (VECTOR_STEPS, 'read.layout = "episodes"', [3] * 8),
         (IMAGE_STEPS, 'read.layout = "steps"', [4]),
