@@ -136,7 +136,7 @@ class _Run:
             old, new = recipe_of(previous.recipe), recipe_of(state.recipe)
             afresh = (old.split, old.fields.drop) != (new.split, new.fields.drop)
             admission = self._roster.readmit(found, state.path, previous, only, afresh)
-            admission.heirs = admission.heirs if old.split == new.split else {}
+            admission = admission if old.split == new.split else admission._replace(heirs={})
         self._superseded |= admission.superseded
         self._heirs |= admission.heirs
         return admission, replace(state, episodes=as_runs(admission.ids), partial=admission.partial)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +22,13 @@ class _Copy(NamedTuple):
     ending: str
 
 
-@dataclass
-class Admission:
+class Admission(NamedTuple):
     """The ids of one source's episodes."""
 
-    ids: list[int] = field(default_factory=list)
-    partial: list[int] = field(default_factory=list)  # The source holds only a piece of these.
-    superseded: set[int] = field(default_factory=set)  # To go, unless another source holds them.
-    heirs: dict[int, int] = field(default_factory=dict)  # An id -> the one whose split it keeps.
+    ids: list[int]
+    partial: list[int]  # The source holds only a piece of these.
+    superseded: set[int]  # To go, unless another source holds them.
+    heirs: dict[int, int]  # An id -> the one whose split it keeps.
 
 
 class Roster:
@@ -57,21 +55,10 @@ class Roster:
         """
         ids = self._match(found, only)
         before = previous.ids if previous else []
-        admission, grown = Admission(), {}
-        if lost := self._rows(set(before).difference(ids)):
-            lineage, known = Lineage(lost, before[-1], self._stored), set(before)
-            fresh = [i for i, episode in enumerate(ids) if episode not in known]
-            rows = found.select([*_COMPARED, "opens"]).take(pa.array(fresh, pa.int64())).to_pylist()
-            for i, row in zip(fresh, rows, strict=True):
-                if (old := lineage.shorter_self(row)) is not None:
-                    grown[i] = old["id"]
-                elif ids[i] is None and (whole := next(lineage.wholes(row), None)) is not None:
-                    ids[i] = whole["id"]
-                    admission.partial.append(whole["id"])
-        admission.ids = self._add(found, source, ids)
-        admission.superseded = set(grown.values()).difference(admission.ids)
-        admission.heirs = {admission.ids[i]: old for i, old in grown.items()}
-        return admission
+        grown, partial = self._relate(found, ids, before, set(before).difference(ids))
+        complete = self._add(found, source, ids)
+        heirs = {complete[i]: old for i, old in grown.items()}
+        return Admission(complete, partial, set(grown.values()).difference(complete), heirs)
 
     def readmit(
         self,
@@ -84,13 +71,35 @@ class Roster:
         """The same for a known file under a new recipe. `afresh` renews equal episodes too."""
         before = previous.ids
         self._forget(found, set(before).difference(previous.partial), afresh)
-        ids = self._add(found, source, self._match(found, only))
+        ids = self._match(found, only)
+        _, partial = self._relate(found, ids, before, set(previous.partial))
+        complete = self._add(found, source, ids)
+        heirs = dict(zip(complete, before, strict=True)) if len(ids) == len(before) else {}
         return Admission(
-            ids=ids,
-            partial=[episode for episode in previous.partial if episode in ids],
-            superseded=set(before).difference(ids, previous.partial),
-            heirs=dict(zip(ids, before, strict=True)) if len(ids) == len(before) else {},
+            complete, partial, set(before).difference(complete, previous.partial), heirs
         )
+
+    def _relate(
+        self, found: pa.Table, ids: list[int | None], before: list[int], lost: set[int]
+    ) -> tuple[dict[int, int], list[int]]:
+        """The positions that continue `lost` episodes, and the lost ones of which a piece is left.
+
+        A piece takes its whole's id in `ids`.
+        """
+        grown: dict[int, int] = {}
+        partial: list[int] = []
+        if not lost:
+            return grown, partial
+        lineage, known = Lineage(self._rows(lost), before[-1], self._stored), set(before)
+        fresh = [i for i, episode in enumerate(ids) if episode not in known]
+        rows = found.select([*_COMPARED, "opens"]).take(pa.array(fresh, pa.int64())).to_pylist()
+        for i, row in zip(fresh, rows, strict=True):
+            if (old := lineage.shorter_self(row)) is not None:
+                grown[i] = old["id"]
+            elif ids[i] is None and (whole := next(lineage.wholes(row), None)) is not None:
+                ids[i] = whole["id"]
+                partial.append(whole["id"])
+        return grown, partial
 
     def _forget(self, found: pa.Table, held: set[int], afresh: bool) -> None:
         """A recipe can change an ending and no value, as from `done` to `terminated`."""
@@ -134,8 +143,6 @@ class Roster:
         return [next(unused) if episode is None else episode for episode in ids]
 
     def _rows(self, ids: set[int]) -> list[Row]:
-        if not ids:
-            return []
         wanted = pa.array(ids, pa.int64())
         tables = [
             self._head.table("episodes"),
