@@ -32,7 +32,7 @@ class Read(Section):
     key: str | None = None
     layout: str = "auto"
     multi_agent: bool | None = None
-    dummy_row: Literal["auto", "none", "first", "last"] = "auto"
+    dummy_row: Literal["auto", "none", "first", "last", "last_action"] = "auto"
 
 
 class Roles(Section):

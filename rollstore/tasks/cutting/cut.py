@@ -13,7 +13,6 @@ from rollstore.tasks.cutting.endings import decide_endings
 from rollstore.tasks.cutting.fields import (
     choose_fields,
     choose_finals,
-    note_roles,
     observation_breaks,
 )
 from rollstore.tasks.cutting.reshape import reshape
@@ -26,7 +25,6 @@ from rollstore.tasks.layouts.tape import Tape
 
 def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
     """One cut, unless the tape is all filler or its episodes come to differ in their fields."""
-    note_roles(tape, findings)
     flags = read_flags(tape, recipe)
     filler = find_filler(tape, flags, recipe, findings)
     findings.rows["absorbing"] += int(filler.rows.sum())
@@ -68,7 +66,7 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
         )
     endings = decide_endings(last, lengths, flags, filler, recipe, findings)
     following, derived = choose_finals(tape, real & ~is_last, joins, breaks, findings)
-    fields = choose_fields(tape, flags, not flags_cut, findings, derived)
+    fields = choose_fields(tape, flags, None if flags_cut else inner, findings, derived)
     following = {
         name: array if array.ndim == fields[name].ndim else array[:][..., 0]
         for name, array in following.items()

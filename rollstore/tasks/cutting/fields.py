@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES, Bools
+from rollstore.episode import Bools
 from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import Array
@@ -16,21 +16,6 @@ from rollstore.tasks.layouts.vocabulary import END_FLAGS, SIGNALS
 NEARLY_ALL = 0.9
 
 
-def note_roles(tape: Tape, findings: Findings) -> None:
-    roles = tape.roles
-    twins = (
-        twin.partition(".")[0]
-        for twin, key in roles.twins.items()
-        if roles.role.get(key) == "observation"
-    )
-    twin = next(twins, None) if "next_observation" not in roles.key else None
-    for role, key in [*roles.key.items(), *([("next_observation", twin)] if twin else [])]:
-        findings.roles.setdefault(role, key)
-        # The others are either found again the same way, or were made up by the layout.
-        if role in (*CORE_ROLES, "next_observation") and key != "next":
-            findings.decided(f"roles.{role}", key)
-
-
 def observation_breaks(tape: Tape, recipe: Recipe) -> Bools | None:
     """The rows whose next observation, as the log has it, is not the next row's observation."""
     keys = [key for key in tape.roles.keys_of("observation") if key in tape.steps]
@@ -41,9 +26,12 @@ def observation_breaks(tape: Tape, recipe: Recipe) -> Bools | None:
 
 
 def choose_fields(
-    tape: Tape, flags: Flags, flags_kept: bool, findings: Findings, derived: set[str]
+    tape: Tape, flags: Flags, inner: Bools | None, findings: Findings, derived: set[str]
 ) -> dict[str, Array]:
-    """Every per-step field but the flags, and the `derived` keys that need no storing."""
+    """Every per-step field but the flags, and the `derived` keys that need no storing.
+
+    A flag that is set on `inner` rows, which end no episode, is kept too.
+    """
     roles = tape.roles
     fields: dict[str, Array] = {}
     if flags.agents is not None and flags.fakes is not None:
@@ -52,7 +40,8 @@ def choose_fields(
         fields["agent_done"] = flags.agent_done
     for key, array in tape.steps.items():
         role, name = roles.role.get(key), roles.name(key)
-        if key in derived or (role in SIGNALS and not (flags_kept and role in END_FLAGS)):
+        kept = inner is not None and role in END_FLAGS and _is_set(array, inner, role)
+        if key in derived or (role in SIGNALS and not kept):
             continue
         if role == "reward":
             array = _without_unit_axis(array, flags.agents)
@@ -60,7 +49,7 @@ def choose_fields(
             name = f"logged_{key}"
         if name in fields:
             raise SourceError(f"Two of its keys would both be stored as '{name}'. Rename '{key}'.")
-        if flags_kept and role in END_FLAGS:
+        if kept:
             findings.warn(f"'{key}' is set inside episodes, so it was kept as the field '{name}'.")
         fields[name] = array
     return fields
@@ -103,6 +92,10 @@ def choose_finals(
         finals[tape.roles.name(key)] = following
         derived.add(twin or "")
     return finals, derived
+
+
+def _is_set(flag: Array, rows: Bools, role: str) -> bool:
+    return bool(((flag[:][rows] != 0) != (role == "not_done")).any())
 
 
 def _without_unit_axis(reward: Array, agents: int | None) -> Array:

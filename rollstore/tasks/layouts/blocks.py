@@ -45,6 +45,10 @@ class Block:
         widths = {array.shape[1] for array in witnesses if array is not None and array.ndim > 1}
         return widest.ndim > 1 and any(w > 1 and widest.shape[1] - w in (0, 1) for w in widths)
 
+    def is_padded(self) -> bool:
+        masks = any(plain(key) in MASKS for key in self._columns)
+        return masks or self._given_lengths() is not None
+
     def lengths(self) -> Lengths | None:
         return self._from_key() or self._from_mask() or self._from_flags()
 
@@ -61,6 +65,8 @@ class Block:
         for now, then in twin_arrays(self._columns, self._roles):
             if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= 0.1:
                 return "its next observations follow on along the second axis"
+        if (key := self._key_of_returns()) is not None:
+            return f"'{key}' is the sum of its rewards along the second axis"
         ended = self._ended()
         if ended is not None and ended[:, -1].mean() >= 0.5 and not ended[:, :-1].any():
             return "its flags are set only at the end of the second axis"
@@ -70,6 +76,18 @@ class Block:
         """Whether no flag contradicts the reading that each row of the block is one episode."""
         ended = self._ended()
         return "first" not in self._roles.key and (ended is None or not ended[:, :-1].any())
+
+    def _key_of_returns(self) -> str | None:
+        if self._reward is None or self._grid(self._reward) is None:
+            return None
+        sums = flat_rows(self._reward[:]).sum(axis=1)
+        for key, column in self._columns.items():
+            fits = (
+                "ret" in key.lower() and isinstance(column, ARRAYS) and column.shape == sums.shape
+            )
+            if fits and sums.any() and np.allclose(np.asarray(column), sums, rtol=1e-4):
+                return key
+        return None
 
     def _actions_are_block(self) -> bool:
         observation, action = self._observation, self._action

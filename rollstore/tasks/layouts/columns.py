@@ -141,6 +141,8 @@ def _from_rows(rows: Sequence[Tree]) -> Column | dict[Any, Tree] | None:
     kinds = set(map(type, rows))
     if kinds == {dict}:
         return by_key(rows)
+    if kinds <= {list, tuple} and rows and all(row and isinstance(row[0], dict) for row in rows):
+        return by_key([by_key(row) for row in rows])  # A list of dicts for each episode.
     if kinds == {type(None)}:
         return None
     if rows and all(issubclass(kind, str | bytes) for kind in kinds):

@@ -1,7 +1,7 @@
-"""Logs with a row for every observation, and so one dummy action in each episode.
+"""Logs with a row for every observation, and so one dummy action and reward in each episode.
 
-Dreamer and DrQ put it first, so that `action[i]` belongs to `observation[i-1]`. RLDS, PyMARL and
-Minari's Parquet files put it last.
+Dreamer and DrQ put both first, so that `action[i]` belongs to `observation[i-1]`. RLDS, PyMARL and
+Minari's Parquet files put both last. DreamerV3's chunks have the reward first and the action last.
 """
 
 from dataclasses import replace
@@ -18,22 +18,30 @@ from rollstore.tasks.layouts.roles import roles_of
 from rollstore.tasks.layouts.tape import Tape
 from rollstore.tasks.layouts.vocabulary import END_FLAGS, SIGNALS, plain
 
-_WITH_THE_ACTION = ("discount", "logprob", "actionsonehot")
+_WITH_THE_ACTION = ("logprob", "actionsonehot")
+_EVIDENCE = {
+    "first": "each episode's first action and reward are blank",
+    "last": "each episode's last action and reward are dummies",
+    "last_action": "each episode's first reward and last action are blank",
+}
 
 
 def realign(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
-    if recipe.read.dummy_row == "none" or tape.later or not tape.rows or tape.roles.twins:
+    side: str = recipe.read.dummy_row
+    if side == "none" or tape.later or not tape.rows or tape.roles.twins:
         return tape
-    if recipe.read.dummy_row == "auto" and not (_has_markers(tape) or _may_trail(tape)):
+    if side == "auto" and not (_has_markers(tape) or _may_lack_markers(tape)):
         return tape
     flags = read_flags(tape, recipe)
-    last = np.union1d(np.flatnonzero(flags.edges), [tape.rows - 1])
+    ends = flags.edges if flags.edges.any() else _undiscounted(tape)
+    last = np.union1d(np.flatnonzero(ends), [tape.rows - 1])
     first = np.append(0, last[:-1] + 1)
-    side, reason = str(recipe.read.dummy_row), "the recipe says so"
+    reason = "the recipe says which rows are dummies"
     if side == "auto":
-        side, reason = _find_side(tape, flags, first, last)
-    if side == "none":
-        return tape
+        side = (_marked_side if _has_markers(tape) else _unmarked_side)(tape, flags, first, last)
+        if side == "none":
+            return tape
+        reason = _EVIDENCE[side]
     findings.decided("read.dummy_row", side, reason)
     findings.rows["padding"] += len(last)
     for start in tape.source_rows(first[first == last]).tolist():
@@ -41,53 +49,78 @@ def realign(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
     return _shifted(tape, flags, first[first < last], last[first < last], side, recipe)
 
 
+def _names(tape: Tape) -> set[str]:
+    return set(map(plain, tape.steps))
+
+
+def _arrays(tape: Tape, role: str) -> list[Array]:
+    return [tape.steps[key] for key in tape.roles.keys_of(role) if key in tape.steps]
+
+
 def _has_markers(tape: Tape) -> bool:
-    names = set(map(plain, tape.steps))
-    return bool(names & {"discount", "islast"}) or names >= {"isfirst", "isterminal"}
+    names = _names(tape)
+    return bool(names & {"discount", "islast", "steptype"}) or names >= {"isfirst", "isterminal"}
 
 
-def _may_trail(tape: Tape) -> bool:
+def _may_lack_markers(tape: Tape) -> bool:
     """Minari's files have one episode each, and nothing but these names to tell them by."""
     minari = {"terminations", "truncations"} <= tape.steps.keys()
-    return "reward" in tape.roles.key and (minari or tape.ends is not None)
-
-
-def _zero(tape: Tape, role: str, rows: Ints) -> bool:
-    arrays = [tape.steps[key] for key in tape.roles.keys_of(role) if key in tape.steps]
-    picked = (Spliced(array, rows, np.ones_like(rows))[:] for array in arrays)
-    return not any(values.dtype == object or values.any() for values in picked)
-
-
-def _find_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> tuple[str, str]:
-    actions = [tape.steps[key] for key in tape.roles.keys_of("action") if key in tape.steps]
-    if not actions:
-        return "none", ""
-    if not _has_markers(tape):
-        flagged = np.flatnonzero(flags.ended)
-        early = flagged.size and np.isin(flagged, last - 1).all() and not flags.ended[last].any()
-        blank = (
-            early
-            and _zero(tape, "reward", last)
-            and (flags.edges.any() or _zero(tape, "action", last))
-        )
-        return ("last", "each flag is one row before its episode's last") if blank else ("none", "")
-    leads, trails = (
-        _zero(tape, "action", rows) and _zero(tape, "reward", rows) for rows in (first, last)
+    return "reward" in tape.roles.key and (
+        minari or tape.ends is not None or _starts_with_nan(tape)
     )
-    names = set(map(plain, tape.steps))
+
+
+def _starts_with_nan(tape: Tape) -> bool:
+    arrays = _arrays(tape, "reward") + _arrays(tape, "action")
+    return all(array.dtype.kind == "f" and np.isnan(array[:1]).all() for array in arrays)
+
+
+def _undiscounted(tape: Tape) -> Bools:
+    """The rows whose discount is 0, which is how dm_env marks a termination."""
+    arrays = (array for key, array in tape.steps.items() if plain(key) == "discount")
+    return next((~any_in_row(array[:]) for array in arrays), np.zeros(tape.rows, bool))
+
+
+def _blank(tape: Tape, role: str, rows: Ints) -> bool:
+    picked = (Spliced(array, rows, np.ones_like(rows))[:] for array in _arrays(tape, role))
+    return all(v.dtype != object and ((v == 0) | np.isnan(v)).all() for v in picked)
+
+
+def _unmarked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
+    if _starts_with_nan(tape) and _blank(tape, "action", first) and _blank(tape, "reward", first):
+        return "first"  # As TD-MPC2 writes.
+    flagged = np.flatnonzero(flags.ended)
+    # PyMARL flags no time limit, so its keys have to stand in if nothing terminates.
+    known = flagged.size or _names(tape) >= {"actionsonehot", "terminated"}
+    if not known or flags.ended[last].any() or not np.isin(flagged, last - 1).all():
+        return "none"
+    blank = _blank(tape, "reward", last) and (flags.edges.any() or _blank(tape, "action", last))
+    return "last" if blank else "none"
+
+
+def _marked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
+    if not (actions := _arrays(tape, "action")):
+        return "none"
+    names = _names(tape)
+    action_first, action_last, reward_first, reward_last = (
+        _blank(tape, role, rows) for role in ("action", "reward") for rows in (first, last)
+    )
     # Action 0 of a discrete space is an ordinary action, so it proves little without the flags.
-    telling = actions[0].ndim > 1 or actions[0].dtype.kind == "f" or "isfirst" in names
-    if leads and telling and not (trails and "islast" in names):
-        return "first", "each episode's first action and reward are zero"
-    if trails and not leads and "islast" in names and telling:
-        return "last", "each episode's last action and reward are zero"
-    if not leads and "islast" not in names:
-        return "none", ""
+    telling = actions[0].ndim > 1 or actions[0].dtype.kind == "f" or names & {"isfirst", "steptype"}
+    if "islast" not in names:
+        if not (action_first and reward_first) and "steptype" not in names:
+            return "none"
+        if telling and action_first and reward_first:
+            return "first"
+    elif telling and action_first and reward_first and not action_last:
+        return "first"
+    elif telling and action_last and not action_first and reward_first != reward_last:
+        return "last" if reward_last else "last_action"
     raise SourceError(
-        "It has the keys of Dreamer or RLDS, but its values do not show which action is a dummy. "
-        'In a recipe, set read.dummy_row = "first" if action[i] led to observation[i], '
-        'read.dummy_row = "last" if it followed it and the last one is a dummy, or '
-        'read.dummy_row = "none" if every action is real.'
+        "It has the keys of Dreamer or RLDS, but its values do not show which rows are dummies. In "
+        'a recipe, set read.dummy_row = "first" if the action and reward of a row led to its '
+        'observation, read.dummy_row = "last" if both followed it, read.dummy_row = "last_action" '
+        'if only the action followed it, or read.dummy_row = "none" if every row is a real step.'
     )
 
 
@@ -97,21 +130,23 @@ def _shifted(tape: Tape, flags: Flags, first: Ints, last: Ints, side: str, recip
     later: dict[str, Array] = {}
     for key, array in tape.steps.items():
         role = tape.roles.role.get(key)
-        if role in ("action", "reward") or plain(key) in _WITH_THE_ACTION:
+        if role == "action" or plain(key) in _WITH_THE_ACTION:
             steps[key] = Spliced(array, first + (side == "first"), lengths)
-        elif role not in SIGNALS or role == "fakes":
+        elif role == "reward" or plain(key) == "discount":
+            steps[key] = Spliced(array, first + (side != "last"), lengths)
+        elif role == "fakes" or (role not in SIGNALS and plain(key) != "steptype"):
             steps[key], later[key] = (Spliced(array, first + i, lengths) for i in (0, 1))
     ends = np.cumsum(lengths)
-    for name, values in _end_flags(tape, flags, last).items():
+    for name, values in _end_flags(tape, flags, last, side).items():
         steps[name] = flag = np.zeros(lengths.sum(), bool)
         flag[ends - 1] = values
-    roles = {role: None for role in (*END_FLAGS, "first", "last") if hasattr(recipe.roles, role)}
-    gone = dict.fromkeys(("ends", "lengths", "splits"))
+    used = (*END_FLAGS, "first", "last", "ends", "lengths", "splits")
+    cleared = {role: None for role in used if hasattr(recipe.roles, role)}
     pieces = tape.piece_of(first).tolist()
     return replace(
         tape,
         rows=int(lengths.sum()),
-        roles=roles_of(steps, recipe.changed("roles", **roles, **gone)),
+        roles=roles_of(steps, recipe.changed("roles", **cleared)),
         steps=steps,
         later=later,
         ends=ends,
@@ -120,7 +155,7 @@ def _shifted(tape: Tape, flags: Flags, first: Ints, last: Ints, side: str, recip
     )
 
 
-def _end_flags(tape: Tape, flags: Flags, last: Ints) -> dict[str, Bools]:
+def _end_flags(tape: Tape, flags: Flags, last: Ints, side: str) -> dict[str, Bools]:
     """The flags of each episode, from whichever of its last two rows has them."""
     terminated, truncated, done = (
         values[last] | values[last - 1]
@@ -129,11 +164,8 @@ def _end_flags(tape: Tape, flags: Flags, last: Ints) -> dict[str, Bools]:
     if not _has_markers(tape):
         return {"done": done} if done.any() else {"terminated": terminated, "truncated": truncated}
     # These writers flag true terminations only, by `is_terminal` or by a discount of 0.
-    terminated |= done
-    for key, array in tape.steps.items():
-        if plain(key) == "discount" and not flags.recorded:
-            terminated |= ~any_in_row(array[:][last])
-    closed = np.ones(len(last), bool)
+    terminated |= done if flags.recorded else _undiscounted(tape)[last - (side == "last")]
+    closed = flags.edges[last] if "steptype" in _names(tape) else np.ones(len(last), bool)
     if (key := tape.roles.key.get("last", "")) in tape.steps:
         closed = any_in_row(tape.steps[key][:][last])
     return {"terminated": terminated, "truncated": closed & ~terminated}

@@ -33,7 +33,7 @@ class _Piece:
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
-    for element in map(unbox, node):
+    for element in (_unwrap(each, recipe) for each in node):
         first = unbox(element[0]) if isinstance(element, list | tuple) and element else element
         if isinstance(first, dict) and names_steps(first, recipe):
             return f"each element has {'arrays' if first is element else 'a list'} of steps"
@@ -41,7 +41,8 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
-    elements = [by_key(e) if isinstance(e, list | tuple) else e for e in map(unbox, node)]
+    elements = [_unwrap(element, recipe) for element in node]
+    elements = [by_key(e) if isinstance(e, list | tuple) else e for e in elements]
     elements = [element if isinstance(element, dict) else {} for element in elements]
     episodes = [wanted_columns(element, recipe, findings) for element in elements]
     examples: dict[str, Column] = {}
@@ -51,6 +52,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         raise over_limit("fields", f"Its episodes have {len(examples):,} different keys")
     roles = roles_of(examples, recipe)
     require_numbers(episodes, roles)
+    roles.note(findings)
     if recipe.read.layout == "auto" and recipe.read.multi_agent is None:
         _refuse_second_axis(examples, roles)
     _unify_python_numbers(elements, episodes)
@@ -76,6 +78,17 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         kinds = ((k, a.dtype, a.shape[1:], len(a) - piece.rows) for k, a in piece.steps.items())
         alike[tuple(kinds)].append(piece)
     return [_join(group, roles) for group in alike.values()]
+
+
+def _unwrap(element: Tree, recipe: Recipe) -> Tree:
+    """RLDS keeps an episode's steps under `steps`, beside its own values."""
+    element = unbox(element)
+    if not isinstance(element, dict) or "steps" not in element or names_steps(element, recipe):
+        return element
+    steps = unbox(element["steps"])
+    steps = by_key(steps) if isinstance(steps, list | tuple) else steps
+    others = {key: value for key, value in element.items() if key != "steps"}
+    return others | steps if isinstance(steps, dict) else element
 
 
 def _rows(column: Column | None) -> int | None:

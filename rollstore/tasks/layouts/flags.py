@@ -55,6 +55,7 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
         edges[-1] = True
     if "last" in signals:
         edges |= all_in_row(signals["last"])
+    edges |= _step_type_edges(tape)
     recorded = not signals.keys().isdisjoint(END_FLAGS)
     per_agent = agents is not None and recorded and agent_done.shape[1] == agents
     return Flags(
@@ -126,6 +127,15 @@ def _as_bools(key: str, values: Values, agents: int | None) -> Bools:
             "Correct it, or drop the key in a recipe if it is no flag."
         )
     return flags.reshape(len(flags), -1)
+
+
+def _step_type_edges(tape: Tape) -> Bools:
+    """dm_env's `step_type` is 0 on an episode's first row, 2 on its last, and 1 between."""
+    for key, array in tape.steps.items():
+        if plain(key) == "steptype" and array.shape[1:] in ((), (1,)):
+            kinds = array[:].reshape(-1)
+            return np.asarray((kinds == 2) | np.append(kinds[1:] == 0, False))
+    return np.zeros(tape.rows, bool)
 
 
 def _dac_mask(tape: Tape) -> Values | None:

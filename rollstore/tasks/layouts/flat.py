@@ -30,6 +30,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     columns = wanted_columns(node, recipe, findings)
     roles = roles_of(columns, recipe)
     require_numbers([columns], roles)
+    roles.note(findings)
     arrays, constants = _sort(columns, roles, findings)
     rows = _count_rows(lead_array(columns, roles), arrays, roles)
     first_row = findings.rows["read"]

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
 from rollstore.tasks.containers.tree import Tree, natural_key
 from rollstore.tasks.findings import Findings
@@ -27,6 +28,8 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     groups = _groups(node, recipe)
+    if not groups:
+        raise SourceError("It has no group that holds steps. Correct read.layout in the recipe.")
     meta = shared_meta(
         {k: v for k, v in node.items() if as_text(k) not in groups}, recipe, findings
     )

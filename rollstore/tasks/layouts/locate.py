@@ -10,7 +10,7 @@ from rollstore.tasks.arrays import ARRAYS
 from rollstore.tasks.containers.tree import Opaque, Tree
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts import episode_list, groups, ring
-from rollstore.tasks.layouts.columns import as_text, unbox
+from rollstore.tasks.layouts.columns import as_text, leaves, unbox
 from rollstore.tasks.layouts.naming import tuples_in
 from rollstore.tasks.layouts.roles import names_steps
 
@@ -20,7 +20,7 @@ _WEIGHTS = re.compile(r"(.*[._])?(weights?|bias|kernel|w|state_dict)(:0)?", re.I
 
 def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[str, Tree]]:
     """The node that holds the steps, and what else the tree holds."""
-    node = _nest(unbox(tree), recipe)
+    node = _nest(_group_by_suffix(unbox(tree)), recipe)
     path = _find(node, recipe) if recipe.read.key is None else re.split("[./]", recipe.read.key)
     if path:
         findings.decided("read.key", ".".join(path))
@@ -50,7 +50,7 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
         return "It holds nothing. Check the program that wrote it."
     first = unbox(node[0]) if isinstance(node, list | tuple) else node
     if isinstance(first, dict):
-        keys = listing(map(as_text, first))
+        keys = listing(leaves(first), 20)
         if any(map(_WEIGHTS.fullmatch, _all_keys(first, 2 * _DEEPEST))):
             return f"It holds model weights, not episodes (its keys are {keys}). Leave it out."
         return (
@@ -65,7 +65,8 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
     if isinstance(first, ARRAYS):
         return (
             f"It holds numbers with no names, in the shape {first.shape}. Give their columns in a "
-            'recipe, as in roles.observation = "[0:2]" and roles.action = "[2]".'
+            'recipe, as in roles.observation = "[0:2]" and roles.action = "[2]". If it is one '
+            "field of a log in several files, join them with np.savez."
         )
     what = first.what if isinstance(first, Opaque) else f"{type(first).__name__} values"
     return f"It holds {what}, and no steps. Save a dict of named arrays, or a list of such dicts."
@@ -88,6 +89,20 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
             f'read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
         )
     return paths[0] if paths else []
+
+
+def _group_by_suffix(node: Tree) -> Tree:
+    """d3rlpy 2 numbers its keys by episode: `observations_0`, `actions_0`, `observations_1`."""
+    if not isinstance(node, dict) or "num_episodes" not in node or "actions_0" not in node:
+        return node
+    grouped: dict[str, Any] = {}
+    for key, value in _children(node).items():
+        if match := re.fullmatch(r"(\D+)_(\d+)(_\d+)?", key):
+            name = match[1] + (match[3] or "").replace("_", ".")
+            grouped.setdefault(f"episode_{match[2]}", {})[name] = value
+        else:
+            grouped[key] = value
+    return grouped
 
 
 def _nest(node: Tree, recipe: Recipe) -> Tree:

@@ -10,6 +10,7 @@ from rollstore.episode import CORE_ROLES, NEXT, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import ARRAYS
+from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.columns import Column, as_text
 from rollstore.tasks.layouts.vocabulary import (
     END_FLAGS,
@@ -24,6 +25,7 @@ from rollstore.tasks.layouts.vocabulary import (
 # Names that rollstore gives. A log's own field of the same name is stored as `logged_<name>`.
 _RESERVED = (*CORE_ROLES, "terminated", "truncated")
 _OUTCOMES = "next."  # LeRobot and TorchRL keep a step's reward and flags in this group.
+_BESIDE = "meta."  # Diffusion Policy keeps its index in this one.
 
 
 class Roles:
@@ -62,6 +64,19 @@ class Roles:
     def keys_of(self, *roles: str) -> list[str]:
         """The keys that have these roles, in the order of the roles."""
         return [key for role in roles for key, its in self.role.items() if its == role]
+
+    def note(self, findings: Findings) -> None:
+        observed = (t for t, key in self.twins.items() if self.role.get(key) == "observation")
+        keys = dict(self.key)
+        if (twin := next(observed, None)) is not None:
+            keys.setdefault("next_observation", twin.partition(".")[0])
+        for role, key in keys.items():
+            findings.roles.setdefault(role, key)
+            # A recipe need not name the others, which are found again in the same way.
+            if role in (*CORE_ROLES, "next_observation") and key != "next":
+                findings.decided(f"roles.{role}", key)
+        if "observation" not in self.key:
+            findings.warn("No key was taken for the observation. roles.observation can name one.")
 
     def _twin(self, key: str, keys: tuple[str, ...]) -> str | None:
         if self.role.get(key) == "next_observation":
@@ -149,6 +164,8 @@ def _find_all(
 
     leaves = [key for key in keys if "." not in key]
     found = {role: find(role, _heads(keys) if role in CORE_ROLES else leaves) for role in TIERS}
+    beside = [key for key in keys if key.startswith(_BESIDE) and key.count(".") == 1]
+    found["ends"] = found["ends"] or find("ends", beside)
     outcomes = [key for key in keys if key.startswith(_OUTCOMES) and key.count(".") == 1]
     found["reward"] = find("reward", outcomes) or found["reward"]
     if any((flags := {role: find(role, outcomes) for role in END_FLAGS}).values()):
@@ -160,7 +177,7 @@ def _find_all(
 
 def _find(role: str, keys: list[str]) -> str | None:
     for tier in TIERS[role]:
-        matches = [key for key in keys if plain(key.removeprefix(_OUTCOMES)) in tier]
+        matches = [key for key in keys if plain(key.rpartition(".")[2]) in tier]
         if len(matches) > 1 and role != "time":
             raise SourceError(
                 f"{listing(matches)} could each be the {role}. Choose one with "

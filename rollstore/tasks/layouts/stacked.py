@@ -26,9 +26,9 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
     roles = roles_of(columns, recipe)
     if _is_ragged(columns, roles):
         return _LISTS
-    if recipe.read.multi_agent or "fakes" in roles.key:
-        return None
     if not (block := Block(columns, roles)).has_second_axis():
+        return None
+    if (recipe.read.multi_agent or "fakes" in roles.key) and not block.is_padded():
         return None
     if block.lead.ndim > 1 and (lengths := block.lengths()) is not None:
         return lengths.evidence
@@ -65,6 +65,8 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
             log[key] = column
     log[roles.key.get("lengths", "episode_lengths")] = lengths
     tapes = flat.read(log, recipe, findings)
+    if "lengths" not in roles.key:
+        findings.roles.pop("lengths", None)
     findings.skip_padding(int(count * width - lengths.sum()))
     return tapes
 

@@ -58,6 +58,14 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     }
     if odd := [key for key, array in arrays.items() if array.shape[1:2] != (environments,)]:
         raise SourceError(f"'{odd[0]}' has no axis for its {environments} environments. Drop it.")
+    if numbers.get("handletimeouttermination") == 0:  # Then it never sets them.
+        arrays.pop("timeouts", None)
+    rollout = {"dones", "logprobs", "values"} <= arrays.keys() and "first" not in roles.key
+    if rollout and recipe.roles.done is None:
+        raise SourceError(
+            "It has the keys of CleanRL, whose 'dones' marks the first row of an episode. In a "
+            'recipe, set roles.first = "dones" if that is so, or else roles.done = "dones".'
+        )
     buffers.leave_out_bookkeeping((key for key in columns if key not in arrays), findings)
     ring = buffers.written_rows(numbers, arrays.values(), capacity)
     if numbers.get("optimizememoryusage") and ring.steps == capacity:

@@ -126,3 +126,16 @@ def test_tianshou_rings_lie_end_to_end_and_repeat_in_buffers(work):
     }
     work.read(log)
     assert_episodes(work, episodes(5, 3, 2, 3, first=1))
+
+
+def test_timeouts_that_were_never_recorded_say_nothing(work):
+    work.read(sb3_buffer(20, 9, handle_timeout_termination=False))
+    assert work.column("ending") == ["done", "done", "done", "unfinished"]
+
+
+def test_cleanrl_marks_first_rows_with_dones(fresh):
+    log = {key: np.ones((6, 2)) for key in ("obs", "actions", "logprobs", "values")}
+    log["dones"] = np.tile(np.arange(6)[:, None] == 4, 2)
+    assert 'roles.first = "dones"' in fresh().refusal(log, 'read.layout = "vector"')
+    found = fresh().read(log, 'read.layout = "vector"\nroles.first = "dones"')
+    assert [len(one["action"]) for one in found] == [4, 2, 4, 2]

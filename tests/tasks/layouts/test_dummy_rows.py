@@ -57,3 +57,39 @@ def test_a_real_last_action_needs_the_recipe(fresh):
     log["action"][-1] = 5
     assert "read.dummy_row" in fresh().refusal(log)
     assert len(fresh().read(log, 'read.dummy_row = "last"')[0]["action"]) == 4
+
+
+def test_dm_env_episodes_end_to_end_are_told_apart_by_step_type(work):
+    logs = [with_dummy(piece, *WRITERS["drq"]) for piece in PIECES]
+    log = {key: np.concatenate([log[key] for log in logs]) for key in logs[0]}
+    work.read({**log, "step_type": np.array([0, 1, 1, 1, 2, 0, 1, 1, 2])})
+    assert_episodes(work, PIECES)
+    assert work.column("ending") == ["terminated", "truncated"]
+
+
+def test_dreamer_v3_has_the_reward_first_and_the_action_last(fresh):
+    logs = [with_dummy(piece, *WRITERS["dreamer"]) for piece in PIECES]
+    logs = [{**log, "action": np.roll(log["action"], -1, axis=0)} for log in logs]
+    (work := fresh()).read(logs)
+    assert_episodes(work, PIECES)
+    logs[0]["action"][0] = 0
+    assert 'read.dummy_row = "last_action"' in fresh().refusal(logs[0])
+
+
+def test_a_first_row_of_nan(work):
+    logs = [with_dummy(piece, "first", []) for piece in PIECES]
+    for log in logs:
+        log["action"][0] = log["reward"][0] = np.nan
+    work.read(logs)
+    assert_episodes(work, PIECES)
+
+
+def test_rlds_keeps_its_steps_under_a_key(work):
+    logs = [with_dummy(piece, *WRITERS["rlds"]) for piece in PIECES]
+    steps = [
+        [dict(zip(log, row, strict=True)) for row in zip(*log.values(), strict=True)]
+        for log in logs
+    ]
+    work.read([{"steps": each, "episode_metadata": {"file": "x"}} for each in steps])
+    assert_episodes(work, PIECES)
+    assert work.column("meta.episode_metadata.file") == ["x", "x"]

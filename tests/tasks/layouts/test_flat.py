@@ -172,3 +172,17 @@ def test_a_recipe_names_roles_and_the_displaced_key_is_kept(work):
 )
 def test_refusals_name_the_cause(work, change, words):
     assert words in work.refusal({**unflagged(PIECES), **change})
+
+
+def test_an_index_in_meta_is_found_when_a_role_has_its_full_path(work):
+    log = {"data": {"eef": np.arange(10.0)}, "meta": {"episode_ends": np.array([3, 8, 10])}}
+    assert "'data.eef'" in work.refusal(log)
+    work.read(log, 'roles.observation = "data"')
+    assert work.column("length") == [3, 5, 2]
+
+
+def test_flags_on_rows_in_a_row_may_mark_success(work):
+    work.read({**unflagged(PIECES), "terminals": np.isin(np.arange(10), [4, 5]), "timeouts": LAST})
+    assert "roles.terminated = false" in work.warnings
+    work.ingest("roles.terminated = false")
+    assert work.column("length") == [3, 5, 2]

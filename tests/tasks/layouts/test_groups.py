@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from minari.data_collector import EpisodeBuffer
 
-from tests.support import assert_identical, episodes, flat
+from tests.support import assert_episodes, assert_identical, episodes, flat, unflagged
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -66,3 +66,13 @@ def test_robomimic_sets_dones_at_each_success(work):
 def test_numbered_runs_are_not_taken_for_episodes(work):
     work.read({f"seed_{n}": flat(episodes(2, 3, first=2 * n), twin=True) for n in range(2)})
     assert work.column("length") == [2, 3, 2, 3]
+
+
+def test_d3rlpy_2_numbers_its_keys(work):
+    pieces, log = episodes(3, 4), {"num_episodes": 2, "version": "2.1"}
+    for n, piece in enumerate(pieces):
+        log |= {f"{key}_{n}": values for key, values in unflagged([piece]).items()}
+        log[f"terminated_{n}"] = n == 0
+    work.read(log)
+    assert_episodes(work, pieces, finals=False)
+    assert work.column("ending")[0] == "terminated"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_episodes, episodes, flat
+from tests.support import assert_episodes, episodes, flat, noise
 
 
 def by_key(pieces, without=()):
@@ -62,3 +62,36 @@ def test_pymarl_fills_one_more_row_for_the_last_observation(work):
 
 def test_lengths_beyond_the_block_are_refused(work):
     assert "'lengths' is not within" in work.refusal({**padded(PIECES, 6), "lengths": [3, 9, 2]})
+
+
+@pytest.mark.parametrize("recipe", [None, "read.multi_agent = true"])
+def test_a_pymarl_batch_in_which_every_episode_runs_out_of_time(work, recipe):
+    log = {
+        "obs": noise(2, 5, 3, 4),
+        "actions": np.ones((2, 5, 3, 1), int),
+        "reward": np.ones((2, 5, 1)),
+    }
+    log |= {
+        "actions_onehot": np.ones((2, 5, 3, 6)),
+        "terminated": np.zeros((2, 5, 1)),
+        "filled": np.ones((2, 5, 1)),
+    }
+    log["reward"][:, -1] = 0
+    work.read(log, recipe)
+    assert work.column("length") == [4, 4]
+
+
+def test_returns_show_which_axis_is_time(work):
+    rewards = noise(3, 5)
+    work.read(
+        {"obs": noise(3, 5, 2), "acs": noise(3, 5, 2), "rews": rewards, "ep_rets": rewards.sum(1)}
+    )
+    assert work.column("length") == [5] * 3
+
+
+def test_a_block_of_dict_observations(work):
+    observations = np.array(
+        [[{"goal": np.full(3, 9.0 * e + t)} for t in range(5)] for e in range(2)]
+    )
+    found = work.read({"obs": observations, "acs": noise(2, 4, 2)}, name="log.npz")
+    assert found[1]["observation.goal"][:, 0].tolist() == [9, 10, 11, 12]

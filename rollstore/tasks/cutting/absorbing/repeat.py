@@ -48,11 +48,18 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
         likely = (rewarded or twins) and (loops | copied)[rows].all()
         if proven or (likely and not _could_start_episodes(list(found.values()), rows, ended)):
             return Filler(rows)
-    if rows.any() or (zero[after_end].all() and not ended.all()):
+    if rows.any():
         findings.warn(
             "Some rows are flagged straight after an episode's end, and may be repeats of its last "
             'state. They were kept. Set cut.absorbing to "repeat" in a recipe to drop them, or to '
             '"none".',
+            "absorbing",
+        )
+    elif not flags.edges.any() and not ended.all():
+        findings.warn(
+            "Some rows are flagged straight after an episode's end, and were kept as episodes of "
+            "one step. If the flag marks success, set roles.terminated = false or roles.done = "
+            'false in a recipe. If they are filler, set cut.absorbing = "repeat".',
             "absorbing",
         )
     return None
