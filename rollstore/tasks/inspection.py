@@ -8,7 +8,7 @@ from typing import Any, TypedDict, cast
 import pyarrow as pa
 import tomli_w
 
-from rollstore.episode import Episodes, Signature, schema_to_json
+from rollstore.episode import Episodes, Schema, Signature, schema_to_json
 from rollstore.progress import meter, metering
 from rollstore.recipe import Recipe, load_recipe, parse_recipe, recipe_of
 from rollstore.storage.catalog import META
@@ -82,21 +82,17 @@ class _Visit:
             except FAULTS as error:
                 self._verdict = refusal_for(source, error)[:2]
 
-    def report(self, schema: Any) -> Report:
+    def report(self, schema: Schema) -> Report:
         findings = self._findings
         try:
             episodes = conforming(self.episodes, schema, self._signatures, findings)
         except FAULTS as error:
             self._verdict = refusal_for(self._source, error)[:2]
-        if self._verdict:
-            episodes, findings = (
-                FOUND.empty_table(),
-                Findings("", settings=findings.settings, reasons=findings.reasons),
-            )
-        lengths = episodes["length"].to_pylist()
-        seen = [
-            self._signatures[part].fields for part in self.episodes["part"].unique().to_pylist()
-        ]
+        if self._verdict:  # What was counted before the refusal means nothing.
+            episodes = FOUND.empty_table()
+            findings = Findings("", settings=findings.settings, reasons=findings.reasons)
+        lengths, parts = episodes["length"].to_pylist(), self.episodes["part"].unique().to_pylist()
+        fields = {name: f for part in parts for name, f in self._signatures[part].fields.items()}
         rows = {**empty_summary(None)["rows"], **findings.rows, "kept": sum(lengths)}
         status, reason = self._verdict or ("read", None)
         return Report(
@@ -107,9 +103,7 @@ class _Visit:
             layout=cast(str | None, findings.settings.get("read", {}).get("layout")),
             roles=findings.roles,
             why=findings.reasons,
-            fields=schema_to_json(
-                {name: field for fields in seen for name, field in fields.items()}
-            ),
+            fields=schema_to_json(fields),
             meta=[name for name in episodes.column_names if name.startswith(META)],
             episodes=len(episodes),
             lengths=lengths,

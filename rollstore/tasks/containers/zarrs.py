@@ -3,7 +3,6 @@
 import json
 import os
 import posixpath
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -82,11 +81,7 @@ def _node(store: Any, where: str, metadata: dict[str, Any], allowance: Allowance
                 f"Its array '{where}' uses the codec '{codec}', which rollstore does not know. "
                 "Save it again with a standard codec, such as zstd or blosc."
             )
-    with warnings.catch_warnings():  # About codecs and dtypes outside the specification.
-        warnings.simplefilter("ignore")
-        array: Any = zarr.open_array(
-            store, path=where, mode="r", zarr_format=metadata["zarr_format"]
-        )
+    array: Any = zarr.open_array(store, path=where, mode="r", zarr_format=metadata["zarr_format"])
     dtype = np.dtype(array.dtype)
     allowance.check_size(int(np.prod(array.chunks, dtype=object)) * dtype.itemsize)
     if dtype.kind not in "biufc" or not array.ndim:

@@ -38,7 +38,7 @@ class Block:
         ]
         witnesses = [self._reward, *marks]
         if (given := self._given_lengths()) is not None:
-            if given.sum() > len(given):
+            if self.lead.ndim > 1 and 1 < given.max() <= self.lead.shape[1]:
                 witnesses.append(self.lead)
         elif all(mark is None for mark in marks) and self._actions_are_block():
             witnesses.append(self._action)
@@ -65,6 +65,10 @@ class Block:
         for now, then in twin_arrays(self._columns, self._roles):
             if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= 0.1:
                 return "its next observations follow on along the second axis"
+        if self._reward is not None and self._grid(self._reward) is not None:
+            blank = np.isnan(flat_rows(self._reward[:]))
+            if blank[:, 0].all() and not blank[:, 1:].any():
+                return "its rewards are NaN at the start of the second axis"
         if (key := self._key_of_returns()) is not None:
             return f"'{key}' is the sum of its rewards along the second axis"
         ended = self._ended()

@@ -11,7 +11,7 @@ import numpy as np
 from rollstore.episode import Bools, Ints
 from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
-from rollstore.tasks.arrays import Array, Spliced, any_in_row
+from rollstore.tasks.arrays import Array, Spliced, any_in_row, row_bytes
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.flags import Flags, read_flags
 from rollstore.tasks.layouts.roles import roles_of
@@ -91,7 +91,8 @@ def _unmarked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
         return "first"  # As TD-MPC2 writes.
     flagged = np.flatnonzero(flags.ended)
     # PyMARL flags no time limit, so its keys have to stand in if nothing terminates.
-    known = flagged.size or _names(tape) >= {"actionsonehot", "terminated"}
+    names = _names(tape)
+    known = flagged.size or ("terminated" in names and names & {"actionsonehot", "availactions"})
     if not known or flags.ended[last].any() or not np.isin(flagged, last - 1).all():
         return "none"
     blank = _blank(tape, "reward", last) and (flags.edges.any() or _blank(tape, "action", last))
@@ -108,7 +109,8 @@ def _marked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
     # Action 0 of a discrete space is an ordinary action, so it proves little without the flags.
     telling = actions[0].ndim > 1 or actions[0].dtype.kind == "f" or names & {"isfirst", "steptype"}
     if "islast" not in names:
-        if not (action_first and reward_first) and "steptype" not in names:
+        vector = row_bytes(actions[0]) > actions[0].dtype.itemsize
+        if not (action_first and (reward_first or vector)) and "steptype" not in names:
             return "none"
         if telling and action_first and reward_first:
             return "first"

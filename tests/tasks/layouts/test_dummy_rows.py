@@ -76,12 +76,14 @@ def test_dreamer_v3_has_the_reward_first_and_the_action_last(fresh):
     assert 'read.dummy_row = "last_action"' in fresh().refusal(logs[0])
 
 
-def test_a_first_row_of_nan(work):
-    logs = [with_dummy(piece, "first", []) for piece in PIECES]
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_first_row_of_nan(work, stack):
+    pieces = [PIECES[0], {**PIECES[0], "rewards": np.arange(4.0)}]
+    logs = [with_dummy(piece, "first", []) for piece in pieces]
     for log in logs:
         log["action"][0] = log["reward"][0] = np.nan
-    work.read(logs)
-    assert_episodes(work, PIECES)
+    work.read({key: np.stack([log[key] for log in logs]) for key in logs[0]} if stack else logs)
+    assert_episodes(work, pieces)
 
 
 def test_rlds_keeps_its_steps_under_a_key(work):

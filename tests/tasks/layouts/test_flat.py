@@ -186,3 +186,9 @@ def test_flags_on_rows_in_a_row_may_mark_success(work):
     assert "roles.terminated = false" in work.warnings
     work.ingest("roles.terminated = false")
     assert work.column("length") == [3, 5, 2]
+
+
+def test_a_running_length_is_a_field_and_no_index(work):
+    running = np.array([1, 2, 3, 1, 2, 3, 4, 5, 1, 2])
+    work.read({**flat(PIECES), "actions": np.ones((10, 2)), "episode_lengths": running})
+    assert work.column("length") == [3, 5, 2]
