@@ -88,11 +88,11 @@ class Rebuilder:
 
     def _dict(self, record: Record) -> Tree:
         older = record.args[0] if record.args and isinstance(record.args[0], list) else []
-        return self._mapping([*older, *record.pairs])
+        return self._mapping([*older, *(record.pairs or ())])
 
     def _deque(self, record: Record) -> Tree:
         older = record.args[0] if record.args else []
-        return self.tree([*older, *record.elements])
+        return self.tree([*older, *(record.elements or ())])
 
     def _reconstructor(self, record: Record) -> Tree:
         """How protocols 0 and 1 make objects. The last argument is a dict, list or tuple base."""
@@ -138,7 +138,8 @@ class Rebuilder:
         return values if isinstance(values, Opaque) else values[()]
 
     def _values(self, data: Any, described: Any, shape: Any, order: Any) -> Values | Opaque:
-        dtype, shape = self.tree(described), self.tree(shape)
+        dtype = self.tree(described)
+        shape = shape if _PLAIN.issuperset(map(type, shape)) else self.tree(shape)
         if isinstance(dtype, Opaque):
             return dtype
         if not isinstance(dtype, np.dtype) or min(shape, default=0) < 0:
@@ -150,7 +151,7 @@ class Rebuilder:
             raise ValueError(f"an array of shape {shape} and dtype {dtype} has {len(raw)} bytes")
         if not len(raw):
             return np.zeros(shape, dtype)
-        values = np.frombuffer(raw, dtype).reshape(shape, order=order)
+        values: Values = np.ndarray(shape, dtype, raw, order=order)
         if dtype.kind == "U":
             check_text(values)
         return values

@@ -19,14 +19,15 @@ class Record:
     name: ClassVar[str]
     args: tuple[Any, ...]
     called: bool  # The name was called, as a function is, and not only instantiated.
-    elements: list[Any]
-    pairs: list[tuple[Any, Any]]
+    # Lists only once there is something in them: a log of single steps has millions of records.
+    elements: list[Any] | None
+    pairs: list[tuple[Any, Any]] | None
     state: Any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self.args, self.called, self.state = args, False, kwargs or None
-        self.elements, self.pairs = [], []
+        self.elements = self.pairs = None
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -39,12 +40,14 @@ class Record:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        self.pairs = self.pairs or []
         self.pairs.append((key, value))
 
     def append(self, element: Any) -> None:
-        self.elements.append(element)
+        self.extend([element])
 
     def extend(self, elements: Iterable[Any]) -> None:
+        self.elements = self.elements or []
         self.elements.extend(elements)
 
 
