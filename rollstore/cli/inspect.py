@@ -64,9 +64,8 @@ def _describe_all(reports: list[Report]) -> str:
     if hidden:
         lines.append(f"... and {hidden:,} more sources; --json lists them all")
     if len(reports) > 1:
-        episodes, steps = (
-            sum(n) for n in zip(*((r["episodes"], r["rows"]["kept"]) for r in reports), strict=True)
-        )
+        episodes = sum(report["episodes"] for report in reports)
+        steps = sum(report["rows"]["kept"] for report in reports)
         lines.append(
             f"In all: {episodes:,} episodes and {steps:,} steps, before duplicates are removed."
         )

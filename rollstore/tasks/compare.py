@@ -7,6 +7,9 @@ import numpy as np
 from rollstore.episode import Bools, Values
 from rollstore.tasks.arrays import Array, any_in_row, slabs
 
+# Above this share of breaks, a log is not a sequence of steps with a few flags missing.
+MOST_BREAKS = 0.1
+
 
 def rows_differ(first: Values, second: Values) -> Bools:
     """Compared at the narrower dtype, with NaN equal to NaN."""

@@ -48,6 +48,9 @@ class Findings:
         if reason is not None:
             self.reasons.setdefault(setting, reason)
 
+    def reject_empty(self, start: int) -> None:
+        self.reject(start, 0, "steps", None, "at least one step", "none")
+
     def reject(
         self, start: int, length: int, check: str, field: str | None, expected: str, found: str
     ) -> None:

@@ -57,17 +57,20 @@ def inspect(
     check_names(settings)
     found = name_sources(discover(patterns, None), Ledger())
     signatures: dict[str, Signature] = {}
+    reading = settings.readings()
     with metering(lines=False):
         meter().begin("Reading", sum(map(cost, found)))
-        visits = [_Visit(source, settings, signatures) for source in found]
+        visits = [_Visit(s, settings, reading(s.root, s.path), signatures) for s in found]
     schema = majority_schema((visit.episodes for visit in visits), signatures)
     return Inspection(sources=[visit.report(schema) for visit in visits])
 
 
 class _Visit:
-    def __init__(self, source: Source, whole: Recipe, signatures: dict[str, Signature]) -> None:
+    def __init__(
+        self, source: Source, whole: Recipe, own: str, signatures: dict[str, Signature]
+    ) -> None:
         self._source, self._signatures, self._whole = source, signatures, whole
-        self._recipe = recipe = recipe_of(whole.readings()(source.root, source.path))
+        self._recipe = recipe = recipe_of(own)
         self._findings = Findings(source.path, recipe.checks)
         self._container: str | None = None
         self._verdict = source.verdict

@@ -1,10 +1,10 @@
 """Noticing fields that never change, such as a sensor that was not connected."""
 
-from rollstore.episode import Episodes, Values
+from rollstore.episode import FLAGS, Episodes, Values
 from rollstore.tasks.arrays import slabs
 from rollstore.tasks.findings import Findings
 
-_EXPECTED = ("terminated", "truncated", "alive", "agent_done")
+_EXPECTED = (*FLAGS, "alive", "agent_done")
 _FEWEST_ROWS = 100  # Fewer can well be equal by chance.
 
 

@@ -29,20 +29,16 @@ def time_order(block: Block) -> Iterator[Failure]:
 def available_action(block: Block) -> Iterator[Failure]:
     data = block.episodes.data
     for name in data if "action" in data else ():
-        if plain(name.rpartition(".")[2]) in _AVAILABILITY and data[name].dtype != object:
-            forbidden = _forbidden(data["action"], data[name] != 0)
-            if forbidden is not None and data.get("alive", np.empty(0)).shape == forbidden.shape:
-                forbidden &= data["alive"]
-            rows = (
-                np.flatnonzero(any_in_row(forbidden))
-                if forbidden is not None
-                else data["action"][:0]
-            )
-            for episode, _, step in first_rows(block.episodes, rows.reshape(-1).astype(np.int64)):
-                warning = f"Some actions are ones that '{name}' forbids."
-                yield Failure(
-                    episode, "action", f"what '{name}' allows", f"another at step {step}", warning
-                )
+        if plain(name.rpartition(".")[2]) not in _AVAILABILITY or data[name].dtype == object:
+            continue
+        if (forbidden := _forbidden(data["action"], data[name] != 0)) is None:
+            continue
+        if "alive" in data and data["alive"].shape == forbidden.shape:
+            forbidden &= data["alive"]
+        warning = f"Some actions are ones that '{name}' forbids."
+        for episode, _, step in first_rows(block.episodes, np.flatnonzero(any_in_row(forbidden))):
+            found = f"another at step {step}"
+            yield Failure(episode, "action", f"what '{name}' allows", found, warning)
 
 
 def _forbidden(action: Values, allowed: Bools) -> Bools | None:

@@ -30,13 +30,14 @@ def length(block: Block) -> Iterator[Failure]:
 def bounds(block: Block) -> Iterator[Failure]:
     numeric = [name for name, values in block.episodes.data.items() if values.dtype.kind in "biuf"]
     for group, bound in block.recipe.bounds.items():
-        names = [name for name in numeric if under(name, group)]
-        if not names and group != "length":
+        if group == "length":
+            continue
+        if not (names := [name for name in numeric if under(name, group)]):
             raise SourceError(
                 f"The recipe has bounds for '{group}', and there is no such field of numbers."
                 f"{suggestion(group, numeric)} The fields are {listing(numeric)}."
             )
-        for name in names if group != "length" else ():
+        for name in names:
             yield from _failures(block.episodes, name, _within(bound), f"values {_describe(bound)}")
 
 

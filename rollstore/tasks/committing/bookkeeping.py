@@ -13,7 +13,7 @@ class Bookkeeper:
         self.states: list[SourceState] = []  # To be appended.
         self._planned = plan.ledger
         self._at_head = dict(self.ledger.latest)
-        self._locations = {state.path: location for location, state in self._at_head.items()}
+        self._paths = {state.path for state in self._at_head.values()}
         self._moved_from: set[str] = set()
 
     def note(self, state: SourceState) -> None:
@@ -24,11 +24,7 @@ class Bookkeeper:
         """A racing writer may have named this source, or given its name to another."""
         if (known := self._at_head.get(state.location)) is not None:
             return replace(state, root=known.root, path=known.path)
-        return (
-            replace(state, root="/", path=state.location)
-            if state.path in self._locations
-            else state
-        )
+        return replace(state, root="/", path=state.location) if state.path in self._paths else state
 
     def overtaken(self, state: SourceState) -> bool:
         """Whether a racing writer has ingested this source since the plan, and no older bytes."""

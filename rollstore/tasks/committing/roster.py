@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,6 @@ class Roster:
         self.additions: list[pa.Table] = []
         self._head, self._parts, self._found = head, parts, found
         self._open_parts: dict[str, Part] = {}
-        self._endings: set[tuple[bytes, str]] | None = None
         self._copies: dict[bytes, list[_Copy]] = defaultdict(list)
         digests = [digest for table in found for digest in table["digest"].to_pylist()]
         for digest, *copy in head.with_digests(digests, "digest", *_Copy._fields):
@@ -101,11 +101,14 @@ class Roster:
                 partial.append(whole["id"])
         return grown, partial
 
+    @cached_property
+    def _endings(self) -> set[tuple[bytes, str]]:
+        """Each digest with the endings that this run's sources give it."""
+        columns = ((t["digest"].to_pylist(), t["ending"].to_pylist()) for t in self._found)
+        return {pair for both in columns for pair in zip(*both, strict=True)}
+
     def _forget(self, found: pa.Table, held: set[int], afresh: bool) -> None:
         """A recipe can change an ending and no value, as from `done` to `terminated`."""
-        if self._endings is None:
-            columns = ((t["digest"].to_pylist(), t["ending"].to_pylist()) for t in self._found)
-            self._endings = {pair for both in columns for pair in zip(*both, strict=True)}
         for digest in set(found["digest"].to_pylist()):
             self._copies[digest] = [
                 copy

@@ -63,4 +63,4 @@ def recognise(path: Path) -> Container | None:
 
 def is_whole_dataset(folder: Path) -> bool:
     """Whether all of a folder is one source. Parquet shards may have other logs beside them."""
-    return any((folder / mark).is_file() for mark in zarrs.MARKS) or bool(lerobot.members(folder))
+    return zarrs.is_node(folder) or bool(lerobot.members(folder))

@@ -92,7 +92,7 @@ def _dtype(kind: type[Record]) -> np.dtype[Any]:
 
 
 class _Tensors(Rebuilder):
-    """Tensors become NumPy views of their storages. NumPy checks that a view lies within one."""
+    """Tensors become NumPy views of their storages. A view must lie within its storage."""
 
     def __init__(self, storage: Callable[[str], Buffer] | None) -> None:
         super().__init__(

@@ -32,8 +32,12 @@ def recognises(path: Path, head: bytes) -> bool:
     return any(posixpath.basename(name) in MARKS for name in zips.member_names(path, head))
 
 
+def is_node(folder: Path) -> bool:
+    return any((folder / mark).is_file() for mark in MARKS)
+
+
 def members(folder: Path) -> list[Path]:
-    if not any((folder / mark).is_file() for mark in MARKS):
+    if not is_node(folder):
         return []
     return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 

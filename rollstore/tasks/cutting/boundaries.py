@@ -5,12 +5,10 @@ import numpy as np
 from rollstore.episode import Bools
 from rollstore.errors import SourceError
 from rollstore.recipe import Recipe
+from rollstore.tasks.compare import MOST_BREAKS
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.flags import Flags
 from rollstore.tasks.layouts.tape import Tape
-
-# Above this share of breaks, a log is not a sequence of steps with a few flags missing.
-MOST_BREAKS = 0.1
 
 
 def flags_end_episodes(

@@ -18,8 +18,7 @@ NEARLY_ALL = 0.9
 
 def observation_breaks(tape: Tape, recipe: Recipe) -> Bools | None:
     """The rows whose next observation, as the log has it, is not the next row's observation."""
-    keys = [key for key in tape.roles.keys_of("observation") if key in tape.steps]
-    pairs = [(f, tape.steps[key]) for key in keys if (f := tape.following(key)) is not None]
+    pairs = tape.observation_twins()
     if not pairs or recipe.cut.next_observation == "keep":
         return None
     return mismatches(pairs, tape.rows, shift=1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollstore.episode import Episodes, Ints, Values
+from rollstore.episode import FLAGS, Episodes, Ints, Values
 from rollstore.tasks.arrays import Array, Spliced, allocate, row_bytes, slabs
 from rollstore.tasks.cutting.endings import Endings
 
@@ -47,7 +47,7 @@ class Cut:
     def _read(self, which: slice) -> Episodes:
         starts, lengths = self.starts[which], self.lengths[which]
         data = {name: _load(Spliced(array, starts, lengths)) for name, array in self.fields.items()}
-        for name in ("terminated", "truncated"):
+        for name in FLAGS:
             data[name] = np.zeros(lengths.sum(), bool)
             data[name][np.cumsum(lengths) - 1] = getattr(self.endings, name)[which]
         last, one = starts + lengths - 1, np.ones_like(lengths)

@@ -8,7 +8,7 @@ import numpy as np
 from rollstore.episode import Bools, Ints
 from rollstore.errors import SourceError
 from rollstore.tasks.arrays import ARRAYS, Array, any_in_row, flat_rows, slabs, unrolled
-from rollstore.tasks.compare import rows_differ
+from rollstore.tasks.compare import MOST_BREAKS, rows_differ
 from rollstore.tasks.layouts.columns import Column
 from rollstore.tasks.layouts.roles import Roles
 from rollstore.tasks.layouts.tape import first_array, lead_array, twin_arrays
@@ -63,7 +63,7 @@ class Block:
             if observation.ndim > 2 and (rewarded or self.lead.ndim > 2):
                 return "its observations have one more row than its actions, along the second axis"
         for now, then in twin_arrays(self._columns, self._roles):
-            if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= 0.1:
+            if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= MOST_BREAKS:
                 return "its next observations follow on along the second axis"
         if self._reward is not None and self._grid(self._reward) is not None:
             blank = np.isnan(flat_rows(self._reward[:]))

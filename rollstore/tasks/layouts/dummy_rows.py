@@ -45,16 +45,12 @@ def realign(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
     findings.decided("read.dummy_row", side, reason)
     findings.rows["padding"] += len(last)
     for start in tape.source_rows(first[first == last]).tolist():
-        findings.reject(start, 0, "steps", None, "at least one step", "none")
+        findings.reject_empty(start)
     return _shifted(tape, flags, first[first < last], last[first < last], side, recipe)
 
 
 def _names(tape: Tape) -> set[str]:
     return set(map(plain, tape.steps))
-
-
-def _arrays(tape: Tape, role: str) -> list[Array]:
-    return [tape.steps[key] for key in tape.roles.keys_of(role) if key in tape.steps]
 
 
 def _has_markers(tape: Tape) -> bool:
@@ -71,7 +67,7 @@ def _may_lack_markers(tape: Tape) -> bool:
 
 
 def _starts_with_nan(tape: Tape) -> bool:
-    arrays = _arrays(tape, "reward") + _arrays(tape, "action")
+    arrays = tape.arrays("reward", "action").values()
     return all(array.dtype.kind == "f" and np.isnan(array[:1]).all() for array in arrays)
 
 
@@ -82,7 +78,7 @@ def _undiscounted(tape: Tape) -> Bools:
 
 
 def _blank(tape: Tape, role: str, rows: Ints) -> bool:
-    picked = (Spliced(array, rows, np.ones_like(rows))[:] for array in _arrays(tape, role))
+    picked = (Spliced(array, rows, np.ones_like(rows))[:] for array in tape.arrays(role).values())
     return all(v.dtype != object and ((v == 0) | np.isnan(v)).all() for v in picked)
 
 
@@ -100,7 +96,7 @@ def _unmarked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
 
 
 def _marked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
-    if not (actions := _arrays(tape, "action")):
+    if not (actions := list(tape.arrays("action").values())):
         return "none"
     names = _names(tape)
     action_first, action_last, reward_first, reward_last = (

@@ -65,7 +65,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         if real := drop_episode_padding(columns, rows, roles, findings):
             pieces.append(_Piece(columns, origin, real))
         else:
-            findings.reject(origin, 0, "steps", None, "at least one step", "none")
+            findings.reject_empty(origin)
         origin += rows
     findings.rows["read"] = origin
 

@@ -99,8 +99,7 @@ def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:
 
 
 def _count_agents(tape: Tape, recipe: Recipe) -> int | None:
-    keys = tape.roles.keys_of("observation", "action")
-    shapes = [tape.steps[key].shape for key in keys if key in tape.steps]
+    shapes = [array.shape for array in tape.arrays("observation", "action").values()]
     if recipe.read.multi_agent:
         if not shapes or len(shapes[0]) < 2:
             raise SourceError("Its arrays have no axis for agents. Remove read.multi_agent.")

@@ -120,7 +120,7 @@ def _drop_empty_pieces(tape: Tape, findings: Findings) -> Tape:
         return tape
     empty = np.diff(tape.ends, prepend=0) == 0
     for start in tape.source_rows(tape.ends[empty]).tolist():
-        findings.reject(start, 0, "steps", None, "at least one step", "none")
+        findings.reject_empty(start)
     spare = {
         key: array[:][~empty] if empty.any() and len(array) == len(empty) else array
         for key, array in tape.spare.items()

@@ -89,9 +89,7 @@ def _is_blank(columns: dict[str, Column], roles: Roles, start: int, stop: int) -
 
 
 def _observes_vector(tape: Tape, row: int) -> bool:
-    observed = (
-        tape.steps[k][row : row + 1] for k in tape.roles.keys_of("observation") if k in tape.steps
-    )
+    observed = (array[row : row + 1] for array in tape.arrays("observation").values())
     return any(values.size > 1 and values.dtype != object and values.any() for values in observed)
 
 

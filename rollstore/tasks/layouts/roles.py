@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from rollstore import recipe as recipes
-from rollstore.episode import CORE_ROLES, NEXT, under
+from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.recipe import Recipe
 from rollstore.tasks.arrays import ARRAYS
@@ -23,7 +23,7 @@ from rollstore.tasks.layouts.vocabulary import (
 )
 
 # Names that rollstore gives. A log's own field of the same name is stored as `logged_<name>`.
-_RESERVED = (*CORE_ROLES, "terminated", "truncated")
+_RESERVED = (*CORE_ROLES, *FLAGS)
 _OUTCOMES = "next."  # LeRobot and TorchRL keep a step's reward and flags in this group.
 _BESIDE = "meta."  # Diffusion Policy keeps its index in this one.
 

@@ -42,6 +42,15 @@ class Tape:
         piece = self.piece_of(rows)
         return np.asarray(rows - np.append(0, self.ends)[piece] + self.origins[piece])
 
+    def arrays(self, *roles: str) -> dict[str, Array]:
+        """The per-step arrays that have these roles, by key."""
+        return {key: self.steps[key] for key in self.roles.keys_of(*roles) if key in self.steps}
+
+    def observation_twins(self) -> list[tuple[Array, Array]]:
+        """The next values of each observation that has them, and the observation."""
+        found = self.arrays("observation").items()
+        return [(then, now) for key, now in found if (then := self.following(key)) is not None]
+
     def following(self, key: str) -> Array | None:
         """The log's own record of a field's next values."""
         twins = (twin for twin, base in self.roles.twins.items() if base == key)

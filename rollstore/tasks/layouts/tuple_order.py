@@ -8,7 +8,7 @@ import numpy as np
 from rollstore.episode import Bools, Values
 from rollstore.errors import SourceError
 from rollstore.tasks.arrays import ARRAYS, flat_rows
-from rollstore.tasks.compare import mismatches
+from rollstore.tasks.compare import MOST_BREAKS, mismatches
 from rollstore.tasks.containers.tree import Opaque
 from rollstore.tasks.layouts.columns import flatten
 
@@ -35,7 +35,7 @@ def infer_order(tuples: list[Any]) -> dict[str, int]:
         for role, position in flag.items():
             ended = binary[position] ^ (role == "not_done")
         within = breaks[:-1][~ended[:-1]]
-        if len(within) > 1 and within.mean() <= 0.1:
+        if len(within) > 1 and within.mean() <= MOST_BREAKS:
             readings.append({"observation": first, "next_observation": second, **flag})
     if len(readings) == 1:
         rest = [i for i in range(width) if i not in readings[0].values()]

@@ -26,13 +26,10 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
     if not keys or not names_steps(node, recipe):
         return None
     columns = flatten(node)
-    lead, count = lead_array(columns, roles_of(columns, recipe)), columns.get(as_text(keys[0]))
-    fits = isinstance(count, int) and lead.shape[1:2] == (count,)
+    roles, count = roles_of(columns, recipe), columns.get(as_text(keys[0]))
+    arrays = [lead_array(columns, roles), *map(columns.get, roles.keys_of("observation", "reward"))]
+    fits = isinstance(count, int) and all(getattr(a, "shape", ())[1:2] == (count,) for a in arrays)
     ring = buffers.pointer_name(buffers.whole_numbers(columns))
-    observations = [
-        columns[key] for key in roles_of(columns, recipe).keys_of("observation", "reward")
-    ]
-    fits = fits and all(getattr(array, "shape", ())[1:2] == (count,) for array in observations)
     if ring and not fits:
         raise SourceError(
             f"Its arrays have no axis for its {count} environments, as when a rollout buffer has "

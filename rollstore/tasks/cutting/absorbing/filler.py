@@ -40,15 +40,10 @@ def rows_before(rows: Bools) -> Bools:
     return np.asarray(np.append(rows[1:], False) & ~rows)
 
 
-def observations(tape: Tape) -> dict[str, Array]:
-    return {key: tape.steps[key] for key in tape.roles.keys_of("observation") if key in tape.steps}
-
-
 def unrewarded(tape: Tape) -> Bools:
     zero = np.ones(tape.rows, bool)
-    for key in tape.roles.keys_of("reward"):
-        if key in tape.steps:
-            zero &= ~any_in_row(tape.steps[key][:])
+    for reward in tape.arrays("reward").values():
+        zero &= ~any_in_row(reward[:])
     return zero
 
 

@@ -8,7 +8,6 @@ from rollstore.tasks.arrays import Array, slabs
 from rollstore.tasks.cutting.absorbing.filler import (
     Filler,
     is_one_hot,
-    observations,
     rows_before,
     runs,
     touches,
@@ -20,7 +19,7 @@ from rollstore.tasks.layouts.tape import Tape
 
 
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
-    found = observations(tape)
+    found = tape.arrays("observation")
     if len(found) != 1:
         return None
     [(key, observation)] = found.items()

@@ -11,7 +11,6 @@ from rollstore.tasks.compare import mismatches
 from rollstore.tasks.cutting.absorbing.filler import (
     Filler,
     is_one_hot,
-    observations,
     rows_before,
     unrewarded,
 )
@@ -23,14 +22,13 @@ _SAMPLE = 1000
 
 
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
-    ended, found = flags.ended, observations(tape)
+    ended, found = flags.ended, tape.arrays("observation")
     after_end = ended & _next_rows(ended & ~flags.edges)
     if not found or not after_end.any():
         return None
-    twins = [(f, array) for key, array in found.items() if (f := tape.following(key)) is not None]
     if recipe.cut.absorbing == "repeat":
         return Filler(after_end)
-    zero = unrewarded(tape)
+    twins, zero = tape.observation_twins(), unrewarded(tape)
     stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
     rows = after_end & _next_rows(stays)
     # The first repeat may show the state that the last real step led to, and so differ from the
@@ -43,9 +41,8 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
         loops = ~mismatches(twins, tape.rows, shift=0)
         # A copy of the whole last row leads where that row led, and not to itself.
         copied = _next_rows(~mismatches([(f, f) for f, _ in twins], tape.rows, shift=1))
-        rewarded = any(key in tape.steps for key in tape.roles.keys_of("reward"))
         proven = bool(twins) and loops[rows].all() and not all(map(is_one_hot, found.values()))
-        likely = (rewarded or twins) and (loops | copied)[rows].all()
+        likely = (tape.arrays("reward") or twins) and (loops | copied)[rows].all()
         if proven or (likely and not _could_start_episodes(list(found.values()), rows, ended)):
             return Filler(rows)
     if rows.any():
