@@ -92,7 +92,7 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
             and len(array) == len(ends)
             and (tape.ends is not None or len(ends) == 1)
         ):
-            steps[key] = np.zeros((rows, *array.shape[1:]), array.dtype)
+            steps[key] = np.full((rows, *array.shape[1:]), role == "not_done", array.dtype)
             np.asarray(steps[key])[ends[lengths > 0] - 1] = array[:][lengths > 0]
         elif role == "reward" or role in SIGNALS:
             raise _misaligned(key, array, rows)

@@ -192,3 +192,17 @@ def test_a_running_length_is_a_field_and_no_index(work):
     running = np.array([1, 2, 3, 1, 2, 3, 4, 5, 1, 2])
     work.read({**flat(PIECES), "actions": np.ones((10, 2)), "episode_lengths": running})
     assert work.column("length") == [3, 5, 2]
+
+
+def test_a_not_done_flag_for_each_episode_ends_none_of_its_other_rows(work):
+    work.read({**unflagged(PIECES), "traj_lengths": [3, 5, 2], "not_done": np.array([0, 1, 0])})
+    assert work.column("length") == [3, 5, 2]
+    assert work.column("ending") == ["done", "unknown", "done"]
+    assert "not_done" not in work.store.fields
+
+
+def test_animalai_logs_have_no_actions(work):
+    log = unflagged(PIECES)
+    found = work.read({"s": log["observations"], "r": log["rewards"], "reset": FIRST}, name="a.npz")
+    assert work.column("length") == [3, 5, 2]
+    assert sorted(found[0]) == ["observation", "reward", "terminated", "truncated"]
