@@ -109,3 +109,10 @@ def test_the_recipe_sets_each_level(fresh, check, level, stored, warned):
 def test_unknown_names_in_a_recipe(work, recipe, words):
     with pytest.raises(rollstore.RollstoreError, match=words):
         work.read(episodes(2), recipe)
+
+
+def test_the_recipe_sets_the_level_of_a_check_on_a_whole_source(fresh):
+    log, work = flat(episodes(3)) | {"odd": {1, 2}}, fresh()
+    work.read(log, 'checks.not_stored = "off"\nchecks.empty_split = "off"')
+    assert work.summary["warnings"] == []
+    assert "'odd' was not stored" in fresh().refusal(log, 'checks.not_stored = "refuse"')

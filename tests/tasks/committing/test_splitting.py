@@ -86,3 +86,12 @@ def test_a_new_recipe_moves_no_episode_between_splits(work):
     before = work.column("split")
     assert work.ingest(f'{HALVES}fields.cast.reward = "float32"')["episodes"]["replaced"] == 30
     assert work.column("split") == before
+
+
+def test_a_folder_can_be_the_group(work):
+    for n in range(30):
+        work.save(f"day{n // 3}/{n}.pkl", [episode(n, 2)])
+    work.ingest(f'{HALVES}split.group = "folder"')
+    labels = np.reshape(work.column("split"), (10, 3))
+    assert (labels == labels[:, :1]).all()
+    assert set(labels.flat) == {"train", "val"}
