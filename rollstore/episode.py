@@ -1,9 +1,10 @@
 """The nouns that every layer shares: fields, endings, and blocks of whole episodes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 Values = NDArray[Any]
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 ENDINGS = ("terminated", "truncated", "done", "unfinished", "unknown")
@@ -27,6 +29,11 @@ def under(name: str, group: str) -> bool:
     return name == group or name.startswith(group + ".")
 
 
+def most_specific(name: str, groups: Iterable[str]) -> str | None:
+    """Of the groups that a field is under, the innermost."""
+    return max((group for group in groups if under(name, group)), key=len, default=None)
+
+
 def is_core(name: str) -> bool:
     """Whether a field must be the same in every episode of a store."""
     return name.partition(".")[0] in CORE_ROLES
@@ -36,6 +43,22 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     """Concatenate `arange(start, start + length)` for each pair."""
     offsets = np.cumsum(lengths) - lengths
     return np.asarray(np.repeat(starts - offsets, lengths) + np.arange(int(lengths.sum())))
+
+
+def groups_of(sizes: Ints, size: int) -> list[slice]:
+    """Consecutive items in groups of about this size. No item is divided."""
+    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // size, prepend=-1)).tolist()
+    return [slice(*bounds) for bounds in pairwise([*firsts, len(sizes)])]
+
+
+def shifted(later: Values, final: Values | None) -> Values:
+    """A field's next values: its rows from the second on, then its final value or a masked row."""
+    if final is not None:
+        return np.concatenate([later, final])
+    rows = np.concatenate([later, np.zeros((1, *later.shape[1:]), later.dtype)])
+    mask = np.zeros(rows.shape, bool)
+    mask[-1] = True
+    return np.ma.MaskedArray(rows, mask)
 
 
 class Field(NamedTuple):
@@ -127,7 +150,7 @@ class Episodes:
             {name: values[keep] for name, values in self.final.items()},
         )
 
-    def returns(self) -> NDArray[np.float64] | None:
+    def returns(self) -> Floats | None:
         """Each episode's reward, summed over time and averaged over agents."""
         if "reward" not in self.data:
             return None

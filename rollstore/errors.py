@@ -14,6 +14,14 @@ class UsageError(RollstoreError):
     """An argument asks for something that is not there or makes no sense."""
 
 
+class TooFewError(UsageError):
+    """There are too few steps to draw a batch from. A buffer may yet get enough."""
+
+
+class BoundsError(UsageError, IndexError):
+    """An index is out of range. It also ends a `for` loop over the thing that was indexed."""
+
+
 class RecipeError(RollstoreError):
     """A recipe is malformed, or cannot be applied to the store."""
 
@@ -24,6 +32,10 @@ class SourceError(RollstoreError):
 
 class StoreError(RollstoreError):
     """A store cannot be opened or written."""
+
+
+class CacheFullError(StoreError):
+    """The cache cannot take a file, because of its limit or of the free space."""
 
 
 class DamagedStoreError(StoreError):

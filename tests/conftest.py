@@ -114,6 +114,13 @@ def work(tmp_path):
 
 
 @pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A cache folder of the test's own."""
+    monkeypatch.setenv("ROLLSTORE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
 def fresh(tmp_path_factory):
     """Makes a new workspace on each call, for tests that Hypothesis repeats."""
     return lambda: Workspace(tmp_path_factory.mktemp("work"))

@@ -2,6 +2,7 @@
 
 import typer
 
+from rollstore.cli.cache import cache
 from rollstore.cli.info import info
 from rollstore.cli.ingest import ingest
 from rollstore.cli.inspect import inspect
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (inspect, ingest, info, verify):
+for command in (inspect, ingest, info, verify, cache):
     app.command()(command)
 
 

@@ -1,11 +1,43 @@
-"""Training batches from a store.
+"""Training batches from a store or a replay buffer.
 
 A sampler draws addresses, a window turns them into rows and masks, and one gather copies the rows
 from wherever a field is placed. None of the three knows the others' insides.
 """
 
 from rollstore.loaders.batch import Batch
+from rollstore.loaders.dataset import SegmentDataset
+from rollstore.loaders.fields import Goal, NStep, ReturnToGo
 from rollstore.loaders.loader import SegmentLoader
-from rollstore.loaders.samplers import Uniform
+from rollstore.loaders.normalizer import Normalizer
+from rollstore.loaders.replay import ReplayBuffer
+from rollstore.loaders.samplers import (
+    ByEpisode,
+    Epoch,
+    Lanes,
+    Mixture,
+    Prioritized,
+    Recency,
+    Sweep,
+    Uniform,
+    VisitCount,
+)
 
-__all__ = ["Batch", "SegmentLoader", "Uniform"]
+__all__ = [
+    "Batch",
+    "ByEpisode",
+    "Epoch",
+    "Goal",
+    "Lanes",
+    "Mixture",
+    "NStep",
+    "Normalizer",
+    "Prioritized",
+    "Recency",
+    "ReplayBuffer",
+    "ReturnToGo",
+    "SegmentDataset",
+    "SegmentLoader",
+    "Sweep",
+    "Uniform",
+    "VisitCount",
+]

@@ -1,35 +1,109 @@
 """What a loader yields."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from rollstore.errors import UsageError
+
+if TYPE_CHECKING:
+    from tensordict import TensorDict
+
+_ABOUT = ("mask", "episode", "start", "source", "weight")
 
 
-class Batch(Mapping[str, Tensor]):
+class Notes(NamedTuple):
+    """What a normaliser has to know of a batch."""
+
+    origins: tuple[tuple[str, str], ...]  # Each field, and the stored one whose values it holds.
+    edge: bool  # Whether padding repeats real steps.
+
+
+class _Structure(NamedTuple):
+    """A batch without its tensors."""
+
+    fields: tuple[str, ...]
+    masks: tuple[str, ...]
+    about: tuple[str, ...]
+    notes: Notes
+
+
+class Batch(MutableMapping[str, Tensor]):
     """Field names to tensors of shape (segments, length, ...). Later batches never change it."""
 
-    __slots__ = ("_fields", "episode", "mask", "start")
+    __slots__ = ("_fields", "_masks", "_notes", "episode", "mask", "source", "start", "weight")
 
     def __init__(
-        self, fields: dict[str, Tensor], mask: Tensor, episode: Tensor, start: Tensor
+        self,
+        fields: dict[str, Tensor],
+        masks: dict[str, Tensor],
+        notes: Notes,
+        *,
+        mask: Tensor,
+        episode: Tensor,
+        start: Tensor,
+        source: Tensor | None = None,
+        weight: Tensor | None = None,
     ) -> None:
-        self._fields = fields
+        """Loaders make batches. The constructor is not public."""
+        self._fields, self._masks, self._notes = fields, masks, notes
         self.mask = mask  # bool (segments, length): true where the step is real.
-        self.episode = episode  # int64 (segments,): episode ids.
+        self.episode = episode  # int64 (segments,): episode ids, or -1 for filler.
         self.start = start  # int64 (segments,): negative if the segment begins with padding.
+        self.source = source  # int64 (segments,), if the loader has a list of stores.
+        self.weight = weight  # float32 (segments,), if the sampler gives importance weights.
 
     @property
     def masks(self) -> dict[str, Tensor]:
-        """The mask of each field."""
-        return dict.fromkeys(self._fields, self.mask)
+        """The mask of each field, which has the shape of its offsets."""
+        return {name: self._masks.get(name, self.mask) for name in self._fields}
 
-    def to(self, device: str | torch.device) -> "Batch":
-        fields = {name: values.to(device) for name, values in self._fields.items()}
-        return Batch(fields, self.mask.to(device), self.episode.to(device), self.start.to(device))
+    def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
+        return map_tensors(self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Batch":
+        return map_tensors(self, Tensor.pin_memory)
+
+    def squeeze(self) -> "Batch":
+        """Without the time axis wherever it is one step long, as it is with `length=1`."""
+        out = self.copy()
+        for name, mask in self.masks.items():
+            if mask.shape[1:] == (1,):
+                out[name] = self[name].squeeze(1)
+        out._masks = {name: _squeezed(mask) for name, mask in self._masks.items()}
+        out.mask = _squeezed(self.mask)
+        return out
+
+    def to_tensordict(self) -> "TensorDict":
+        """The fields under their names, and the masks and addresses under "segment"."""
+        try:
+            from tensordict import TensorDict
+        except ImportError:
+            raise UsageError("This needs the package tensordict. Install it with pip.") from None
+        if "segment" in self:
+            raise UsageError('The key "segment" is taken by a field. Rename or drop that field.')
+        about = {name: getattr(self, name) for name in _ABOUT if getattr(self, name) is not None}
+        tree: dict[Any, Any] = {**self, "segment": {**about, "masks": self.masks}}
+        return TensorDict(tree, batch_size=self.episode.shape, device=self.mask.device)
+
+    def copy(self) -> "Batch":
+        """Another batch of the same tensors."""
+        return map_tensors(self, lambda tensor: tensor)
+
+    __copy__ = copy
 
     def __getitem__(self, name: str) -> Tensor:
         return self._fields[name]
+
+    def __setitem__(self, name: str, values: Tensor) -> None:
+        self._fields[name] = values
+
+    def __delitem__(self, name: str) -> None:
+        del self._fields[name]
+        self._masks.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -40,3 +114,50 @@ class Batch(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         fields = ", ".join(f"{name} {tuple(values.shape)}" for name, values in self.items())
         return f"<Batch on {self.mask.device}: {fields}>"
+
+
+def notes_of(batch: Batch) -> Notes:
+    return batch._notes
+
+
+def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    tensors, structure = _flatten(batch)
+    return _unflatten([change(tensor) for tensor in tensors], structure)
+
+
+def _squeezed(mask: Tensor) -> Tensor:
+    return mask.squeeze(1) if mask.shape[1:] == (1,) else mask
+
+
+def _flatten(batch: Batch) -> tuple[list[Tensor], _Structure]:
+    about = tuple(name for name in _ABOUT if getattr(batch, name) is not None)
+    tensors = [*batch.values(), *batch._masks.values(), *(getattr(batch, name) for name in about)]
+    return tensors, _Structure(tuple(batch), tuple(batch._masks), about, batch._notes)
+
+
+def _flatten_with_keys(batch: Batch) -> tuple[list[tuple[Any, Tensor]], _Structure]:
+    tensors, structure = _flatten(batch)
+    keys: Sequence[Any] = [
+        *map(pytree.MappingKey, structure.fields),
+        *(pytree.GetAttrKey(f"masks[{name!r}]") for name in structure.masks),
+        *map(pytree.GetAttrKey, structure.about),
+    ]
+    return list(zip(keys, tensors, strict=True)), structure
+
+
+def _unflatten(tensors: Any, structure: _Structure) -> Batch:
+    rest = iter(tensors)
+    fields, masks, about = (
+        {name: next(rest) for name in names}
+        for names in (structure.fields, structure.masks, structure.about)
+    )
+    return Batch(fields, masks, structure.notes, **about)
+
+
+pytree.register_pytree_node(
+    Batch,
+    _flatten,
+    _unflatten,
+    serialized_type_name="rollstore.loaders.Batch",
+    flatten_with_keys_fn=_flatten_with_keys,
+)

@@ -1,141 +1,279 @@
 """`SegmentLoader`: joins a sampler, a window and the placed fields."""
 
-import warnings
-from collections.abc import Sequence
-from typing import Literal, Self
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, Self
 
 import torch
+from numpy.typing import ArrayLike
+from torch.utils.data import IterableDataset, get_worker_info
 
-from rollstore.episode import NEXT, TEXT, under
-from rollstore.errors import UsageError, listing, suggestion
-from rollstore.loaders.arguments import one_of, usable_device, whole_number
+from rollstore.arguments import one_of, whole_number
+from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.mapped import map_fields
+from rollstore.loaders.checkpoint import load_state, save_state
+from rollstore.loaders.feedback import set_priorities
+from rollstore.loaders.fields.plan import Fields
+from rollstore.loaders.pipeline import Pipeline, Settings
+from rollstore.loaders.placement.policy import Placement
+from rollstore.loaders.ranks import rank_and_size
 from rollstore.loaders.samplers import Sampler, Uniform
+from rollstore.loaders.supply import Stores, Supply, count_skipped
+from rollstore.loaders.transfer import usable_device
+from rollstore.loaders.trees import converted
 from rollstore.loaders.window import Pad, Window
-from rollstore.progress import metering
-from rollstore.storage.selection import Selection
-from rollstore.storage.store import Store, selection_of
 
 
-class SegmentLoader:
-    """An iterator of batches of segments. A segment never holds steps of two episodes.
+class SegmentLoader(IterableDataset[Batch]):
+    """Batches of segments. A segment never holds steps of two episodes.
+
+    A `for` loop covers one epoch, which is endless unless the sampler is `Epoch`, `Sweep` or
+    `Lanes`. `next(loader)` always gives the next batch, and goes on from one epoch to the next.
 
     Args:
-        store: A store, or a selection from one.
-        length: Steps in a segment.
-        batch_size: Segments in a batch.
-        seed: With the number of a batch, this alone decides what is drawn.
-        fields: Names, or groups such as "observation". By default, every numeric field that all
-            the episodes have.
+        store: A store, a selection, a replay buffer, or a list of these.
+        length: Steps in a segment. None gives whole episodes, padded to the batch's longest.
+        batch_size: Segments in a batch, on each rank.
+        seed: Decides everything that is drawn. Give all ranks the same one.
+        fields: Names, groups such as "observation", and derived fields. By default, every numeric
+            field that all the episodes have.
+        offsets: For some fields, the steps to read instead of `range(length)`, counted from the
+            segment's start. Their shape takes the place of the time axis.
         pad: Where a segment may run past its episode: "none", "before", "after", "both", or the
             most steps allowed as `(before, after)`.
         fill: What padding holds: "zeros", or "edge" for the nearest real step.
         sampler: How segments are chosen. The default is `Uniform()`.
-        placement: Where fields are read from. "auto" chooses "mmap", a decoded cache on disk.
+        placement: Where a store's fields are read from: "device", "mmap", "compressed", "auto", or
+            a dict of these by field.
         device: Where the tensors of a batch are.
+        transform: Called on each batch, on its device. What it returns is served.
+        prefetch: Batches to read ahead in a thread. The default is 2 where that helps, and else 0.
+        rank, world_size: By default, those of `torch.distributed`.
     """
+
+    _supply: Supply
+    _transform: Callable[[Batch], Any] | None
 
     def __init__(
         self,
-        store: Store,
-        length: int,
+        store: Stores,
+        length: int | None,
         batch_size: int,
         *,
         seed: int = 0,
-        fields: Sequence[str] | None = None,
+        fields: Fields | None = None,
+        offsets: Mapping[str, ArrayLike] | None = None,
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
         sampler: Sampler | None = None,
-        placement: Literal["auto", "mmap"] = "auto",
+        placement: Placement = "auto",
         device: str | torch.device = "cpu",
+        transform: Callable[[Batch], Any] | None = None,
+        prefetch: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> None:
-        if not isinstance(store, Store):
-            raise UsageError(f"A loader takes a store, not {store!r}. Use rollstore.open(path).")
-        if not isinstance(sampler, Sampler | None):
+        supply, window = Supply(store), Window.of(length, pad)
+        sampler = Uniform() if sampler is None else sampler
+        if not isinstance(sampler, Sampler):
             raise UsageError(f"sampler must be a sampler such as Uniform(), not {sampler!r}.")
-        batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
-        edge = one_of("fill", fill, ("zeros", "edge")) == "edge"
-        one_of("placement", placement, ("auto", "mmap"))
-        self._device = usable_device(device)
-        self._on_cpu = self._device.type == "cpu"
-        self._window = window = Window.of(length, pad)
-
-        selection = selection_of(store)
-        self.skipped = _count_skipped(selection, window)
-        """How many episodes are too short for a segment, and so are never drawn."""
-        self._names = _choose_fields(selection, fields)
-        with metering(lines=False):
-            self._placed = map_fields(selection, self._names, window.length, edge)
-        self._ids, self._lengths = selection.ids, selection.lengths
-        self._draw = (sampler or Uniform()).bind(self._lengths, window, batch_size, seed)
-        self._step = 0
-
-    def __iter__(self) -> Self:
-        return self
+        if transform is not None and not callable(transform):
+            raise UsageError(f"transform must be a function of a batch, not {transform!r}.")
+        if prefetch is not None and whole_number("prefetch", prefetch, 0) and supply.live:
+            raise UsageError("A buffer is sampled as it is at each call, so drop prefetch.")
+        settings = Settings(
+            window.tiled() if sampler.tiles else window,
+            whole_number("batch_size", batch_size, 1),
+            whole_number("seed", seed, 0),
+            fields,
+            offsets,
+            one_of("fill", fill, ("zeros", "edge")) == "edge",
+            sampler,
+            placement,
+            usable_device(device),
+            prefetch,
+            *rank_and_size(rank, world_size),
+        )
+        self._build(supply, settings, transform)
+        if not supply.live:
+            count_skipped(self._current().stream.space.population, settings.window, warn=True)
 
     def __next__(self) -> Batch:
-        episode, start = addresses = self._draw(self._step)
-        self._step += 1
-        rows = self._window.rows(addresses, self._lengths)
-        arrays = {}
-        for fields in self._placed:
-            arrays.update(fields.read(addresses, rows))
-        tensor = torch.from_numpy
-        batch = Batch(
-            {name: tensor(arrays[name]) for name in self._names},
-            mask=tensor(rows.mask),
-            episode=tensor(self._ids[episode]),
-            start=tensor(start.copy()),
-        )
-        return batch if self._on_cpu else batch.to(self._device)
+        if self._pipeline is not None and not self._supply.live:
+            batch = self._pipeline.take()
+        else:
+            with self._supply.held():
+                batch = self._current().take()
+        self._resuming = False
+        return batch if self._transform is None else self._transform(batch)
 
+    def __iter__(self) -> Iterator[Batch]:
+        """An epoch that was left unfinished is given up, unless it was just loaded."""
+        worker = get_worker_info()
+        if worker is not None and self._pid != os.getpid():
+            return self._in_worker(worker.id, worker.num_workers)
+        return self._epoch(0, 1)
 
-def _count_skipped(selection: Selection, window: Window) -> int:
-    lengths = selection.lengths
-    if not len(lengths):
-        raise UsageError(
-            "There are no episodes to draw from. `rollstore info` shows the size of each split; "
-            "select another, or ingest more."
-        )
-    skipped = int((window.counts(lengths) == 0).sum())
-    remedy = 'Use a smaller length, or allow more padding, as with pad="after".'
-    if skipped == len(lengths):
-        raise UsageError(
-            f"No episode is long enough for length={window.length}: the longest has "
-            f"{lengths.max()} steps. {remedy}"
-        )
-    if skipped:
-        warnings.warn(
-            f"{skipped:,} of {len(lengths):,} episodes are too short for length={window.length}, "
-            f"and are left out. {remedy}",
-            stacklevel=3,
-        )
-    return skipped
+    def __len__(self) -> int:
+        """The batches in an epoch, for `Epoch` and `Sweep`."""
+        with self._supply.held():
+            length = self._current().stream.draws.length
+        if length is None:
+            raise TypeError(f"A loader with {self._settings.sampler} has no fixed length.")
+        return length
 
+    def __bool__(self) -> bool:
+        return True
 
-def _choose_fields(selection: Selection, requested: Sequence[str] | None) -> list[str]:
-    numeric = [name for name, field in selection.fields.items() if field.dtype != TEXT]
-    if requested is None:
-        return numeric
-    if not isinstance(requested, Sequence) or not requested:
-        raise UsageError(f"fields must be None or a list of names, not {requested!r}.")
-    known = {name for signature in selection.signatures for name in signature.fields}
-    names = []
-    for group in map(str, [requested] if isinstance(requested, str) else requested):
-        found = sorted(name for name in known if under(name, group))
-        if not found and any(under(name, group.removeprefix(NEXT)) for name in known):
+    @property
+    def ready(self) -> bool:
+        """Whether a batch can be drawn. Only a buffer can hold too little for that."""
+        try:
+            with self._supply.held():
+                self._current()
+        except TooFewError:
+            return False
+        return True
+
+    @property
+    def store(self) -> Stores:
+        """What it draws from now."""
+        return self._supply.given
+
+    @property
+    def skipped(self) -> int:
+        """How many episodes are too short for a segment, and so are never drawn."""
+        with self._supply.held():
+            return int((self._current().stream.space.counts == 0).sum())
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """Where each field of a store is read from."""
+        with self._supply.held():
+            return self._current().reader.placement
+
+    @property
+    def epoch(self) -> int:
+        """That of the next batch, counting from 0."""
+        return self._pipeline.stream.epoch if self._pipeline else 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch. If a state of that epoch was just loaded, it is kept."""
+        with self._supply.held():
+            if whole_number("epoch", epoch, 0) != self.epoch or not self._resuming:
+                self._current().prefetcher.drain()
+                self._current().stream.begin(int(epoch))
+
+    def update_priorities(
+        self,
+        episode: ArrayLike | torch.Tensor,
+        start: ArrayLike | torch.Tensor,
+        priority: ArrayLike | torch.Tensor,
+        *,
+        source: ArrayLike | torch.Tensor | None = None,
+    ) -> int:
+        """Set the priorities of the windows at these addresses, and give how many were set.
+
+        An address that has no window, such as one that has been evicted, is passed over.
+        """
+        with self._supply.held():
+            draws = (self._pipeline or self._current()).stream.draws
+            return set_priorities(draws, source, episode, start, priority)
+
+    def refresh(self) -> bool:
+        """Make the same selection from each store's newest version. Returns whether one was newer.
+
+        If that fails, the loader stays as it was.
+        """
+        with self._supply.held():
+            old, self._supply = self._supply, self._supply.newest()
+            try:
+                if self._pipeline is not None and self._supply is not old:
+                    self._current()
+            except BaseException:
+                self._supply = old
+                self._current()
+                raise
+            return self._supply is not old
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the run stands, by the batches that were consumed."""
+        with self._supply.held():
+            pipeline = self._current()
+            return save_state(pipeline.stream, self._settings.sampler, pipeline.sources)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with the very batches that the saved loader would have given."""
+        with self._supply.held():
+            pipeline = self._current()
+            pipeline.prefetcher.drain()
+            load_state(state, pipeline.stream, self._settings.sampler, pipeline.sources)
+        self._resuming = True
+
+    def close(self) -> None:
+        """Stop the prefetch thread, as dropping the loader does. Drawing again starts another."""
+        if self._pipeline is not None:
+            self._pipeline.prefetcher.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # As arrays, because a tensor that is sent to a process has to outlive the sending.
+        state = None if self._supply.live else converted(self.state_dict())
+        return self.store, self._settings, self._transform, state, self._resuming, self._pid
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._build(Supply(state[0]), *state[1:3])
+        self.load_state_dict(converted(state[3]))
+        self._resuming, self._pid = state[4:]
+
+    def _build(
+        self, supply: Supply, settings: Settings, transform: Callable[[Batch], Any] | None
+    ) -> None:
+        self._supply, self._settings, self._transform = supply, settings, transform
+        self._pipeline: Pipeline | None = None
+        self._resuming, self._pid = False, os.getpid()
+        try:
+            with supply.held():
+                self._current()
+        except TooFewError:
+            if not supply.live:  # A buffer may yet fill.
+                raise
+
+    def _current(self) -> Pipeline:
+        if self._pipeline is None:
+            self._pipeline = Pipeline(self._supply, self._settings)
+        self._pipeline.follow(self._supply)
+        return self._pipeline
+
+    def _epoch(self, turn: int, turns: int) -> Iterator[Batch]:
+        """One batch in every `turns` of an epoch."""
+        with self._supply.held():
+            stream = self._current().stream
+        if stream.batch and stream.ends and not self._resuming:
+            self.set_epoch(stream.epoch + 1)
+        epoch, self._resuming = stream.epoch, False
+        for number in itertools.count():
+            if stream.ends and stream.epoch != epoch:
+                return
+            if number % turns == turn:
+                yield next(self)
+            else:
+                stream.advance()
+
+    def _in_worker(self, worker: int, workers: int) -> Iterator[Batch]:
+        """A `DataLoader` takes from its workers in turn, so they serve the same stream as one."""
+        if self._supply.live or self._settings.sampler.listens:
             raise UsageError(
-                f"'{group}' is derived, and a loader serves stored fields. Draw segments one step "
-                "longer and shift them, or use store.read."
+                "A DataLoader's worker has a copy of the loader, which new steps and priorities "
+                "never reach. Use num_workers=0."
             )
-        if not found:
-            raise UsageError(
-                f"There is no field '{group}'.{suggestion(group, numeric)} "
-                f"The fields are {listing(numeric, 40)}."
-            )
-        for name in set(found).difference(numeric):
-            why = "is text" if name in selection.fields else "is not the same in every episode"
-            raise UsageError(f"'{name}' {why}, so it cannot be batched. Read it with store.read.")
-        names += found
-    return list(dict.fromkeys(names))
+        prefetcher = self._current().prefetcher
+        prefetcher.close()
+        prefetcher.depth = 0
+        yield from self._epoch(worker, workers)

@@ -1,40 +1,45 @@
-"""Windows: where a segment may start, and which of its steps are real."""
+"""Windows: how long a segment is, and where in an episode it may start."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from rollstore.episode import Bools, Ints
+from rollstore.arguments import one_of, whole_number
+from rollstore.episode import Ints, Values
 from rollstore.errors import UsageError
-from rollstore.loaders.arguments import one_of, whole_number
 
 Pad = Literal["none", "before", "after", "both"] | tuple[int, int]
 
+# The episode of a place in a batch that has no segment. All its steps are masked.
+FILLER = -1
+
 
 class Addresses(NamedTuple):
-    """One segment each. An episode is its position in the selection, and not its id."""
+    """One segment each. An episode is its position in the population, and not its id."""
 
     episode: Ints
     start: Ints  # Negative when the segment begins with padding.
+    weight: Values | None = None
 
-
-class Rows(NamedTuple):
-    """The steps of a batch, in terms that hold for every field and placement."""
-
-    mask: Bools  # (segments, length): true where a step is real.
-    padding: Ints  # The other steps, as positions in the flattened mask.
+    def part(self, low: int, high: int) -> "Addresses":
+        weight = None if self.weight is None else self.weight[low:high]
+        return Addresses(self.episode[low:high], self.start[low:high], weight)
 
 
 @dataclass(frozen=True)
 class Window:
-    length: int
-    before: int  # The most steps of padding at each end.
-    after: int
+    length: int | None  # None stands for whole episodes.
+    before: int = 0  # The most steps of padding at each end.
+    after: int = 0
+    stride: int = 1
 
     @classmethod
-    def of(cls, length: int, pad: Pad) -> Self:
+    def of(cls, length: int | None, pad: Pad) -> Self:
+        if length is None:
+            if pad not in ("none", "after"):
+                raise UsageError(f"Whole episodes are padded at the end, so drop pad={pad!r}.")
+            return cls(None)
         length = whole_number("length", length, 1)
         if isinstance(pad, tuple | list) and len(pad) == 2:
             before, after = (whole_number("Each side of pad", side, 0) for side in pad)
@@ -50,21 +55,24 @@ class Window:
         most = length - 1
         return cls(length, most * (name in ("before", "both")), most * (name in ("after", "both")))
 
+    def tiled(self) -> Self:
+        """Windows that cover each step once: starts 0, L, 2L and so on, with the last padded."""
+        if self.before:
+            raise UsageError(
+                "This sampler starts each episode at its first step, so it cannot pad before it. "
+                "Drop pad, and give fields negative offsets if they need earlier steps."
+            )
+        if self.length is None:
+            return self
+        return replace(self, after=self.length - 1, stride=self.length)
+
     def counts(self, lengths: Ints) -> Ints:
-        """How many starts each episode has. They run upwards from `-before`."""
-        return np.maximum(lengths - self.length + 1 + self.before + self.after, 0)
+        """How many windows each episode has."""
+        if self.length is None:
+            return np.minimum(lengths, 1)
+        span = lengths + (self.before + self.after - self.length)
+        return np.maximum((span if self.stride == 1 else span // self.stride) + 1, 0)
 
-    def rows(self, addresses: Addresses, episode_lengths: Ints) -> Rows:
-        starts = addresses.start
-        mask = np.ones((len(starts), self.length), bool)
-        if not (self.before or self.after):
-            return Rows(mask, starts[:0])
-        lengths = episode_lengths[addresses.episode]
-        padded = ((starts < 0) | (starts > lengths - self.length)).nonzero()[0]
-        steps = starts[padded, None] + self._offsets
-        mask[padded] = real = (steps >= 0) & (steps < lengths[padded, None])
-        return Rows(mask, (padded[:, None] * self.length + self._offsets)[~real])
-
-    @cached_property
-    def _offsets(self) -> Ints:
-        return np.arange(self.length)
+    def starts(self, numbers: Ints) -> Ints:
+        """Where the windows with these numbers start, counting from 0 in each episode."""
+        return numbers * self.stride - self.before

@@ -78,6 +78,9 @@ TABLES = {
     ),
 }
 
+# Only a replay buffer's checkpoints have this one.
+BUFFER, BUFFER_TABLE = "buffer", pa.schema({"value": pa.large_binary()})
+
 # Maps the rows of one file to what they become. Returning the argument keeps the file.
 Edit = Callable[[pa.Table], pa.Table]
 

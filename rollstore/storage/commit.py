@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from rollstore.episode import Schema
-from rollstore.storage.catalog import TABLES, Edit, parts_from_table, revise_table
+from rollstore.storage.catalog import BUFFER, TABLES, Edit, parts_from_table, revise_table
 from rollstore.storage.manifest import Manifest, publish
 from rollstore.storage.objects import check_size
 from rollstore.storage.part import part_key
@@ -23,6 +23,7 @@ class Change:
     next_episode_id: int
     append: Mapping[str, pa.Table] = field(default_factory=dict)
     edit: Mapping[str, Edit] = field(default_factory=dict)
+    buffer: pa.Table | None = None
 
 
 def try_commit(head: Snapshot, change: Change) -> Manifest | None:
@@ -47,6 +48,8 @@ def try_commit(head: Snapshot, change: Change) -> Manifest | None:
         )
         for table, schema in TABLES.items()
     }
+    if change.buffer is not None:
+        catalog[BUFFER] = revise_table(backend, BUFFER, [], None, change.buffer)
     written = [f.path for t, files in catalog.items() for f in files if f not in before.get(t, [])]
     backend.flush(written)
     manifest = Manifest(

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -39,6 +40,17 @@ def _bytes(values: Values, edges: Ints) -> tuple[memoryview, list[int]]:
     items = [struct.pack("<Q", len(text)) + text for text in map(str.encode, flat)]
     offsets = np.cumsum([0, *map(len, items)])
     return memoryview(b"".join(items)), offsets[edges * (flat.size // len(values))].tolist()
+
+
+def content_columns(episodes: Episodes, hashes: list[bytes]) -> dict[str, list[Any]]:
+    """The catalog's columns that follow from the episodes' values alone."""
+    returns = episodes.returns()
+    return {
+        "digest": hashes,
+        "return": [None] * len(episodes) if returns is None else returns.tolist(),
+        "first_step": step_hashes(episodes, episodes.starts),
+        "last_step": step_hashes(episodes, episodes.starts + episodes.lengths - 1),
+    }
 
 
 def step_hashes(episodes: Episodes, rows: Ints) -> list[int]:

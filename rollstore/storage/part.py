@@ -14,7 +14,7 @@ from rollstore.episode import Episodes, Field, Ints, Signature, Values
 from rollstore.errors import DamagedStoreError
 from rollstore.storage.backend import Backend
 from rollstore.storage.objects import Seal, check_size, read_sealed
-from rollstore.storage.zarr_array import ChecksumError, ZarrArray
+from rollstore.storage.zarr_array import ChecksumError, ZarrArray, decode_into
 
 EPISODE_ENDS = "meta/episode_ends"
 
@@ -82,15 +82,17 @@ class Part:
         array = self.arrays[name]
         out = np.empty((stop - start, *array.field.shape), array.field.numpy_dtype)
         for chunk in range(start // array.chunk_rows, -(-stop // array.chunk_rows)):
-            shard, slot = divmod(chunk, array.shard_chunks)
-            key = array.shard_key(shard)
-            with self._checking(key):
-                offset, size = self._index(array, key)[slot].tolist()
-                rows = array.decode_chunk(self._backend.read(key, offset, offset + size), chunk)
+            with self._fetching(array, chunk) as data:
+                rows = array.decode_chunk(data, chunk)
             first = chunk * array.chunk_rows
             low, high = max(start, first), min(stop, first + len(rows))
             out[low - start : high - start] = rows[low - first : high - first]
         return out
+
+    def decode(self, name: str, chunk: int, out: Values) -> None:
+        """Decode a chunk of numbers into `out`, which has the height of a full chunk."""
+        with self._fetching(self.arrays[name], chunk) as data:
+            decode_into(data, out)
 
     def scan(self, name: str) -> Iterator[Values]:
         """A whole array, one chunk at a time."""
@@ -115,6 +117,14 @@ class Part:
                 for name in signature.finals
             },
         )
+
+    @contextmanager
+    def _fetching(self, array: ZarrArray, chunk: int) -> Iterator[bytes]:
+        shard, slot = divmod(chunk, array.shard_chunks)
+        key = array.shard_key(shard)
+        with self._checking(key):
+            offset, size = self._index(array, key)[slot].tolist()
+            yield self._backend.read(key, offset, offset + size)
 
     def _index(self, array: ZarrArray, key: str) -> NDArray[np.uint64]:
         if key not in self._indexes:

@@ -1,14 +1,17 @@
 """Some episodes of one version: where they lie, and which fields they have."""
 
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rollstore.episode import NEXT, Field, Ints, Signature, under
+from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Values, under
 from rollstore.errors import UsageError, listing, suggestion
+from rollstore.storage.part_rows import PartRows
 from rollstore.storage.snapshot import Snapshot
 
 
@@ -59,8 +62,49 @@ class Selection:
             if all(other.fields.get(name) == field for other in others)
         }
 
+    def has_final(self, name: str) -> Bools:
+        """Which episodes have a field's value after their last step."""
+        return self._holding(f"final/{name}")[self.parts[1]]
+
+    def parts_with(self, array: str) -> list[str]:
+        """The parts in use that hold an array, which is `data/<field>` or `final/<field>`."""
+        return list(compress(self.parts[0], self._holding(array)))
+
+    def firsts(self, array: str, part_rows: Ints) -> Ints:
+        """Each episode's first row of an array, given the first row of each part that holds it."""
+        bases = np.zeros(len(self.parts[0]), np.int64)
+        bases[self._holding(array)] = part_rows
+        within = self.ints("offset" if array.startswith("data/") else "position")
+        return np.asarray(bases[self.parts[1]] + within)
+
+    def rows(self, array: str) -> tuple[PartRows, Ints]:
+        """An array across the parts in use, and the first row of each episode in it."""
+        rows = PartRows([self.snapshot.part(part) for part in self.parts_with(array)], array)
+        return rows, self.firsts(array, rows.firsts)
+
+    def blocks(self, name: str) -> Iterator[Values]:
+        """A numeric field of these episodes end to end, in pieces of bounded size."""
+        rows, firsts = self.rows(f"data/{name}")
+        return rows.blocks(firsts, self.lengths)
+
+    def _holding(self, array: str) -> Bools:
+        group, _, name = array.partition("/")
+        signatures = (self.snapshot.parts[part].signature for part in self.parts[0])
+        held = (name in (each.fields if group == "data" else each.finals) for each in signatures)
+        return np.fromiter(held, bool)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.snapshot, self._rows)
+        """Small enough to send to every worker: a compressed bit for each episode."""
+        if self._rows is None:
+            return Selection, (self.snapshot,)
+        chosen = np.zeros(self._rows.max(initial=0) + 1, bool)
+        chosen[self._rows] = True
+        return _unpack, (self.snapshot, zlib.compress(np.packbits(chosen).data))
+
+
+def _unpack(snapshot: Snapshot, packed: bytes) -> Selection:
+    chosen = np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8))
+    return Selection(snapshot, np.flatnonzero(chosen))
 
 
 def resolve_fields(requested: Sequence[str], stored: Iterable[str], owner: str) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backend import Backend
-from rollstore.storage.catalog import TABLES, parts_from_table, read_table
+from rollstore.storage.catalog import BUFFER, TABLES, parts_from_table, read_table
 from rollstore.storage.digest_index import DigestIndex
 from rollstore.storage.manifest import Manifest, list_versions, read_manifest
 from rollstore.storage.part import Part, PartInfo
@@ -40,14 +40,20 @@ class Snapshot:
         return cls(backend, read_manifest(backend, int(version or versions[-1])))
 
     @classmethod
-    def head(cls, backend: Backend) -> Self:
+    def head(cls, backend: Backend, of_buffer: bool = False) -> Self:
         """What a writer builds on: the newest version, or an empty version 0."""
         if versions := list_versions(backend):
             manifest = read_manifest(backend, versions[-1])
-            if unknown := [*manifest.unknown, *(manifest.catalog.keys() - TABLES.keys())]:
+            if unknown := [*manifest.unknown, *(manifest.catalog.keys() - {*TABLES, BUFFER})]:
                 raise StoreError(
                     f"The store at {backend.location} has {listing(unknown)} from a newer "
                     "rollstore, which writing with this one would lose. Upgrade rollstore."
+                )
+            if of_buffer != (BUFFER in manifest.catalog):
+                holds = "episodes of its own" if of_buffer else "a replay buffer's checkpoints"
+                raise StoreError(
+                    f"The store at {backend.location} holds {holds}, and a checkpoint replaces all "
+                    "that a store has. Choose another folder."
                 )
             return cls(backend, manifest)
         ours = (*FOLDERS, "lost+found")

@@ -3,21 +3,25 @@
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
-from rollstore.episode import NEXT, SPLITS, Field, Values
-from rollstore.errors import UsageError, listing
+from rollstore.episode import NEXT, Field, Values, shifted
+from rollstore.errors import StoreError, UsageError
 from rollstore.storage.backend import open_backend
-from rollstore.storage.catalog import META
+from rollstore.storage.catalog import BUFFER, META
+from rollstore.storage.choosing import Choice, as_flags
 from rollstore.storage.digest import DIGEST_BYTES
 from rollstore.storage.digest_index import digest_bytes
 from rollstore.storage.part import Part, Place
 from rollstore.storage.selection import Selection, resolve_fields
 from rollstore.storage.snapshot import Snapshot
+from rollstore.storage.statistics import Statistics, field_statistics
 
 _PUBLIC_COLUMNS = ("id", "length", "return", "ending", "split", "source", "digest")
 
@@ -25,8 +29,8 @@ _PUBLIC_COLUMNS = ("id", "length", "return", "ending", "split", "source", "diges
 class Store:
     """The episodes of one version, or a selection of them. Later commits never change it."""
 
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
+    def __init__(self, selection: Selection, choices: tuple[Choice, ...] = ()) -> None:
+        self._selection, self._choices = selection, choices
         self._snapshot = selection.snapshot
 
     @property
@@ -58,18 +62,44 @@ class Store:
         """One row per episode that was set aside, in the whole version."""
         return self._snapshot.table("quarantine")
 
-    def select(self, *, split: str | None = None, ids: Iterable[int] | None = None) -> "Store":
-        """A view of the episodes that meet every condition given. No data is copied."""
-        rows = np.arange(len(self))
+    def select(
+        self,
+        *,
+        split: str | None = None,
+        ids: Iterable[int] | None = None,
+        where: pc.Expression | ArrayLike | None = None,
+        fraction: float | None = None,
+        seed: int = 0,
+    ) -> "Store":
+        """A view of the episodes that meet every condition given. No data is copied.
+
+        `where` is an expression over the columns of `episodes`, or a boolean for each episode.
+        `fraction` keeps a share of what the other conditions leave, chosen by `seed`.
+        """
+        among = None
         if ids is not None:
             if not isinstance(ids, Iterable):
                 raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
-            rows = np.unique(np.array([self._row(episode) for episode in ids], np.int64))
-        if split is not None:
-            if split not in SPLITS:
-                raise UsageError(f"There is no split {split!r}. The splits are {listing(SPLITS)}.")
-            rows = rows[pc.equal(self._selection.column("split"), split).to_numpy()[rows]]
-        return Store(self._selection.narrow(rows))
+            among = np.unique(np.array([self._row(episode) for episode in ids], np.int64))
+        if where is not None and not isinstance(where, pc.Expression):
+            flagged, where = np.flatnonzero(as_flags(where, len(self))), None
+            among = flagged if among is None else np.intersect1d(among, flagged)
+        named = None if among is None else self._selection.narrow(among)
+        return self._choose(Choice(split, named, where, fraction, seed))
+
+    def statistics(
+        self,
+        field: str,
+        *,
+        quantiles: Iterable[float] = (0.01, 0.5, 0.99),
+        axes: Iterable[int] = (),
+    ) -> Statistics:
+        """The mean, std, min, max and exact quantiles of a field over these episodes' steps.
+
+        Each entry of a step is measured on its own, unless `axes` pools some axes of the step, as
+        (0, 1) does to measure an image by channel. The result is cached.
+        """
+        return field_statistics([self._selection], field, quantiles, axes)
 
     def read(self, episode_id: int, fields: Sequence[str] | None = None) -> dict[str, Values]:
         """One episode's fields, as arrays of T rows each.
@@ -97,8 +127,12 @@ class Store:
             f"{len(self):,} episodes, {self.num_steps:,} steps>"
         )
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Selection]]:
-        return Store, (self._selection,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self._selection, self._choices)
+
+    def _choose(self, choice: Choice) -> "Store":
+        rows = choice.rows(self._selection, lambda: self.episodes)
+        return Store(self._selection.narrow(rows), (*self._choices, choice))
 
     @cached_property
     def _places(self) -> list[pa.ChunkedArray]:
@@ -124,6 +158,22 @@ def open_store(path: str | os.PathLike[str], version: int | None = None) -> Stor
     return Store(Selection(Snapshot.open(open_backend(path), version)))
 
 
+def newest(store: Store) -> Store:
+    """The same selection from the newest version. The very same object if that is its own."""
+    backend = store._snapshot.backend
+    snapshot = Snapshot.open(backend)
+    if snapshot.manifest.store_id != store._snapshot.manifest.store_id:
+        raise StoreError(f"Another store has taken the place of {store!r}. Open that one afresh.")
+    if snapshot.manifest.version == store.version:
+        return store
+    if BUFFER in snapshot.manifest.catalog:
+        raise UsageError(
+            f"{backend.location} holds a buffer's checkpoints, whose episodes change under their "
+            "ids. Open the newest one afresh, or collect through `rollstore.writer`."
+        )
+    return reduce(Store._choose, store._choices, Store(Selection(snapshot)))
+
+
 def selection_of(store: Store) -> Selection:
     """What lies behind a store, for the other layers of this package."""
     return store._selection
@@ -131,13 +181,9 @@ def selection_of(store: Store) -> Selection:
 
 def _read_next(part: Part, place: Place, name: str) -> Values:
     later = part.read(f"data/{name}", place.offset + 1, place.offset + place.length)
-    if name in part.info.signature.finals:
-        final = part.read(f"final/{name}", place.position, place.position + 1)
-        return np.concatenate([later, final])
-    rows = np.concatenate([later, np.zeros((1, *later.shape[1:]), later.dtype)])
-    mask = np.zeros(rows.shape, bool)
-    mask[-1] = True
-    return np.ma.MaskedArray(rows, mask)
+    known = name in part.info.signature.finals
+    final = part.read(f"final/{name}", place.position, place.position + 1) if known else None
+    return shifted(later, final)
 
 
 def _as_hex(digests: pa.ChunkedArray) -> pa.Array:

@@ -8,10 +8,10 @@ from typing import TypedDict
 
 import numpy as np
 
+from rollstore.episode import groups_of
 from rollstore.errors import DamagedStoreError
 from rollstore.progress import meter
 from rollstore.storage.backend import Backend, open_backend
-from rollstore.storage.catalog import TABLES
 from rollstore.storage.digest import digests
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.objects import Seal, read_sealed
@@ -46,7 +46,7 @@ def verify_store(path: str | os.PathLike[str]) -> Verdict:
             read_manifest(backend, version)
     with _noting(problems):
         snapshot = Snapshot.open(backend, versions[-1])
-        for file in (file for name in TABLES for file in snapshot.manifest.catalog[name]):
+        for file in (file for files in snapshot.manifest.catalog.values() for file in files):
             with _noting(problems):
                 read_sealed(backend, file.path, Seal(file.size, file.checksum))
         claims = _claims(snapshot)
@@ -97,10 +97,9 @@ def _check_episodes(backend: Backend, part: Part, claims: list[tuple[int, Place,
     lengths = np.diff(ends, prepend=0)
     starts = ends - lengths
     row_bytes = sum(field.row_bytes for field in info.signature.fields.values())
-    firsts = np.flatnonzero(np.diff(starts * row_bytes // BLOCK_BYTES, prepend=-1)).tolist()
     found: list[bytes] = []
-    for first, stop in zip(firsts, [*firsts[1:], len(ends)], strict=True):
-        found += digests(part.episodes(first, int(starts[first]), lengths[first:stop]))
+    for group in groups_of(lengths * row_bytes, BLOCK_BYTES):
+        found += digests(part.episodes(group.start, int(starts[group.start]), lengths[group]))
     held = set(zip(range(len(ends)), starts.tolist(), lengths.tolist(), found, strict=True))
     for episode, place, digest in claims:
         if (place.position, place.offset, place.length, digest) not in held:

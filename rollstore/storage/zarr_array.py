@@ -117,6 +117,10 @@ class ZarrArray:
         return np.frombuffer(_without_crc(data), "<u8").reshape(self.shard_chunks, 2)
 
 
+def decode_into(data: bytes, out: Values) -> None:
+    zstd.decompress(_without_crc(data), out.reshape(-1).view(np.uint8))
+
+
 def _with_crc(data: bytes) -> bytes:
     return data + struct.pack("<I", google_crc32c.value(data))
 

@@ -12,7 +12,7 @@ from rollstore.episode import Episodes
 from rollstore.errors import SourceError, listing
 from rollstore.recipe import Recipe
 from rollstore.storage.catalog import META, TABLES
-from rollstore.storage.digest import digests, group_key, split_key, step_hashes
+from rollstore.storage.digest import content_columns, digests, group_key, split_key
 from rollstore.storage.part import Place
 from rollstore.storage.promotion import concat, meta_column
 from rollstore.tasks.checks import validate
@@ -80,15 +80,13 @@ class _Table:
         self._kept[which] = passed = validate(block, cut.source_rows[which], self._findings)
         if not (episodes := episodes.where(passed)):
             return
-        hashes, returns = digests(episodes), episodes.returns()
+        hashes = digests(episodes)
         for name, values in zip(
             Place._fields, zip(*sink(episodes, hashes), strict=True), strict=True
         ):
             columns[name] += values
-        columns["digest"] += hashes
-        columns["return"] += [None] * len(episodes) if returns is None else returns.tolist()
-        columns["first_step"] += step_hashes(episodes, episodes.starts)
-        columns["last_step"] += step_hashes(episodes, episodes.starts + episodes.lengths - 1)
+        for name, listed in content_columns(episodes, hashes).items():
+            columns[name] += listed
         columns["split_key"] += self._split_keys(
             episodes, hashes, which.start + np.flatnonzero(passed)
         )

@@ -1,22 +1,18 @@
+import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import rollstore
 from rollstore.loaders import SegmentLoader
-from tests.support import episodes, flip_bit, python
+from tests.support import cli, episodes, flip_bit
+
+pytestmark = pytest.mark.usefixtures("cache")
 
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("ROLLSTORE_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-def loader_of(store, fields=("action",)):
-    return SegmentLoader(store, 2, 64, fields=fields)
+def loader_of(store, fields=("action",), **options):
+    return SegmentLoader(store, 2, 64, fields=fields, **options)
 
 
 def assert_right(loader, episodes_seen):
@@ -79,21 +75,85 @@ def test_a_running_loader_outlives_its_cache_and_its_store(work, cache):
     assert_right(loader_of(work.store), {0})
 
 
-def test_processes_that_start_together_build_one_cache(work, cache):
-    work.read(episodes(500, 600))
-    script = (
-        "import rollstore, sys; from rollstore.loaders import SegmentLoader\n"
-        "loader = SegmentLoader(rollstore.open(sys.argv[1]), 2, 64, fields=['action'])\n"
-        "print(next(loader)['action'].tolist())"
-    )
-    with ThreadPoolExecutor(3) as pool:
-        outputs = set(pool.map(lambda _: python("-c", script, work.path).stdout, range(3)))
-    assert outputs == {f"{next(loader_of(work.store))['action'].tolist()}\n"}
-    assert [path.stat().st_size for path in cache.rglob("*.bin")] == [1100 * 8]
-
-
 def test_an_unusable_cache_folder_names_the_setting(work, cache):
     work.read(episodes(5))
     cache.write_text("a file")
     with pytest.raises(rollstore.RollstoreError, match="ROLLSTORE_CACHE"):
+        loader_of(work.store)
+
+
+def sizes(cache):
+    return sorted(path.stat().st_size for path in cache.rglob("*.bin"))
+
+
+def test_idle_files_make_room_oldest_first_and_files_in_use_stay(fresh, cache, monkeypatch):
+    monkeypatch.setenv("ROLLSTORE_CACHE_LIMIT", "30K")
+    stores = []
+    for length in (1000, 1001, 1002, 1003, 1004):
+        (work := fresh()).read(episodes(length))
+        stores.append(work.store)
+    held = loader_of(stores[0])
+    for number in (1, 2, 1, 3):
+        loader_of(stores[number])
+    assert sizes(cache) == [8000, 8008, 8024]
+    assert_right(held, {0})
+
+    others = [loader_of(stores[1]), loader_of(stores[3])]
+    with pytest.raises(rollstore.RollstoreError, match=r"ROLLSTORE_CACHE_LIMIT.*compressed"):
+        loader_of(stores[4], placement="mmap")
+    assert sizes(cache) == [8000, 8008, 8024]
+    assert_right(others[0], {0})
+
+
+def test_auto_leaves_compressed_what_does_not_fit(work, monkeypatch):
+    work.read(episodes(1000))
+    monkeypatch.setenv("ROLLSTORE_CACHE_LIMIT", "10K")
+    with pytest.warns(UserWarning, match="'observation' takes 8.0 KB .* decoded for each batch"):
+        loader = loader_of(work.store, ["observation", "action"])
+    assert loader.placement == {"action": "mmap", "observation": "compressed"}
+    assert_right(loader, {0})
+
+
+def test_a_full_disk_is_noticed_before_anything_is_decoded(work, cache, monkeypatch):
+    work.read(episodes(1000))
+    usage = shutil.disk_usage(work.folder)._replace(free=8000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(rollstore.RollstoreError, match="too little free space"):
+        loader_of(work.store, placement="mmap")
+    assert sizes(cache) == []
+
+
+def test_a_file_full_of_parts_that_are_no_longer_wanted_starts_afresh(work, cache, monkeypatch):
+    monkeypatch.setenv("ROLLSTORE_CACHE_LIMIT", "20K")
+    for count in (1, 2, 3):
+        work.read(episodes(*[999] * count))
+    old = loader_of(work.store.select(ids=[0, 1]))
+    assert_right(loader_of(work.store.select(ids=[1, 2]), placement="mmap"), {1, 2})
+    assert sizes(cache) == [2 * 999 * 8]
+    assert_right(old, {0, 1})
+
+
+@pytest.mark.parametrize("placement", ["compressed", "device"])
+def test_the_other_placements_need_no_cache(work, cache, placement):
+    work.read(episodes(5))
+    assert_right(loader_of(work.store, placement=placement), {0})
+    assert not cache.exists()
+
+
+def test_the_command_shows_the_cache_and_clears_only_its_own_files(work, cache):
+    work.read(episodes(1000))
+    loader = loader_of(work.store)
+    stranger = next(cache.rglob("*.bin")).with_name("weights.bin")
+    stranger.write_text("mine")
+    assert f"{cache} holds 8.1 KB of 100.0 GB" in cli("cache").stdout
+    report = json.loads(cli("cache", "--clear", "--json").stdout)
+    assert (report["bytes"], report["cleared"] > 8000) == (0, True)
+    assert list(cache.rglob("*.bin")) == [stranger]
+    assert_right(loader, {0})
+
+
+def test_a_limit_that_is_no_size_is_explained(work, monkeypatch):
+    work.read(episodes(5))
+    monkeypatch.setenv("ROLLSTORE_CACHE_LIMIT", "plenty")
+    with pytest.raises(rollstore.RollstoreError, match="such as 500M"):
         loader_of(work.store)

@@ -9,4 +9,6 @@ from rollstore.loaders.samplers.lookup import WindowIndex
 def test_every_window_is_found_in_its_episode(counts):
     index = WindowIndex(np.array(counts))
     owners = np.repeat(np.arange(len(counts)), counts)
-    assert np.array_equal(index.episodes(np.arange(index.total)), owners)
+    for size in (100, index.total + 4096):  # Few are searched for, and many are looked up.
+        windows = np.arange(size) % index.total
+        assert np.array_equal(index.episodes(windows), owners[windows])

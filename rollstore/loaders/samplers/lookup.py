@@ -3,9 +3,11 @@
 import numpy as np
 
 from rollstore.episode import Ints
+from rollstore.loaders.window import Addresses, Window
 
 _BUCKETS_PER_EPISODE = 16
 _MOST_BUCKETS = 1 << 22
+_WORTH_A_TABLE = 4096
 
 
 class WindowIndex:
@@ -21,11 +23,19 @@ class WindowIndex:
         self.total = int(self._ends[-1])
         buckets = min(_BUCKETS_PER_EPISODE * len(counts), _MOST_BUCKETS)
         self._shift = (self.total // buckets).bit_length()
-        begun = -(-self._ends >> self._shift)  # How many buckets begin before each episode's end.
-        self._table = np.repeat(np.arange(len(counts)), np.diff(begun, prepend=0))
+        self._table: Ints | None = None
 
     def episodes(self, windows: Ints) -> Ints:
+        if self._table is None:
+            if len(windows) < _WORTH_A_TABLE:
+                return self._ends.searchsorted(windows, "right")
+            begun = -(-self._ends >> self._shift)  # The buckets that begin before each end.
+            self._table = np.repeat(np.arange(len(begun)), np.diff(begun, prepend=0))
         episodes: Ints = self._table[windows >> self._shift]
         beyond = np.flatnonzero(windows >= self._ends[episodes])
         episodes[beyond] = self._ends.searchsorted(windows[beyond], "right")
         return episodes
+
+    def addresses(self, windows: Ints, window: Window) -> Addresses:
+        episodes = self.episodes(windows)
+        return Addresses(episodes, window.starts(windows - self.firsts[episodes]))

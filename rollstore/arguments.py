@@ -1,10 +1,10 @@
-"""Checking a loader's arguments when it is built, so that a mistake never surfaces in training."""
+"""Checking arguments where they are given, so that a mistake never surfaces in training."""
 
+import math
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any
-
-import torch
 
 from rollstore.errors import UsageError, listing
 
@@ -18,18 +18,14 @@ def whole_number(name: str, value: Any, least: int) -> int:
     raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def number(name: str, value: Any, least: float, most: float = math.inf) -> float:
+    if isinstance(value, numbers.Real) and least <= float(value) <= most:
+        return float(value)
+    span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+    raise UsageError(f"{name} must be a number {span}, not {value!r}.")
+
+
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise UsageError(f"{name} must be one of {listing(choices)}, not {value!r}.")
     return value
-
-
-def usable_device(device: str | torch.device) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        cause = str(error).splitlines()[0].rstrip(".")
-        raise UsageError(
-            f'The device {device!r} cannot be used: {cause}. Use device="cpu", or install a build '
-            "of torch that supports it."
-        ) from None

@@ -1,0 +1,25 @@
+"""`rollstore cache`."""
+
+from typing import Annotated
+
+import typer
+
+from rollstore.cli.output import JsonFlag, show, working
+from rollstore.sizes import show_bytes
+from rollstore.storage.cache import Cache
+
+
+def cache(
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Empty it. Stores and running loaders are unharmed.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show where the loaders' cache is and how full it is, or clear it."""
+    with working(as_json):
+        folder = Cache()
+        cleared = folder.clear() if clear else 0
+        usage = folder.usage()
+    text = f"{usage['path']} holds {show_bytes(usage['bytes'])} of {show_bytes(usage['limit'])}."
+    prefix = f"Cleared {show_bytes(cleared)}. " if clear else ""
+    show({**usage, "cleared": cleared}, prefix + text, as_json)

@@ -1,0 +1,129 @@
+"""`SegmentDataset`: every window under a number, for torch's own `DataLoader`."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch.utils import _pytree as pytree
+from torch.utils.data import Dataset
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from rollstore.arguments import one_of, whole_number
+from rollstore.errors import BoundsError, UsageError
+from rollstore.loaders.batch import Batch, map_tensors
+from rollstore.loaders.fields.output import Available
+from rollstore.loaders.fields.plan import Fields, Plan
+from rollstore.loaders.placement.policy import Placement, Policy
+from rollstore.loaders.population import Population
+from rollstore.loaders.reader import Reader
+from rollstore.loaders.samplers.lookup import WindowIndex
+from rollstore.loaders.stream import serials
+from rollstore.loaders.supply import Supply, count_skipped
+from rollstore.loaders.window import Pad, Window
+from rollstore.progress import metering
+from rollstore.storage.store import Store
+
+
+class SegmentDataset(Dataset[Batch]):
+    """The allowed windows, in order of episode and start. The arguments are `SegmentLoader`'s.
+
+    An item is a `Batch` without its first axis. A `DataLoader` reads its indices in one gather, and
+    yields a whole `Batch` on the CPU.
+    """
+
+    def __init__(
+        self,
+        store: Store | Sequence[Store],
+        length: int | None,
+        *,
+        seed: int = 0,
+        fields: Fields | None = None,
+        offsets: Mapping[str, ArrayLike] | None = None,
+        pad: Pad = "none",
+        fill: Literal["zeros", "edge"] = "zeros",
+        placement: Placement = "auto",
+        transform: Callable[[Batch], Batch] | None = None,
+    ) -> None:
+        supply, window = Supply(store), Window.of(length, pad)
+        if supply.live:
+            raise UsageError("A buffer's windows keep changing, so sample it with SegmentLoader.")
+        self._window, self._transform, self._epoch = window, transform, 0
+        edge = one_of("fill", fill, ("zeros", "edge")) == "edge"
+        self._arguments = store, fields, offsets, whole_number("seed", seed, 0), edge, placement
+        self._build()
+        self.skipped = count_skipped(self._population, window, warn=True)
+        """How many episodes are too short for a segment."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Hindsight goals depend on the seed, the index and this."""
+        self._epoch = whole_number("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        return self._index.total
+
+    def __getitem__(self, index: int) -> Batch:
+        batch = self.__getitems__([operator.index(index)]).batch
+        return map_tensors(batch, operator.itemgetter(0))
+
+    def __getitems__(self, indices: Sequence[int]) -> "_Items":
+        numbers = np.array(indices, np.int64)
+        for bad in numbers[(numbers < -len(self)) | (numbers >= len(self))][:1]:
+            raise BoundsError(f"There is no window {bad}: the dataset has {len(self):,}.")
+        numbers %= len(self)
+        addresses = self._index.addresses(numbers, self._window)
+        parcel = self._reader.read(addresses, serials(self._epoch, numbers), has_filler=False)
+        batch = self._reader.unpack(parcel, torch.from_numpy)
+        return _Items(batch if self._transform is None else self._transform(batch))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the maps, which would be pickled by value."""
+        built = ("_reader", "_index", "_population")
+        return {name: value for name, value in vars(self).items() if name not in built}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+
+    def _build(self) -> None:
+        store, fields, offsets, seed, edge, placement = self._arguments
+        supply = Supply(store)
+        supply.require_episodes()
+        sources, policy = supply.sources(), Policy(placement, torch.device("cpu"))
+        available, self._population = Available(sources), Population.of(sources)
+        plan = Plan(available, fields, offsets, seed)
+        policy.check(available.numeric)
+        count_skipped(self._population, self._window, warn=False)
+        self._index = WindowIndex(self._window.counts(self._population.lengths))
+        self._reader = Reader(plan, self._window, edge, policy, supply.several)
+        with metering(lines=False):
+            self._reader.follow(sources, self._population)
+
+
+class _Items(Sequence[Batch]):
+    """The list of items that a `collate_fn` expects. The default one just takes the batch back."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return len(self.batch.episode)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        return map_tensors(self.batch, operator.itemgetter(index))
+
+
+def _collate(items: Sequence[Batch], *, collate_fn_map: Any = None) -> Batch:
+    if isinstance(items, _Items):
+        return items.batch
+    stack = partial(collate, collate_fn_map=collate_fn_map)
+    batch: Batch = pytree.tree_map(lambda *tensors: stack(tensors), *items)
+    return batch
+
+
+default_collate_fn_map[Batch] = _collate

@@ -1,0 +1,69 @@
+"""Hindsight goals: values that the episode went on to reach."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from rollstore.arguments import number, one_of
+from rollstore.episode import Bools, Ints
+from rollstore.loaders.fields.output import Available, Derived, Output
+from rollstore.loaders.fields.span import Read, Span
+from rollstore.randomness import below, bits, key_of, unit
+
+
+@dataclass(frozen=True)
+class Goal(Derived):
+    """A later step of the same episode, chosen for each step of a segment.
+
+    - `goal_<field>`: each of `fields` at that step.
+    - `goal_distance`: how many steps ahead it is. At 1, the step's own action reaches it.
+
+    `strategy` is "final" for the last known value, "future" for any later one with equal chance,
+    or "geometric" for distance d with a chance of `(1 - discount) * discount ** (d - 1)`, where
+    all that falls beyond the last value goes to it.
+    """
+
+    strategy: Literal["final", "future", "geometric"] = "future"
+    _: KW_ONLY
+    discount: float = 0.99
+    fields: str | Sequence[str] = "observation"
+    name: str = "goal"
+
+    def outputs(self, available: Available, seed: int) -> list[Output]:
+        one_of("strategy", self.strategy, ("final", "future", "geometric"))
+        number("discount", self.discount, 0, 1)
+        fields = available.expand_all(self.fields)
+        choose = partial(self._choose, fields, key_of(seed, "goal", self.name))
+
+        def distance(span: Span) -> Read:
+            steps, mask = choose(span)
+            return span.computed(steps - span.steps, mask)
+
+        def value(field: str, span: Span) -> Read:
+            return span.later(field, *choose(span))
+
+        return [
+            *(
+                Output(f"{self.name}_{field}", partial(value, field), field, later=True)
+                for field in fields
+            ),
+            Output(f"{self.name}_distance", distance),
+        ]
+
+    def _choose(self, fields: list[str], key: np.uint64, span: Span) -> tuple[Ints, Bools]:
+        """The choice depends on the segment and the step alone, so that all fields agree."""
+        steps, lengths = span.steps, span.each(span.segments.source.lengths)
+        left = reduce(np.minimum, map(span.last, fields), lengths) - steps
+        distance = left
+        if self.strategy != "final":
+            random = bits(bits(key, span.segments.serial).reshape(lengths.shape), steps)
+            if self.strategy == "future":
+                distance = 1 + below(random, np.maximum(left, 1))
+            elif self.discount < 1:
+                with np.errstate(divide="ignore"):
+                    failures = np.log1p(-unit(random)) / np.log(self.discount)
+                distance = 1 + np.minimum(failures, left).astype(np.int64)
+        return steps + np.minimum(distance, left), span.mask & (left > 0)

@@ -1,0 +1,77 @@
+"""What a request for a field turns into."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from rollstore.episode import TEXT, Field, under
+from rollstore.errors import UsageError, listing, suggestion
+from rollstore.loaders.fields.span import Read, Span
+from rollstore.loaders.fields.sums import Horizon
+from rollstore.loaders.source import Source
+
+
+class Output(NamedTuple):
+    """One tensor of a batch."""
+
+    name: str
+    read: Callable[[Span], Read]
+    origin: str | None = None  # The stored field whose values it holds.
+    later: bool = False  # Whether it takes them from steps 1 to T.
+    horizon: Horizon | None = None  # The sums of rewards that it reads.
+
+
+class Available:
+    """The stored fields that can be batched from some sources."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        first, *others = (source.fields for source in sources if source.fields)
+        self._common = {
+            name: field
+            for name, field in first.items()
+            if all(other.get(name) == field for other in others)
+        }
+        self.numeric: Mapping[str, Field] = {
+            name: field for name, field in self._common.items() if field.dtype != TEXT
+        }
+        self._known = sorted({name for source in sources for name in source.known})
+
+    def knows(self, group: str) -> bool:
+        return any(under(name, group) for name in self._known)
+
+    def all_have(self, group: str) -> bool:
+        found = [name for name in self._known if under(name, group)]
+        return bool(found) and all(name in self._common for name in found)
+
+    def expand(self, group: str, others: Collection[str] = ()) -> list[str]:
+        """The fields of a group. `others` are further names that a mistake may have meant."""
+        found = [name for name in self._known if under(name, str(group))]
+        if not found:
+            raise UsageError(
+                f"There is no field {group!r}.{suggestion(str(group), [*self.numeric, *others])} "
+                f"The stored fields are {listing(self.numeric, 40)}."
+            )
+        for name in found:
+            if name not in self.numeric:
+                why = "is text" if name in self._common else "is not the same in every episode"
+                raise UsageError(
+                    f"'{name}' {why}, so it cannot be batched. Read it with store.read."
+                )
+        return found
+
+    def expand_all(self, groups: str | Sequence[str]) -> list[str]:
+        listed = groups if isinstance(groups, list | tuple) else [str(groups)]
+        return list(dict.fromkeys(name for group in listed for name in self.expand(group)))
+
+
+class Derived(ABC):
+    """A derived field that takes settings. It goes in a loader's `fields`, among the names."""
+
+    name: str
+
+    @abstractmethod
+    def outputs(self, available: Available, seed: int) -> list[Output]: ...
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise UsageError(f"name must be some text, not {self.name!r}.")

@@ -1,0 +1,90 @@
+"""The steps that one batch covers at one set of offsets, and the ways to read fields there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollstore.episode import NEXT, Bools, Ints, Values
+from rollstore.loaders.fields.offsets import Offsets
+from rollstore.loaders.fields.sums import Horizon, Sums
+from rollstore.loaders.parcel import Pending
+from rollstore.loaders.rows import Points, Rows, Runs
+from rollstore.loaders.source import Source
+
+
+class Read(NamedTuple):
+    values: Pending
+    mask: Bools
+
+
+class Segments(NamedTuple):
+    """Some segments of one source."""
+
+    source: Source
+    sums: dict[Horizon, Sums]
+    episode: Ints
+    start: Ints
+    serial: Ints  # Each segment's number in the whole run, whichever rank it falls to.
+    edge: bool  # Whether padding repeats the nearest step.
+
+
+class Span:
+    __slots__ = ("mask", "rows", "segments")
+
+    def __init__(self, segments: Segments, offsets: Offsets, inside: bool = False) -> None:
+        """`inside` promises that no step lies outside its episode."""
+        self.segments = segments
+        episode, start, edge = segments.episode, segments.start, segments.edge
+        lengths = None if inside else segments.source.lengths[episode]
+        self.rows: Rows
+        if offsets.consecutive:
+            first = start + offsets.first if offsets.first else start
+            self.rows = Runs(episode, first, len(offsets.values), lengths, edge)
+            self.mask = self.rows.mask
+            return
+        shape = (-1, *[1] * offsets.values.ndim)
+        wanted = start.reshape(shape) + offsets.values
+        steps = wanted.clip(0, segments.source.lengths[episode].reshape(shape) - 1)
+        self.mask = steps == wanted
+        self.rows = Points(episode.reshape(shape), steps, self._blank(self.mask))
+
+    @property
+    def steps(self) -> Ints:
+        """For padding, the nearest real step."""
+        return self.rows.points().steps
+
+    def each(self, per_episode: Values) -> Values:
+        """An episode's value for each segment, shaped to broadcast with `steps`."""
+        return np.asarray(per_episode[self.rows.points().episode])
+
+    def stored(self, name: str) -> Read:
+        return Read(self.segments.source.columns[name].read(self.rows), self.mask)
+
+    def summed(self, horizon: Horizon) -> Read:
+        return Read(self.segments.sums[horizon].column.read(self.rows), self.mask)
+
+    def computed(self, values: Values, mask: Bools) -> Read:
+        """Values that were worked out for `steps`, padded as stored ones are."""
+        return Read(values if self.segments.edge else values * mask, mask)
+
+    def last(self, name: str) -> Ints:
+        """The last step at which a field is known: T with a final value, and else T-1."""
+        source = self.segments.source
+        lengths = self.each(source.lengths)
+        if NEXT + name in source.fields:
+            return lengths
+        return np.asarray(lengths - 1 + self.each(source.has_final(name)))
+
+    def later(self, name: str, steps: Ints, mask: Bools) -> Read:
+        """A field at steps from 1 to T. It is masked where the log had no such value."""
+        source, last = self.segments.source, self.last(name)
+        mask, steps = mask & (steps <= last), np.minimum(steps, last)
+        episode, blank = self.rows.points().episode, self._blank(mask)
+        if NEXT + name in source.fields:  # The log's own next values differ from the next rows.
+            points = Points(episode, np.maximum(steps - 1, 0), blank)
+            return Read(source.columns[NEXT + name].read(points), mask)
+        final = np.flatnonzero(steps == self.each(source.lengths))
+        return Read(source.columns[name].read(Points(episode, steps, blank, final)), mask)
+
+    def _blank(self, mask: Bools) -> Ints:
+        return np.arange(0) if self.segments.edge else np.flatnonzero(~mask)

@@ -1,0 +1,148 @@
+"""`Normalizer`: scales fields by their statistics, and is saved with the model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
+from urllib.parse import quote, unquote
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollstore.arguments import one_of
+from rollstore.episode import Floats, most_specific
+from rollstore.errors import UsageError, listing, suggestion
+from rollstore.loaders.batch import Batch, notes_of
+from rollstore.loaders.fields.output import Available
+from rollstore.loaders.supply import Supply
+from rollstore.progress import metering
+from rollstore.storage.statistics import Statistics, field_statistics
+from rollstore.storage.store import Store, selection_of
+
+Method = Literal["standard", "minmax", "quantile"]
+
+# A spread below this share of the centre is lost in float32's rounding.
+_RESOLUTION = 2.0**-23
+_PARTS = ("center", "scale")
+
+
+class Normalizer(nn.Module):
+    """`(x - center) / scale` for some fields, with both as buffers of the module.
+
+    With no arguments it is empty, and takes its fields from `load_state_dict`.
+
+    Args:
+        store: The episodes to measure: a store, a selection, or a list of them.
+        fields: Each field or group with its method, or a list of them for "standard". That gives
+            mean 0 and std 1. "minmax" maps the range to [-1, 1], and "quantile" does so with the
+            two `quantiles`. Nothing is clipped, and an entry that does not vary is only shifted.
+        axes: For some fields, axes of a step to pool, as in `Store.statistics`.
+    """
+
+    def __init__(
+        self,
+        store: Store | Sequence[Store] | None = None,
+        fields: Mapping[str, Method] | Sequence[str] = ("observation",),
+        *,
+        quantiles: tuple[float, float] = (0.01, 0.99),
+        axes: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
+        super().__init__()
+        self.fields: list[str] = []
+        if store is None:
+            return
+        supply, axes = Supply(store), axes or {}
+        if supply.live:
+            raise UsageError("Statistics are of stores. Checkpoint the buffer, and open that.")
+        supply.require_episodes()
+        selections = [selection_of(each) for each in supply.stores if isinstance(each, Store)]
+        available = Available(supply.sources())
+        if not isinstance(fields, Mapping):
+            fields = dict.fromkeys([fields] if isinstance(fields, str) else fields, "standard")
+        available.expand_all(list(axes))
+        for name in available.expand_all(list(fields)):
+            given = fields[most_specific(name, fields) or name]
+            method = one_of(f"The method for '{name}'", given, get_args(Method))
+            levels = quantiles if method == "quantile" else ()
+            pooled = axes.get(most_specific(name, axes) or name, ())
+            with metering(lines=False):
+                statistics = field_statistics(selections, name, levels, pooled)
+            center, scale = _center_and_scale(name, method, statistics)
+            self._add(name, *(torch.tensor(each, dtype=torch.float32) for each in (center, scale)))
+
+    def forward(self, batch: Batch) -> Batch:
+        """A new batch. Fields derived from a field, such as its next values, are scaled with it.
+
+        Padding of zeros stays zero.
+        """
+        return self._over(batch, self.normalize)
+
+    def inverse(self, batch: Batch) -> Batch:
+        return self._over(batch, self.denormalize)
+
+    def normalize(self, field: str, values: Tensor) -> Tensor:
+        center, scale = self._of(field, values)
+        wide = values if values.dtype == torch.float64 else values.float()
+        return ((wide - center) / scale).to(scale.dtype)
+
+    def denormalize(self, field: str, values: Tensor) -> Tensor:
+        center, scale = self._of(field, values)
+        return values * scale + center
+
+    def extra_repr(self) -> str:
+        return ", ".join(self.fields)
+
+    def _over(self, batch: Batch, change: Callable[[str, Tensor], Tensor]) -> Batch:
+        if not isinstance(batch, Batch):
+            raise UsageError("A normaliser is called on a batch. For a tensor, use `normalize`.")
+        if not self.fields:
+            raise UsageError("This normaliser is empty. Give it a store, or load its state.")
+        notes, masks, out = notes_of(batch), batch.masks, batch.copy()
+        for name, origin in notes.origins:
+            if origin in self.fields and name in batch:
+                out[name] = values = change(origin, batch[name])
+                if not notes.edge:
+                    real = masks[name][(..., *[None] * (values.ndim - masks[name].ndim))]
+                    out[name] = torch.where(real, values, 0)
+        return out
+
+    def _of(self, field: str, values: Tensor) -> tuple[Tensor, Tensor]:
+        if field not in self.fields:
+            raise UsageError(
+                f"The normaliser has no field {field!r}.{suggestion(str(field), self.fields)} "
+                f"It has {listing(self.fields, 40)}."
+            )
+        center, scale = (self.get_buffer(_key(field, part)).to(values.device) for part in _PARTS)
+        return center, scale
+
+    def _add(self, field: str, *tensors: Tensor) -> None:
+        self.fields.append(field)
+        for part, tensor in zip(_PARTS, tensors, strict=True):
+            self.register_buffer(_key(field, part), tensor)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if not self.fields:
+            for key, tensor in state.items():
+                name, _, part = key.removeprefix(prefix).rpartition("/")
+                if key.startswith(prefix) and part == _PARTS[0]:
+                    self._add(unquote(name), *(torch.empty_like(tensor) for _ in _PARTS))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _key(field: str, part: str) -> str:
+    """A buffer's name cannot have a dot."""
+    return f"{quote(field, safe='').replace('.', '%2E')}/{part}"
+
+
+def _center_and_scale(name: str, method: str, statistics: Statistics) -> tuple[Floats, Floats]:
+    if not (np.isfinite(statistics.min).all() and np.isfinite(statistics.max).all()):
+        raise UsageError(
+            f"'{name}' has values that are not finite, so it cannot be normalised. Leave it out, "
+            "or select episodes without them."
+        )
+    center, scale = statistics.mean, statistics.std
+    if method != "standard":
+        ends = [*statistics.quantiles.values()] or [statistics.min, statistics.max]
+        if len(ends) != 2 or (method == "quantile") != bool(statistics.quantiles):
+            raise UsageError("quantiles must be two different numbers, such as (0.01, 0.99).")
+        center, scale = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
+    return center, np.where(scale > np.maximum(_RESOLUTION * np.abs(center), 1e-30), scale, 1)

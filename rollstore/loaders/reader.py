@@ -1,0 +1,145 @@
+"""From addresses to the arrays of a batch, whichever sources the segments lie in."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rollstore.episode import NEXT, Ints
+from rollstore.loaders.batch import Batch, Notes
+from rollstore.loaders.fields.offsets import Offsets
+from rollstore.loaders.fields.plan import Plan
+from rollstore.loaders.fields.span import Segments, Span
+from rollstore.loaders.fields.sums import Horizon, Sums
+from rollstore.loaders.parcel import Parcel, Pending, finish, merge
+from rollstore.loaders.placement.policy import Policy
+from rollstore.loaders.population import Population, split_key
+from rollstore.loaders.source import Source
+from rollstore.loaders.transfer import TensorOf
+from rollstore.loaders.window import FILLER, Addresses, Window
+
+
+class _Group(NamedTuple):
+    """Episodes of one source that are read alike."""
+
+    positions: Ints  # In that source.
+    source: Source
+    sums: dict[Horizon, Sums]
+
+
+class Reader:
+    def __init__(
+        self, plan: Plan, window: Window, edge: bool, policy: Policy, several: bool
+    ) -> None:
+        self._several = several
+        self._plan, self._window, self._edge, self._policy = plan, window, edge, policy
+        self._offsets = None if window.length is None else Offsets(np.arange(window.length))
+        self._inside = window.length is not None and not (window.before or window.after)
+        self._notes = Notes(tuple(plan.origins.items()), edge)
+        self._placed: dict[int, tuple[Source, list[_Group]]] = {}
+
+    def follow(self, sources: Sequence[Source], population: Population) -> None:
+        """Read from these sources from now on. Those that have not changed are left as they are."""
+        for number, source in enumerate(sources):
+            was, groups = self._placed.get(number, (None, []))
+            if source is not was:
+                self._placed[number] = source, self._place(source, groups)
+        self._population = population
+        self._groups = [group for _, groups in self._placed.values() for group in groups]
+        self._routes = self._route(sources) if len(self._groups) > 1 else None
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """Of the first source that reads each field."""
+        groups = reversed(self._groups)
+        return dict(sorted({k: v for g in groups for k, v in g.source.placement.items()}.items()))
+
+    def read(self, addresses: Addresses, serial: Ints, has_filler: bool) -> Parcel:
+        episode, start, weight = addresses
+        population, offsets = self._population, self._offsets
+        if offsets is None:
+            longest = population.lengths[episode[episode != FILLER]].max(initial=1)
+            offsets = Offsets(np.arange(longest))
+        if self._routes is None and not has_filler:
+            parcel = self._read_group(self._groups[0], episode, start, serial, offsets)
+        else:
+            parcel = self._read_mixed(episode, start, serial, offsets)
+
+        about = {"episode": population.keys[episode], "start": start + population.origins[episode]}
+        if self._several:
+            about["source"], about["episode"] = split_key(about["episode"])
+        if weight is not None:
+            about["weight"] = weight.copy()
+        if has_filler:
+            for name, values in about.items():
+                values[episode == FILLER] = FILLER if name in ("episode", "source") else 0
+        parcel.segments.update(about)
+        return parcel
+
+    def unpack(self, parcel: Parcel, tensor_of: TensorOf) -> Batch:
+        fields, masks, segments = (
+            {name: finish(value, tensor_of) for name, value in group.items()} for group in parcel
+        )
+        return Batch(fields, masks, self._notes, **segments)
+
+    def _read_group(
+        self, group: _Group, episode: Ints, start: Ints, serial: Ints, offsets: Offsets
+    ) -> Parcel:
+        segments = Segments(group.source, group.sums, episode, start, serial, self._edge)
+        whole = Span(segments, offsets, self._inside)
+        spans = {own: Span(segments, own) for own in set(self._plan.offsets.values())}
+        parcel = Parcel({}, {}, {"mask": whole.mask})
+        for output in self._plan.outputs:
+            own = self._plan.offsets.get(output.name)
+            parcel.fields[output.name], mask = output.read(spans[own] if own else whole)
+            if mask is not whole.mask:
+                parcel.masks[output.name] = mask
+        return parcel
+
+    def _read_mixed(self, episode: Ints, start: Ints, serial: Ints, offsets: Offsets) -> Parcel:
+        """Each group reads its own segments. What none reads is filler, and stays zero."""
+        owner, local = np.zeros_like(episode), episode
+        if self._routes is not None:
+            owner, local = (column[episode] for column in self._routes)
+        owner[episode == FILLER] = -1
+        places, parcels = [], []
+        for number in np.unique(owner[owner >= 0]).tolist() or [0]:
+            places.append(at := np.flatnonzero(owner == number))
+            group = self._groups[number]
+            parcels.append(self._read_group(group, local[at], start[at], serial[at], offsets))
+
+        def merged(pieces: Sequence[dict[str, Pending]]) -> dict[str, Pending]:
+            return {n: merge(len(episode), places, [p[n] for p in pieces]) for n in pieces[0]}
+
+        return Parcel(*map(merged, zip(*parcels, strict=True)))
+
+    def _place(self, source: Source, earlier: list[_Group]) -> list[_Group]:
+        if not len(source.ids):
+            return []
+        needs, groups = self._plan.needs, []
+
+        def twins(each: Source) -> set[str]:
+            return {name for name in needs.later if NEXT + name in each.fields}
+
+        for positions, part in source.split(needs):
+            was = next((group for group in earlier if twins(group.source) == twins(part)), None)
+            part.place(needs, self._policy, was.source if was else None)
+            sums = was.sums if was else {}
+            for horizon in self._plan.horizons:
+                if horizon not in sums:
+                    sums[horizon] = Sums(horizon, part.fields["reward"])
+                sums[horizon].follow(part)
+            groups.append(_Group(positions, part, sums))
+        return groups
+
+    def _route(self, sources: Sequence[Source]) -> tuple[Ints, Ints]:
+        """For each episode of the population, its group and its position in that group."""
+        owner, local = np.empty((2, len(self._population.keys)), np.int64)
+        first, number = 0, 0
+        for source, (_, groups) in zip(sources, self._placed.values(), strict=True):
+            for group in groups:
+                owner[first + group.positions] = number
+                local[first + group.positions] = np.arange(len(group.positions))
+                number += 1
+            first += len(source.ids)
+        return owner, local

@@ -1,0 +1,239 @@
+"""`ReplayBuffer`: recent steps in memory, behind the same loaders as a store."""
+
+import operator
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from rollstore.episode import NEXT, Field, Values, shifted
+from rollstore.errors import BoundsError, UsageError
+from rollstore.given import as_array, fragment, whole_episode
+from rollstore.loaders.replay.capacity import Capacity
+from rollstore.loaders.replay.conform import arrays_of
+from rollstore.loaders.replay.loading import fill, restore_state
+from rollstore.loaders.replay.saving import Saver
+from rollstore.loaders.replay.state import Env, State
+from rollstore.loaders.replay.view import BufferView
+from rollstore.loaders.transfer import usable_device
+from rollstore.storage.selection import resolve_fields
+from rollstore.storage.store import Store
+
+
+class _Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+
+class ReplayBuffer:
+    """Episodes in RAM or on a device, which `SegmentLoader` takes in place of a store.
+
+    The first steps that are added fix the fields. Values are copied in, and copied out. A call that
+    is refused changes nothing, and any method may be called from any thread.
+
+    Args:
+        capacity: A number of steps, a size such as "8G", a share of the memory such as "80%", or
+            None for no bound. Memory grows by doubling up to it.
+        unit: "episodes" makes an integer capacity count those.
+        ring: Overwrite the oldest steps when full, rather than evict the oldest whole episodes.
+        device: Where the steps are kept.
+    """
+
+    def __init__(
+        self,
+        capacity: int | str | None = None,
+        *,
+        unit: Literal["steps", "episodes"] = "steps",
+        ring: bool = False,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        if ring and unit == "episodes":
+            raise UsageError("A ring overwrites steps, so give its capacity in steps or bytes.")
+        usable = usable_device(device)
+        self._state = State(Capacity.of(capacity, unit, usable), bool(ring), usable)
+        self._lock = threading.RLock()
+        self._saver = Saver()
+        self.loader_state: dict[str, Any] | None = None
+        """After `restore`, the state of the loader that was given to `checkpoint`."""
+
+    @classmethod
+    def from_store(
+        cls,
+        store: Store,
+        capacity: int | str | None = None,
+        *,
+        fields: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """A buffer with a store's episodes under their ids. It warns if only the newest fit."""
+        buffer = cls(capacity, **options)
+        fill(buffer._state, store, fields)
+        return buffer
+
+    @classmethod
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        version: int | None = None,
+        *,
+        device: str | torch.device = "cpu",
+    ) -> Self:
+        """The buffer as it was at its newest checkpoint, or at the one given."""
+        buffer = cls()
+        restored = restore_state(path, version, usable_device(device))
+        buffer._state, buffer._saver, buffer.loader_state = restored
+        return buffer
+
+    def checkpoint(self, path: str | os.PathLike[str], loader: _Stateful | None = None) -> int:
+        """Commit the buffer, and a loader's state with it, as a version of the store at `path`.
+
+        Only episodes that changed since the last checkpoint are written. Returns the version.
+        """
+        loader_state = None
+        with self._lock:
+            if loader is not None:
+                loader_state = loader.state_dict()
+            return self._saver.save(self._state, path, loader_state)
+
+    def add(self, episode: Mapping[str, Any]) -> int:
+        """Add a whole episode, and give its id.
+
+        Each field has T rows. The last observation is either one more row, or the last row of
+        `next_observation`.
+        """
+        with self._lock:
+            fields = self._state.fields
+            return self._state.add(whole_episode(arrays_of(episode, fields), fields))
+
+    def extend(self, steps: Mapping[str, Any], env: Env = 0) -> list[int]:
+        """Add consecutive steps to an environment's open episode, and give the ids they went to.
+
+        A step with `terminated` or `truncated` set ends the episode, and the next begins another.
+        """
+        with self._lock:
+            fields = self._state.fields
+            return self._state.extend(fragment(arrays_of(steps, fields), fields), _env(env))
+
+    def add_step(self, step: Mapping[str, Any], env: Env = 0) -> int:
+        """`extend` by one step, whose values have no time axis."""
+        with self._lock:
+            fields = self._state.fields
+            rows = {name: values[None] for name, values in arrays_of(step, fields).items()}
+            return self._state.extend(fragment(rows, fields), _env(env))[0]
+
+    def end(self, env: Env = 0) -> None:
+        """End an environment's open episode, if it has one, where its steps set no flag."""
+        with self._lock:
+            self._state.end(_env(env))
+
+    def clear(self) -> None:
+        """Drop every episode and free the memory. The fields stay, and no id is used again."""
+        with self._lock:
+            self._state.reset(self._state.fields)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return dict(self._state.fields)
+
+    @property
+    def ids(self) -> list[int]:
+        """Oldest first."""
+        with self._lock:
+            return list(self._state.view().ids.tolist())
+
+    @property
+    def num_episodes(self) -> int:
+        with self._lock:
+            return self._state.contents.roll.episodes
+
+    @property
+    def num_steps(self) -> int:
+        with self._lock:
+            return self._state.contents.roll.steps
+
+    @property
+    def nbytes(self) -> int:
+        """Of the steps and final values that are held."""
+        with self._lock:
+            pool = self._state.contents.pool
+            return pool.used * pool.row_bytes
+
+    def read(self, episode_id: int, fields: Sequence[str] | None = None) -> dict[str, Values]:
+        """One episode, as `Store.read` gives it."""
+        with self._lock:
+            contents = self._state.contents
+            pool, roll = contents.pool, contents.roll
+            entry = roll.get(episode_id) if isinstance(episode_id, int | np.integer) else None
+            if entry is None or not entry.length:
+                raise UsageError(
+                    f"{self!r} has no episode with id {episode_id!r}. It may have been evicted: "
+                    "`buffer.ids` lists those that are held."
+                )
+
+            def read(name: str) -> Values:
+                if name in pool.fields:
+                    return pool.read(name, roll.rows(entry))
+                name = name.removeprefix(NEXT)
+                known = name in contents.finals[entry.finals]
+                final = pool.read(name, roll.final_row(entry)) if known else None
+                return shifted(pool.read(name, roll.rows(entry)[1:]), final)
+
+            names = resolve_fields(fields, pool.fields, "The buffer") if fields else pool.fields
+            return {name: read(name) for name in names}
+
+    def __len__(self) -> int:
+        """The steps, because those are what an index counts."""
+        return self.num_steps
+
+    def __getitem__(self, index: int | slice | ArrayLike) -> dict[str, Values]:
+        """Steps by position, with the episodes end to end and the oldest first."""
+        with self._lock:
+            count = len(self)
+            if isinstance(index, slice):
+                positions = np.arange(*index.indices(count))
+            else:
+                positions = as_array("The index", index)
+                if positions.size and positions.dtype.kind not in "iu":
+                    raise UsageError(
+                        f"A buffer is indexed by integers or a slice, not by {index!r:.80}. For a "
+                        "field of all steps, use buffer[:][name]."
+                    )
+                for bad in positions[(positions < -count) | (positions >= count)][:1]:
+                    raise BoundsError(f"There is no step {bad}: the buffer holds {count:,} steps.")
+            flat = positions.astype(np.int64).ravel() % max(count, 1)
+            pool, rows = self._state.contents.pool, self._state.view().rows_at(flat)
+            return {
+                name: pool.read(name, rows).reshape(positions.shape + field.shape)
+                for name, field in pool.fields.items()
+            }
+
+    def __repr__(self) -> str:
+        return (
+            f"<ReplayBuffer on {self._state.device}: {self.num_episodes:,} episodes, "
+            f"{self.num_steps:,} steps, capacity {self._state.capacity}>"
+        )
+
+    def __reduce__(self) -> Any:
+        raise UsageError(
+            "A replay buffer lives in one process, and is not pickled. Save it with `checkpoint`, "
+            "and share steps between processes through `rollstore.writer`."
+        )
+
+
+def lock_of(buffer: ReplayBuffer) -> threading.RLock:
+    return buffer._lock
+
+
+def view_of(buffer: ReplayBuffer) -> BufferView:
+    """The same object until the buffer changes. The caller holds the lock."""
+    return buffer._state.view()
+
+
+def _env(env: Env) -> Env:
+    try:
+        return env if isinstance(env, str) else operator.index(env)
+    except TypeError:
+        raise UsageError(f"env must be an integer or a name, not {env!r}.") from None

@@ -1,0 +1,92 @@
+"""A buffer at one moment, as a loader's source. It is good until the buffer next changes."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollstore.episode import ENDINGS, Bools, Field, Ints, Values, ranges
+from rollstore.errors import UsageError
+from rollstore.loaders.parcel import Pending
+from rollstore.loaders.placement.policy import Policy
+from rollstore.loaders.replay.contents import Contents
+from rollstore.loaders.replay.pool import Pool
+from rollstore.loaders.rows import Locate, Points, Rows
+from rollstore.loaders.source import Column, Needs, Source
+
+_TERMINAL = np.isin(ENDINGS, ["terminated", "done"])
+
+
+class _Column(NamedTuple):
+    pool: Pool
+    name: str
+    locate: Locate
+
+    def read(self, rows: Rows) -> Pending:
+        return self.pool.gather(self.name, rows.points().located(self.locate))
+
+
+class BufferView:
+    def __init__(self, contents: Contents) -> None:
+        self._pool, self._index, self._finals = contents.pool, contents.roll.index, contents.finals
+        self.entries = entries = contents.roll.entries()
+        self.ids, self.lengths, self.origins = entries.id, entries.length, entries.origin
+        self.fields: Mapping[str, Field] = self._pool.fields
+        self.known: Collection[str] = self.fields.keys()
+        locate = partial(_locate, self._index, entries.first)
+        self.columns: dict[str, Column] = {
+            name: _Column(self._pool, name, locate) for name in self.fields
+        }
+        self.placement: dict[str, str] = {}
+        self._has_final: dict[str, Bools] = {}
+        self._terminated: Bools | None = None
+        self._ends: Ints | None = None
+
+    @property
+    def terminated(self) -> Bools:
+        if self._terminated is None:
+            self._terminated = _TERMINAL[self.entries.ending]
+        return self._terminated
+
+    def identity(self) -> dict[str, Any]:
+        return {}
+
+    def split(self, needs: Needs) -> list[tuple[Ints, "BufferView"]]:
+        return [(np.arange(len(self.ids)), self)]
+
+    def place(self, needs: Needs, policy: Policy, earlier: Source | None) -> None:
+        device = self._pool.device
+        if device.type != "cpu" and device != policy.device:
+            raise UsageError(f'The buffer is on {device}, so give the loader device="{device}".')
+
+    def has_final(self, name: str) -> Bools:
+        if name not in self._has_final:
+            self._has_final[name] = np.array([name in each for each in self._finals])[
+                self.entries.finals
+            ]
+        return self._has_final[name]
+
+    def values(self, name: str, episodes: Ints) -> Values:
+        return self._pool.read(name, self.rows(episodes))
+
+    def rows(self, episodes: Ints) -> Ints:
+        """The rows of the pool that hold these episodes' steps."""
+        return self._index[ranges(self.entries.first[episodes], self.lengths[episodes])]
+
+    def final_rows(self, episodes: Ints) -> Ints:
+        return np.asarray(self._index[self.entries.first[episodes] + self.lengths[episodes]])
+
+    def rows_at(self, positions: Ints) -> Ints:
+        """The rows of the steps at these positions, when the episodes lie end to end."""
+        if self._ends is None:
+            self._ends = np.cumsum(self.lengths)
+        episodes = self._ends.searchsorted(positions, "right")
+        stops = self.entries.first[episodes] + self.lengths[episodes]
+        return np.asarray(self._index[stops - (self._ends[episodes] - positions)])
+
+
+def _locate(index: Ints, firsts: Ints, points: Points) -> Ints:
+    rows = index.take(firsts[points.episode] + points.steps)
+    rows.ravel()[points.blank] = 0
+    return rows

@@ -1,0 +1,112 @@
+"""Decoded copies of fields in the cache: one flat file for each, mapped by every process.
+
+A file holds parts end to end, and only ever grows. An index names the file and lists the parts in
+it. The index is replaced after their rows are on disk, so a half-built file is never trusted.
+"""
+
+import fcntl
+import json
+import mmap
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from rollstore.episode import Field, Ints, Values
+from rollstore.errors import CacheFullError
+from rollstore.progress import meter
+from rollstore.storage.cache import Cache, mark_used
+from rollstore.storage.part import Part
+from rollstore.storage.snapshot import Snapshot
+
+
+def map_array(snapshot: Snapshot, name: str, parts: Sequence[str]) -> tuple[Values, Ints]:
+    """The array `name` of these parts, as read-only rows, and the first row of each part."""
+    cache = Cache()
+    field = snapshot.parts[parts[0]].signature.fields[name.partition("/")[2]]
+    key = xxhash.xxh3_128_hexdigest(f"{snapshot.manifest.store_id} {name} {field}".encode())
+    index = cache.folder / f"{key}.json"
+    with suppress(KeyError, OSError):  # A warm start does not wait for others' builds.
+        return _CacheFile(index, field).map(parts)
+    with cache.locked():
+        file = _CacheFile(index, field)
+        file.complete(cache, name, [snapshot.part(part) for part in parts])
+        return file.map(parts)
+
+
+class _CacheFile:
+    def __init__(self, index: Path, field: Field) -> None:
+        self._index, self._field = index, field
+        try:
+            document = json.loads(index.read_bytes())
+            self._data = index.with_name(document["file"])
+            self._offsets: dict[str, int] = document["offsets"]
+            self._rows: int = document["rows"]
+            whole = self._data.stat().st_size >= self._rows * field.row_bytes
+        except (OSError, ValueError, KeyError, TypeError):
+            whole = False
+        if not whole:
+            self._start_afresh()
+
+    def map(self, parts: Sequence[str]) -> tuple[Values, Ints]:
+        offsets = np.array([self._offsets[part] for part in parts])
+        with self._data.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)  # It lasts as long as the map does.
+            size = self._rows * self._field.row_bytes
+            mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+        mark_used(self._data)
+        return np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped), offsets
+
+    def complete(self, cache: Cache, name: str, parts: list[Part]) -> None:
+        """Add the parts that are missing. Needs the cache's lock."""
+        missing = [part for part in parts if part.info.name not in self._offsets]
+        if not missing:
+            return
+        purpose = f"Decoding '{name.partition('/')[2]}'"
+        try:
+            cache.make_room(self._bytes(name, missing), purpose, keep=self._data)
+        except CacheFullError:
+            # The file may be full of parts that later versions no longer use.
+            unused = self._rows * self._field.row_bytes + self._bytes(name, missing)
+            unused -= self._bytes(name, parts)
+            if not unused:
+                raise
+            cache.make_room(max(self._bytes(name, missing) - unused, 0), purpose, keep=self._data)
+            self._data.unlink()
+            self._start_afresh()
+            missing = parts
+        meter().begin(purpose, self._bytes(name, missing))
+        self._append(name, missing)
+
+    def _start_afresh(self) -> None:
+        """A name is never used twice, because another process may have the old file mapped."""
+        self._data = self._index.with_name(f"{uuid.uuid4().hex}.bin")
+        self._offsets, self._rows = {}, 0
+
+    def _bytes(self, name: str, parts: list[Part]) -> int:
+        return sum(part.arrays[name].rows for part in parts) * self._field.row_bytes
+
+    def _append(self, name: str, parts: list[Part]) -> None:
+        if not self._rows:
+            self._save_index()  # So that the next build takes the file over if this one dies.
+        with self._data.open("ab", buffering=4 << 20) as file:
+            file.truncate(self._rows * self._field.row_bytes)  # What a failed build left.
+            for part in parts:
+                self._offsets[part.info.name] = self._rows
+                for rows in part.scan(name):
+                    file.write(rows.data)
+                    self._rows += len(rows)
+                    meter().advance(rows.nbytes)
+            file.flush()
+            os.fsync(file.fileno())
+        self._save_index()
+
+    def _save_index(self) -> None:
+        document = {"file": self._data.name, "rows": self._rows, "offsets": self._offsets}
+        draft = self._index.with_suffix(".tmp")
+        draft.write_text(json.dumps(document))
+        draft.replace(self._index)

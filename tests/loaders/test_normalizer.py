@@ -1,0 +1,95 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import rollstore
+from rollstore.loaders import Goal, Normalizer, NStep, SegmentLoader, Sweep
+from tests.loaders.reference import assert_same
+from tests.support import episodes, noise
+
+
+def everything(store):
+    return next(SegmentLoader(store, store.num_steps, 1, sampler=Sweep()))
+
+
+def test_each_method_scales_as_it_says_and_inverts(work):
+    values = noise(1001, 2) * [3, 0.1] + [100, -5]
+    work.read({"obs": {"a.b": values, "c": values}, "acts": values.astype("f4")})
+    methods = {"observation": "standard", "observation.c": "quantile", "action": "minmax"}
+    normalizer, batch = Normalizer(work.store, methods), everything(work.store)
+    out = normalizer(batch)
+    standard, ranged, robust = (out[n][0] for n in ("observation.a.b", "action", "observation.c"))
+    found = [standard.mean(0), standard.std(0, correction=0), *ranged.aminmax(dim=0)]
+    found += robust.quantile(torch.tensor([0.01, 0.99]), dim=0)
+    np.testing.assert_allclose(torch.stack(found).T, [[0, 1, -1, 1, -1, 1]] * 2, atol=1e-4)
+    assert {values.dtype for values in (standard, ranged, robust)} == {torch.float32}
+    for name in normalizer.fields:
+        np.testing.assert_allclose(normalizer.inverse(out)[name], batch[name], rtol=1e-6)
+    np.testing.assert_allclose(normalizer.denormalize("action", ranged), values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["standard", "minmax", "quantile"])
+def test_a_constant_stays_finite(work, method):
+    work.read({"obs": np.full((7, 2), 0.1), "acts": np.arange(7)})
+    normalizer = Normalizer(work.store, {"observation": method})
+    assert normalizer(everything(work.store))["observation"].abs().max() < 1e-6
+    assert normalizer.normalize("observation", torch.tensor([1.1, 0.1])).tolist() == [1, 0]
+
+
+def test_images_are_scaled_by_channel(work):
+    frames = np.zeros((4, 2, 2, 3), np.uint8)
+    frames[:, 0] = [255, 100, 0]
+    work.read({"obs": frames, "acts": np.arange(4)})
+    normalizer = Normalizer(work.store, axes={"observation": (0, 1)})
+    out = normalizer(everything(work.store))["observation"]
+    assert out[0, 0, :, 0].tolist() == [[1, 1, 0], [-1, -1, 0]]
+
+
+@pytest.mark.parametrize("fill", ["zeros", "edge"])
+def test_derived_fields_are_scaled_alike_and_zero_padding_stays_zero(work, fill):
+    work.read(episodes(3, 4))
+    normalizer = Normalizer([work.store.select(ids=[0]), work.store.select(ids=[1])])
+    fields = ["observation", "next_observation", NStep(2, 0.9), Goal(name="aim"), "action"]
+    options = {"fields": fields, "pad": "both", "fill": fill, "offsets": {"observation": [[-1, 0]]}}
+    batch = next(SegmentLoader(work.store, 3, 32, **options))
+    out = next(SegmentLoader(work.store, 3, 32, transform=normalizer, **options))
+    steps = np.array([0, 1, 2, 1000, 1001, 1002, 1003]) + 0.5
+    for name in ("observation", "next_observation", "n_step_observation", "aim_observation"):
+        expected = (batch[name][..., 0] - steps.mean()) / steps.std()
+        expected = expected * batch.masks[name] if fill == "zeros" else expected
+        torch.testing.assert_close(out[name][..., 0], expected)
+    assert torch.equal(out["action"], batch["action"])
+
+
+def test_it_is_saved_with_the_model_and_loads_without_the_store(work):
+    work.read({"obs": {"arm.q/1": noise(9, 2)}, "acts": noise(9)})
+    trained = nn.ModuleDict({"scaling": Normalizer(work.store, ["observation", "action"])})
+    torch.save(trained.state_dict(), file := io.BytesIO())
+    served = nn.ModuleDict({"scaling": Normalizer()})
+    served.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    batch = everything(work.store)
+    assert_same(served["scaling"](batch), trained["scaling"](batch))
+    assert not torch.equal(served["scaling"](batch)["action"], batch["action"])
+    assert served.to("meta")["scaling"](batch.to("meta"))["action"].is_meta
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        (lambda store: Normalizer(store, ["actions"]), "Did you mean 'action'"),
+        (lambda store: Normalizer(store, {"action": "zscore"}), "'minmax'"),
+        (lambda store: Normalizer(store, ["value"]), "not finite"),
+        (lambda store: Normalizer(store, {"action": "quantile"}, quantiles=[1]), "two different"),
+        (lambda store: Normalizer(store, axes={"observation": [1]}), "axes must be"),
+        (lambda store: Normalizer(store).normalize("action", torch.ones(1)), "has no field"),
+        (lambda store: Normalizer(store)(torch.ones(1)), "use `normalize`"),
+        (lambda store: Normalizer()(everything(store)), "is empty"),
+    ],
+)
+def test_a_mistake_is_explained(work, use, words):
+    work.read([{**episodes(2)[0], "value": np.array([1, np.inf])}], "[checks]\nfinite = 'off'")
+    with pytest.raises(rollstore.RollstoreError, match=words):
+        use(work.store)
