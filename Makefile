@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install test lint demo bench bench-memory
+.PHONY: install test lint demo bench bench-samplers bench-adding bench-cuda bench-memory
 
 install: .venv/.installed
 
@@ -33,6 +33,15 @@ demo: install
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/loader_speed.py
+
+bench-samplers: install
+	$(BIN)/python benchmarks/sampler_scale.py
+
+bench-adding: install
+	$(BIN)/python benchmarks/adding.py
+
+bench-cuda: install
+	$(BIN)/python benchmarks/cuda_speed.py
 
 bench-memory: install
 	$(BIN)/python benchmarks/ingest_memory.py

@@ -6,10 +6,7 @@ that a slow spell of the machine falls on all of them. The figure is the median 
 
 import argparse
 import os
-import platform
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +14,7 @@ import torch
 import torchrl
 from halfcheetah import halfcheetah_log
 from tensordict import TensorDict
+from timing import machine, microseconds, print_table
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler
 
 import rollstore
@@ -50,17 +48,6 @@ def contiguous_copy(size):
     return source.copy
 
 
-def microseconds(contenders, rounds, batches):
-    times = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, draw in contenders.items():
-            start = time.perf_counter()
-            for _ in range(batches):
-                draw()
-            times[name].append((time.perf_counter() - start) / batches * 1e6)
-    return {name: samples[1:] for name, samples in times.items()}  # The first round warms up.
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
@@ -74,12 +61,17 @@ def main():
         os.environ["ROLLSTORE_CACHE"] = f"{scratch}/cache"
         rollstore.ingest([log], into=f"{scratch}/store")
         store = rollstore.open(f"{scratch}/store")
-        plain = SegmentLoader(store, LENGTH, SEGMENTS, placement="mmap")
-        padded = SegmentLoader(store, LENGTH, SEGMENTS, placement="mmap", pad="both")
+
+        def loader(episodes=store, length=LENGTH, **options):
+            return SegmentLoader(episodes, length, SEGMENTS, placement="mmap", **options)
+
+        plain = loader()
         contenders = {
             PEER: torchrl_sampler(log),
-            "rollstore": lambda: next(plain),
-            'rollstore, pad="both"': lambda: next(padded),
+            "rollstore": plain.__next__,
+            'rollstore, pad="both"': loader(pad="both").__next__,
+            "rollstore, a selection of half": loader(store.select(fraction=0.5)).__next__,
+            "rollstore, length=1": loader(length=1).__next__,
             "One contiguous copy of as many bytes": contiguous_copy(
                 sum(values.nbytes for values in next(plain).values())
             ),
@@ -87,16 +79,8 @@ def main():
         times = microseconds(contenders, args.rounds, args.batches)
 
     print(f"{SEGMENTS} segments of {LENGTH} steps from {store.num_steps:,} steps of HalfCheetah-v5")
-    print(
-        f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} torch threads; "
-        f"torch {torch.__version__}, TorchRL {torchrl.__version__}, NumPy {np.__version__}\n"
-    )
-    print(f"{'':48}{'us a batch':>12}{'range':>16}{'speed-up':>10}")
-    for name, samples in times.items():
-        median, spread = statistics.median(samples), f"{min(samples):,.0f}-{max(samples):,.0f}"
-        print(
-            f"{name:48}{median:12,.0f}{spread:>16}{statistics.median(times[PEER]) / median:9.1f}x"
-        )
+    print(f"{machine()}, TorchRL {torchrl.__version__}\n")
+    print_table(times, PEER)
 
 
 if __name__ == "__main__":

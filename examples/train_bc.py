@@ -34,8 +34,7 @@ def make_policy(store):
     action = store.fields["action"]
     outputs = math.prod(action.shape)
     if "int" in action.dtype:
-        ids = store.episodes["id"].to_pylist()
-        outputs = 1 + max(int(store.read(i, ["action"])["action"].max()) for i in ids)
+        outputs = 1 + int(store.statistics("action").max.max())
     inputs = store.fields["observation"].shape[0]
     return nn.Sequential(nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, outputs))
 

@@ -14,6 +14,10 @@ class UsageError(RollstoreError):
     """An argument asks for something that is not there or makes no sense."""
 
 
+class EpisodeError(UsageError):
+    """Steps that were handed to a writer or a buffer are refused. Nothing has changed."""
+
+
 class TooFewError(UsageError):
     """There are too few steps to draw a batch from. A buffer may yet get enough."""
 

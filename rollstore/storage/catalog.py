@@ -1,10 +1,12 @@
 """The catalog: four tables, each the concatenation of some immutable Parquet files."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rollstore.episode import Signature
@@ -104,6 +106,14 @@ def revise_table(
         new = concat([_read(backend, revised.pop()), new])
     starts = range(0, len(new), FILE_ROWS)
     return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
+
+
+def without(table: pa.Table, column: str, values: Collection[Any]) -> pa.Table:
+    """The very same table if no row has one of the values."""
+    if not values:
+        return table
+    hit = pc.is_in(table[column], value_set=pa.array(list(values), table[column].type))
+    return table.filter(pc.invert(hit)) if pc.any(hit).as_py() else table
 
 
 def _read(backend: Backend, file: CatalogFile) -> pa.Table:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rollstore.episode import Schema
 from rollstore.storage.catalog import BUFFER, TABLES, Edit, parts_from_table, revise_table
-from rollstore.storage.manifest import Manifest, publish
+from rollstore.storage.manifest import Manifest, new_id, publish
 from rollstore.storage.objects import check_size
 from rollstore.storage.part import part_key
 from rollstore.storage.snapshot import Snapshot
@@ -24,6 +24,7 @@ class Change:
     append: Mapping[str, pa.Table] = field(default_factory=dict)
     edit: Mapping[str, Edit] = field(default_factory=dict)
     buffer: pa.Table | None = None
+    commit_id: str = field(default_factory=new_id)
 
 
 def try_commit(head: Snapshot, change: Change) -> Manifest | None:
@@ -55,6 +56,7 @@ def try_commit(head: Snapshot, change: Change) -> Manifest | None:
     manifest = Manifest(
         version=head.manifest.version + 1,
         store_id=head.manifest.store_id,
+        commit_id=change.commit_id,
         next_episode_id=change.next_episode_id,
         schema=change.schema,
         recipe=change.recipe,

@@ -24,7 +24,7 @@ class CatalogFile(NamedTuple):
     checksum: str
 
 
-def _new_id() -> str:
+def new_id() -> str:
     return uuid.uuid4().hex
 
 
@@ -33,8 +33,8 @@ class Manifest:
     """The defaults describe version 0: a store before its first commit."""
 
     version: int = 0
-    store_id: str = field(default_factory=_new_id)
-    commit_id: str = field(default_factory=_new_id)
+    store_id: str = field(default_factory=new_id)
+    commit_id: str = field(default_factory=new_id)
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     next_episode_id: int = 0
     schema: Schema = field(default_factory=dict)

@@ -1,6 +1,5 @@
 """Taking one source through the steps: read, cut, filter, validate and write."""
 
-import posixpath
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from rollstore.episode import Episodes
-from rollstore.errors import SourceError, listing
 from rollstore.recipe import Recipe
 from rollstore.storage.catalog import META, TABLES
-from rollstore.storage.digest import content_columns, digests, group_key, split_key
+from rollstore.storage.digest import content_columns, digests
 from rollstore.storage.part import Place
 from rollstore.storage.promotion import concat, meta_column
 from rollstore.tasks.checks import validate
 from rollstore.tasks.checks.constant import ConstantFields
 from rollstore.tasks.checks.failure import Block
+from rollstore.tasks.committing.splitting import split_keys
 from rollstore.tasks.containers import Container
 from rollstore.tasks.cutting.cut import cut_tape
 from rollstore.tasks.cutting.spans import Cut
@@ -87,9 +86,10 @@ class _Table:
             columns[name] += values
         for name, listed in content_columns(episodes, hashes).items():
             columns[name] += listed
-        columns["split_key"] += self._split_keys(
-            episodes, hashes, which.start + np.flatnonzero(passed)
-        )
+        rule, kept = self._recipe.split, which.start + np.flatnonzero(passed)
+        key = (rule.group or "").removeprefix(META)
+        meta = {k: [values[i] for i in kept] if k == key else [] for k, values in cut.meta.items()}
+        columns["split_key"] += split_keys(episodes, hashes, rule, self._findings.source, meta)
 
     def finish(self) -> pa.Table:
         rows, count = self._cut.source_rows[self._kept], int(self._kept.sum())
@@ -105,27 +105,3 @@ class _Table:
                 META + key, meta_column(values).filter(pa.array(self._kept))
             )
         return table
-
-    def _split_keys(
-        self, episodes: Episodes, hashes: list[bytes], positions: Any
-    ) -> list[int | None]:
-        group, source, meta = self._recipe.split.group, self._findings.source, self._cut.meta
-        if self._recipe.split.fixed:
-            return [None] * len(episodes)
-        if group is None:
-            return list(map(split_key, hashes))
-        values: list[Any]
-        if group in ("source", "folder"):
-            values = [source if group == "source" else posixpath.dirname(source)] * len(episodes)
-        elif group in episodes.data:
-            values = episodes.data[group][episodes.starts].tolist()
-        else:
-            column = meta.get(group.removeprefix(META))
-            values = [None if column is None else column[i] for i in positions]
-        if None in values:
-            known = ["source", "folder", *(META + key for key in meta), *episodes.data]
-            raise SourceError(
-                f"The recipe's split.group is '{group}', which some of its episodes lack. "
-                f"Choose one of {listing(known)}."
-            )
-        return list(map(group_key, values))

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
-from rollstore.given import as_array, fragment, whole_episode
+from rollstore.given.arrays import arrays_of, as_array, leaves
+from rollstore.given.steps import fragment, whole_episode
 from rollstore.loaders.replay.capacity import Capacity
-from rollstore.loaders.replay.conform import arrays_of
 from rollstore.loaders.replay.loading import fill, restore_state
 from rollstore.loaders.replay.saving import Saver
 from rollstore.loaders.replay.state import Env, State
@@ -106,7 +106,7 @@ class ReplayBuffer:
         """
         with self._lock:
             fields = self._state.fields
-            return self._state.add(whole_episode(arrays_of(episode, fields), fields))
+            return self._state.add(whole_episode(self._arrays(episode), fields))
 
     def extend(self, steps: Mapping[str, Any], env: Env = 0) -> list[int]:
         """Add consecutive steps to an environment's open episode, and give the ids they went to.
@@ -115,19 +115,20 @@ class ReplayBuffer:
         """
         with self._lock:
             fields = self._state.fields
-            return self._state.extend(fragment(arrays_of(steps, fields), fields), _env(env))
+            return self._state.extend(fragment(self._arrays(steps), fields), _env(env))
 
     def add_step(self, step: Mapping[str, Any], env: Env = 0) -> int:
         """`extend` by one step, whose values have no time axis."""
         with self._lock:
             fields = self._state.fields
-            rows = {name: values[None] for name, values in arrays_of(step, fields).items()}
+            rows = {name: values[None] for name, values in self._arrays(step).items()}
             return self._state.extend(fragment(rows, fields), _env(env))[0]
 
-    def end(self, env: Env = 0) -> None:
-        """End an environment's open episode, if it has one, where its steps set no flag."""
+    def end(self, env: Env | None = None) -> None:
+        """End an environment's open episode where it stands, or every environment's."""
         with self._lock:
-            self._state.end(_env(env))
+            for each in list(self._state.running) if env is None else [_env(env)]:
+                self._state.end(each)
 
     def clear(self) -> None:
         """Drop every episode and free the memory. The fields stay, and no id is used again."""
@@ -221,6 +222,9 @@ class ReplayBuffer:
             "A replay buffer lives in one process, and is not pickled. Save it with `checkpoint`, "
             "and share steps between processes through `rollstore.writer`."
         )
+
+    def _arrays(self, given: Mapping[str, Any]) -> dict[str, Values]:
+        return arrays_of(leaves(given), self._state.fields, text=False)
 
 
 def lock_of(buffer: ReplayBuffer) -> threading.RLock:

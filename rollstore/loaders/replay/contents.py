@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rollstore.episode import ENDINGS, Ints, Schema
-from rollstore.given import Steps
+from rollstore.given.steps import Steps
 from rollstore.loaders.replay.capacity import Capacity, Load
 from rollstore.loaders.replay.pool import Pool
 from rollstore.loaders.replay.roll import Entry, Roll

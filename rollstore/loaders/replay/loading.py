@@ -10,7 +10,7 @@ import torch
 
 from rollstore.episode import FLAGS, NEXT, Bools, Schema, groups_of, ranges, schema_from_json
 from rollstore.errors import UsageError
-from rollstore.given import Steps
+from rollstore.given.steps import Steps
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.replay.capacity import Capacity, Load
 from rollstore.loaders.replay.saving import Saved, Saver

@@ -7,6 +7,9 @@ from rollstore.episode import Ints, Schema, Values
 from rollstore.loaders.parcel import Pending
 from rollstore.loaders.placement.resident import allocate, look_up, put, select
 
+# There NumPy is faster than torch, and uses no threads.
+NUMPY_DEVICES = ("cpu",)
+
 
 class Pool:
     """Rows never move, and any freed row serves any episode, so none of the capacity is wasted.
@@ -17,7 +20,7 @@ class Pool:
     def __init__(self, fields: Schema, device: torch.device) -> None:
         self.fields, self.device = fields, device
         self.row_bytes = sum(field.row_bytes for field in fields.values())
-        self.on_host = device.type == "cpu"  # There NumPy is faster, and uses no threads.
+        self.on_host = device.type in NUMPY_DEVICES
         self._tensors = {name: allocate(1, field, device) for name, field in fields.items()}
         self.size = 0  # The rows that can be handed out.
         self._free: Ints = np.arange(0)  # A stack.

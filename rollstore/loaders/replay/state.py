@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from rollstore.episode import Ints, Schema, Values, schema_to_json
-from rollstore.errors import UsageError
-from rollstore.given import Steps, require_same
+from rollstore.errors import EpisodeError, listing
+from rollstore.given.steps import Steps, require_same
 from rollstore.loaders.replay.capacity import Capacity, Load
-from rollstore.loaders.replay.conform import conformed, schema_of
 from rollstore.loaders.replay.contents import Contents
 from rollstore.loaders.replay.view import BufferView
 
@@ -104,15 +103,20 @@ class State:
 
     def require_room(self, steps: int, rows: int, row_bytes: int) -> None:
         if self.capacity.excess(Load(1, steps, rows), row_bytes) > 0:
-            raise UsageError(
+            raise EpisodeError(
                 f"An episode of {steps:,} steps is larger than the buffer's capacity of "
                 f"{self.capacity}. Raise the capacity, or use ring=True and add it with `extend`."
             )
 
     def _admit(self, pieces: list[Steps], env: Env | None) -> list[Steps]:
         """All the checks that need the buffer, so that steps go in whole or not at all."""
-        fields = self.fields or schema_of(pieces[0])
-        pieces = [conformed(steps, fields) for steps in pieces]
+        fields = self.fields or pieces[0].fields
+        if pieces[0].data.keys() != fields.keys():
+            raise EpisodeError(
+                f"The buffer has the fields {listing(fields, 40)}, and these steps have "
+                f"{listing(pieces[0].fields, 40)}. Give the same fields every time."
+            )
+        pieces = [steps.fitted(fields) for steps in pieces]
         row_bytes = sum(field.row_bytes for field in fields.values())
         for number, steps in enumerate(pieces):
             length = steps.length
@@ -135,7 +139,7 @@ class State:
             return
         others = roll.load([each.id for key, each in self.running.items() if key != env])
         if self.capacity.excess(Load(*np.add(own, others).tolist()), row_bytes) > 0:
-            raise UsageError(
+            raise EpisodeError(
                 f"The open episodes fill the buffer's capacity of {self.capacity}, and only ended "
                 "ones are evicted. Raise the capacity, or use ring=True."
             )

@@ -1,14 +1,12 @@
 """Turning the outcome of an ingestion into a change to the catalog's tables."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollstore.episode import SPLITS, Schema
 from rollstore.recipe import Recipe
-from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table
+from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table, without
 from rollstore.storage.commit import Change
 from rollstore.storage.ledger import SourceState, states_to_table
 from rollstore.storage.part import PartInfo
@@ -37,7 +35,7 @@ class Revision:
         """Returns the ids that the store had, and now has not."""
         stored, self._retired = self.survivors, retired
         self.survivors = self._edit_episodes(stored)
-        if additions and len(added := _without(concat(additions), "id", retired)):
+        if additions and len(added := without(concat(additions), "id", retired)):
             added = label_splits(
                 inherit_splits(added, stored, self.survivors, heirs), self._recipe.split
             )
@@ -73,25 +71,17 @@ class Revision:
             "sources": states_to_table(states),
             "quarantine": pa.Table.from_pylist(entries, TABLES["quarantine"]),
         }
-        edit: dict[str, Edit] = {"quarantine": lambda t: _without(t, "source", self._quarantine)}
+        edit: dict[str, Edit] = {"quarantine": lambda t: without(t, "source", self._quarantine)}
         if self._retired or self._resplit:
             unused = (
                 self._head.parts.keys() - used - set(self.survivors["part"].unique().to_pylist())
             )
             edit |= {
                 "episodes": self._edit_episodes,
-                "parts": lambda t: _without(t, "name", unused),
+                "parts": lambda t: without(t, "name", unused),
             }
         return Change(schema, settings, next_episode_id, append, edit)
 
     def _edit_episodes(self, episodes: pa.Table) -> pa.Table:
-        episodes = _without(episodes, "id", self._retired)
+        episodes = without(episodes, "id", self._retired)
         return label_splits(episodes, self._recipe.split) if self._resplit else episodes
-
-
-def _without(table: pa.Table, column: str, values: Collection[Any]) -> pa.Table:
-    """The very same table if no row has one of the values."""
-    if not values:
-        return table
-    hit = pc.is_in(table[column], value_set=pa.array(list(values), table[column].type))
-    return table.filter(pc.invert(hit)) if pc.any(hit).as_py() else table

@@ -1,12 +1,13 @@
-"""Steps that a program hands over in memory, under a store's field names."""
+"""From arrays to the steps of episodes: their ends, and the values after them."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import FLAGS, NEXT, Bools, Values, under
-from rollstore.errors import UsageError
+from rollstore.episode import FLAGS, NEXT, Bools, Field, Schema, Values, under
+from rollstore.errors import EpisodeError
+from rollstore.given.arrays import fitted
 
 # Steps with one of these, and with neither flag, would quietly never end.
 _OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "is_last", "is_terminal")
@@ -26,30 +27,14 @@ class Steps(NamedTuple):
     def ending(self) -> str | None:
         return next((flag for flag in FLAGS if self.data[flag][-1]), None)
 
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {name: Field.of(self.data[name]) for name in sorted(self.data)}
 
-def leaves(given: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value of a nested dict, under its dotted name."""
-    if not isinstance(given, Mapping) or not given:
-        raise UsageError(f"Steps are a dict of arrays or tensors, not {given!r:.80}.")
-    for key, value in given.items():
-        if not isinstance(key, str) or not key:
-            raise UsageError(f"A field is named by text, not by {key!r}.")
-        if isinstance(value, Mapping):
-            yield from leaves(value, f"{prefix}{key}.") if value else ()
-        else:
-            yield prefix + key, value
-
-
-def as_array(name: str, value: Any) -> Values:
-    """It may share the caller's memory, so it is never written to or kept."""
-    try:
-        array = np.asarray(_untensored(value))
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise UsageError(
-            f"'{name}' cannot be read as one array: {str(error).rstrip('.')}. Give rows of one "
-            "shape, in a dtype that NumPy has."
-        ) from None
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    def fitted(self, fields: Schema) -> "Steps":
+        """With the types of these fields. Any other field keeps its own."""
+        types = {**self.fields, **fields}
+        return Steps(*({n: fitted(n, v, types[n]) for n, v in group.items()} for group in self))
 
 
 def whole_episode(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> Steps:
@@ -64,7 +49,7 @@ def whole_episode(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> S
     }
     first, *others = fragment({**arrays, **{n: v[:-1] for n, v in longer.items()}}, kept)
     if others:
-        raise UsageError(
+        raise EpisodeError(
             f"Row {first.length - 1} of {length} has '{first.ending}' set, and only an episode's "
             "last row may. Add the episodes one at a time."
         )
@@ -76,7 +61,7 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
     rows = _rows(arrays)
     if len(set(rows.values())) > 1:
         short, long = min(rows, key=rows.__getitem__), max(rows, key=rows.__getitem__)
-        raise UsageError(
+        raise EpisodeError(
             f"'{short}' has {rows[short]} rows, and '{long}' has {rows[long]}. Give each field a "
             f"row for each step, and the observations after the steps as '{NEXT}observation'."
         )
@@ -89,7 +74,7 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
     stops = (np.flatnonzero((data["terminated"] | data["truncated"])[:-1]) + 1).tolist()
     pieces = []
     for start, stop in zip([0, *stops], [*stops, length], strict=True):
-        for name, values in following.items():
+        for name, values in following.items() if stop > start + 1 else ():
             require_same(name, values[start : stop - 1], data[name][start + 1 : stop])
         pieces.append(
             Steps(
@@ -103,27 +88,19 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
 def require_same(name: str, promised: Values, found: Values) -> None:
     """Next values are not kept twice, so they have to be the next rows."""
     if not np.array_equal(promised, found, equal_nan=found.dtype.kind in "fc"):
-        raise UsageError(
+        raise EpisodeError(
             f"A step's '{NEXT}{name}' is not the '{name}' of the step after it. If the episode "
             "ended there, set 'terminated' or 'truncated' on its last step. If the two really "
             f"differ, give '{NEXT}{name}' another name."
         )
 
 
-def _untensored(value: Any) -> Any:
-    if hasattr(value, "detach"):  # A tensor, of which this layer knows nothing more.
-        return value.numpy(force=True)
-    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-        return [_untensored(each) for each in value]
-    return value
-
-
 def _rows(arrays: Mapping[str, Values]) -> dict[str, int]:
     if not arrays:
-        raise UsageError("There are no fields. Give a dict of arrays or tensors.")
+        raise EpisodeError("There are no fields. Give a dict of arrays or tensors.")
     for name, values in arrays.items():
         if not values.ndim or not values.size:
-            raise UsageError(
+            raise EpisodeError(
                 f"'{name}' has shape {values.shape}. Give it a row for each step, and at least one."
             )
     return {name: len(values) for name, values in arrays.items()}
@@ -137,13 +114,13 @@ def _flags(arrays: Mapping[str, Values], length: int) -> dict[str, Bools]:
         if values.size != length or (
             values.dtype != bool and (values.ravel() != flags[name]).any()
         ):
-            raise UsageError(
+            raise EpisodeError(
                 f"'{name}' must be true or false for each step, and is {values.dtype} "
                 f"{values.shape}. Give flags for each agent under another name."
             )
     if not any(name in arrays for name in FLAGS):
         for name in filter(arrays.__contains__, _OTHER_FLAGS):
-            raise UsageError(
+            raise EpisodeError(
                 f"'{name}' does not end an episode. Call it 'terminated', and give 'truncated' "
                 "for time limits."
             )

@@ -1,0 +1,1 @@
+"""Adding episodes to a store while they are collected. Start at `writer`."""

@@ -1,0 +1,94 @@
+"""Checking an episode that was handed to a writer, as ingestion would."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollstore.episode import FLAGS, NEXT, Episodes, Schema, Values, is_core, under
+from rollstore.errors import EpisodeError, SourceError
+from rollstore.given.arrays import arrays_of, as_array, leaves
+from rollstore.given.steps import whole_episode
+from rollstore.recipe import Recipe
+from rollstore.storage.catalog import META
+from rollstore.storage.digest import content_columns, digests
+from rollstore.tasks.checks import validate
+from rollstore.tasks.checks.failure import Block
+from rollstore.tasks.committing.schema import schema_difference
+from rollstore.tasks.committing.splitting import split_keys
+from rollstore.tasks.findings import Findings
+from rollstore.tasks.layouts.meta import LARGEST_META
+from rollstore.tasks.layouts.vocabulary import TIERS, plain
+
+SOURCE = "(writer)"
+
+
+class Admitted(NamedTuple):
+    episode: Episodes  # In memory of its own.
+    row: dict[str, Any]  # What the catalog will say of it, as far as that is known.
+    warnings: list[str]
+
+
+def admit(given: object, schema: Schema, recipe: Recipe) -> Admitted:
+    """`schema` is empty if the episode is the first of its store."""
+    values, meta = _sorted_out(given)
+    kept = [NEXT + name for name, _ in values if under(name, "observation")]
+    arrays = arrays_of(values, schema, text=True)
+    steps = whole_episode(arrays, kept * (recipe.cut.next_observation == "keep")).fitted(schema)
+    data, final = ({name: np.array(v, order="C") for name, v in group.items()} for group in steps)
+    episode, ending = Episodes(np.array([steps.length]), data, final), steps.ending or "unknown"
+    if schema and (difference := schema_difference(schema, episode.signature.core)):
+        raise _refusal("schema", *difference)
+    if not episode.signature.core:
+        raise EpisodeError(
+            "The episode has no 'observation', 'action' or 'reward'. Give its fields these names."
+        )
+
+    findings = Findings(SOURCE, recipe.checks)
+    clocks = (name for tier in TIERS["time"] for name in data if plain(name) in tier)
+    clock = next(clocks, None) if recipe.roles.time is None else str(recipe.roles.time)
+    hashes = digests(episode)
+    try:
+        validate(Block(episode, np.array([ending]), clock, recipe), episode.starts, findings)
+        [key] = split_keys(episode, hashes, recipe.split, SOURCE, {k: [v] for k, v in meta.items()})
+    except SourceError as error:
+        raise EpisodeError(f"The episode was not added. {error}") from None
+    for entry in findings.quarantine:
+        raise _refusal(entry["check"], entry["field"], entry["expected"], entry["found"])
+    row = {name: value for name, [value] in content_columns(episode, hashes).items()}
+    row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
+    row |= {"source": SOURCE, "source_row": 0, **{META + k: v for k, v in meta.items()}}
+    return Admitted(episode, row, list(findings.warnings))
+
+
+def _sorted_out(given: object) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """What has a row for each step, and what describes the whole episode."""
+    steps, meta = [], {}
+    for name, value in leaves(given):
+        if under(name, "meta") or not (is_core(name) or name in FLAGS or _has_rows(value)):
+            meta[name.removeprefix(META)] = None if value is None else _plain(name, value)
+        else:
+            steps.append((name, value))
+    return steps, meta
+
+
+def _has_rows(value: Any) -> bool:
+    return bool(getattr(value, "ndim", isinstance(value, list | tuple | range)))
+
+
+def _plain(name: str, value: Any) -> Any:
+    array: Values = as_array(name, value)
+    if array.dtype.kind not in "biufU" or array.size > LARGEST_META:
+        raise EpisodeError(
+            f"'{name}' describes the whole episode, so it must be text, a number, or up to "
+            f"{LARGEST_META:,} of them. Convert it, or leave it out."
+        )
+    return array.tolist()
+
+
+def _refusal(check: str, field: str | None, expected: str, found: str) -> EpisodeError:
+    subject = f"'{field}'" if field else "It"
+    remedy = "use another store" if check == "schema" else f"set checks.{check} in the recipe"
+    return EpisodeError(
+        f"The episode was not added. {subject} failed the {check} check: expected {expected}, "
+        f"found {found}. Correct it, or {remedy}."
+    )

@@ -1,0 +1,97 @@
+"""Committing a writer's episodes. Without a cap, that reads nothing that grows with the store."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollstore.episode import Schema
+from rollstore.errors import StoreError
+from rollstore.recipe import Recipe
+from rollstore.storage.backend import Backend
+from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table, without
+from rollstore.storage.commit import Change
+from rollstore.storage.part import PartInfo, part_key
+from rollstore.storage.part_writer import PartWriter
+from rollstore.storage.promotion import meta_column
+from rollstore.storage.snapshot import Snapshot
+from rollstore.tasks.committing.schema import schema_difference
+from rollstore.tasks.committing.splitting import label_splits
+from rollstore.tasks.live.admission import Admitted
+from rollstore.tasks.plan import stored_recipe
+
+
+class Cap(NamedTuple):
+    steps: int | None
+    episodes: int | None
+
+    def first_kept(self, lengths: np.ndarray) -> int:
+        """How many of the oldest of these episodes have to go."""
+        kept = len(lengths) if self.episodes is None else min(self.episodes, len(lengths))
+        if self.steps is not None:
+            kept = min(kept, int(np.cumsum(lengths[::-1]).searchsorted(self.steps, "right")))
+        return len(lengths) - kept
+
+
+class Staged(NamedTuple):
+    """Episodes whose parts are on disk, and which no version lists yet."""
+
+    episodes: pa.Table  # Their ids are still null.
+    parts: list[PartInfo]
+
+
+def stage(backend: Backend, admitted: Sequence[Admitted]) -> Staged:
+    writers: dict[str, PartWriter] = {}
+    rows = []
+    try:
+        for episode, row, _ in admitted:
+            if episode.signature.text not in writers:
+                writers[episode.signature.text] = PartWriter(backend, episode.signature)
+            [place] = writers[episode.signature.text].append(episode)
+            rows.append(row | place._asdict())
+        parts = [writer.close() for writer in writers.values()]
+    except BaseException:
+        for writer in writers.values():
+            backend.discard(part_key(writer.name))
+        raise
+    table = pa.Table.from_pylist(rows, TABLES["episodes"])
+    for name in sorted({name for row in rows for name in row if name.startswith(META)}):
+        table = table.append_column(name, meta_column([row.get(name) for row in rows]))
+    return Staged(table, parts)
+
+
+def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap: Cap) -> Change:
+    """`schema` and `recipe` are the writer's, and apply if the store has none yet."""
+    manifest = head.manifest
+    if manifest.version:
+        recipe = stored_recipe(head)
+    if manifest.schema and (difference := schema_difference(manifest.schema, schema)):
+        field, theirs, ours = difference
+        raise StoreError(
+            f"Another writer has given '{field}' as {theirs} to the store at "
+            f"{head.backend.location}, and this one has {ours}. Its episodes were not committed. "
+            "Give the two the same fields, or a store each."
+        )
+    ids = manifest.next_episode_id + np.arange(len(staged.episodes))
+    added = label_splits(staged.episodes.set_column(0, "id", pa.array(ids)), recipe.split)
+    edit: Mapping[str, Edit] = {}
+    if cap != (None, None):
+        added, edit = _capped(head, added, cap)
+    used = set(added["part"].unique().to_pylist())
+    parts = parts_to_table(part for part in staged.parts if part.name in used)
+    append = {"episodes": added, "parts": parts}
+    return Change(schema, recipe.settings(), int(ids[-1]) + 1, append, edit)
+
+
+def _capped(head: Snapshot, added: pa.Table, cap: Cap) -> tuple[pa.Table, Mapping[str, Edit]]:
+    stored = head.table("episodes")
+    lengths = np.concatenate([table["length"].to_numpy() for table in (stored, added)])
+    if not (retired := cap.first_kept(lengths)):
+        return added, {}
+    ids = stored["id"][:retired].to_pylist()
+    unused = {*stored["part"][:retired].to_pylist()} - {*stored["part"][retired:].unique().tolist()}
+    return added.slice(max(retired - len(stored), 0)), {
+        "episodes": lambda table: without(table, "id", ids),
+        "parts": lambda table: without(table, "name", unused),
+    }

@@ -1,0 +1,144 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+import rollstore
+from rollstore.gymnasium import record
+from rollstore.loaders import ReplayBuffer
+
+
+class Counter(gymnasium.Env):
+    """Its clock reads 1000 * number + 100 * episode + step, from an array that it reuses."""
+
+    action_space = spaces.Box(-1e6, 1e6, (), np.float32)
+    observation_space = spaces.Dict(
+        {"clock": spaces.Box(0, 1e6, (1,)), "pair": spaces.Tuple([spaces.Discrete(99)] * 2)}
+    )
+
+    def __init__(self, number=0, nan_in=None):
+        self.number, self.nan_in, self.episode = number, nan_in, -1
+        self.clock = np.zeros(1, np.float32)
+
+    def observe(self):
+        self.clock[0] = 1000 * self.number + 100 * self.episode + self.t
+        return {"clock": self.clock, "pair": (self.episode, self.t)}
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.t = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        ends, odd = self.t == 2 + self.number, self.episode % 2 == 1
+        observation, reward = self.observe(), np.nan if self.episode == self.nan_in else self.t
+        if ends:  # A vector environment keeps this one while it resets.
+            observation["clock"] = self.clock.copy()
+        return observation, reward, ends and not odd, ends and odd, {}
+
+
+@pytest.fixture(params=["writer", "buffer"])
+def sink(request, work):
+    """Where steps go, and a function that gives the episodes there."""
+    into = rollstore.writer(work.path) if request.param == "writer" else ReplayBuffer()
+
+    def recorded():
+        held, ids = (
+            (work.store, work.column("id"))
+            if request.param == "writer" and into.flush()
+            else (into, into.ids)
+        )
+        fields = [*held.fields, "next_observation.clock"]
+        return sorted((held.read(i, fields) for i in ids), key=lambda e: e["action"][0])
+
+    return into, recorded
+
+
+def assert_right(episodes):
+    """Gives each episode's first clock and length. The policy's action is the clock that it saw."""
+    for found in episodes:
+        first, length = int(found["action"][0]), len(found["action"])
+        whole, odd = length == 2 + first // 1000, first // 100 % 2 == 1
+        steps = np.arange(length)
+        assert found["action"].tolist() == found["observation.clock"][:, 0].tolist()
+        assert found["observation.pair.1"].tolist() == steps.tolist()
+        assert found["next_observation.clock"][:, 0].tolist() == (first + steps + 1).tolist()
+        assert found["reward"].tolist() == (steps + 1).tolist()
+        assert (found["terminated"][-1], found["truncated"][-1]) == (
+            whole and not odd,
+            whole and odd,
+        )
+    return [(int(found["action"][0]), len(found["action"])) for found in episodes]
+
+
+def test_a_single_environment_with_episodes_cut_short(sink):
+    env = record(Counter(1), sink[0])
+    for steps in (3, 3, 0, 1, 2):
+        observation, _ = env.reset()
+        for _ in range(steps):
+            observation, *_ = env.step(observation["clock"][0])
+    env.close()
+    assert assert_right(sink[1]()) == [(1000, 3), (1100, 3), (1300, 1), (1400, 2)]
+
+
+def test_a_single_environment_that_resets_itself(sink):
+    env = record(gymnasium.wrappers.Autoreset(Counter()), sink[0])
+    observation, _ = env.reset()
+    for _ in range(8):
+        observation, *_ = env.step(observation["clock"][0])
+    assert assert_right(sink[1]()) == [(0, 2), (100, 2), (200, 2)]
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_each_autoreset_mode_gives_the_right_final_observation(sink, kind, mode):
+    makers = [lambda number=number: Counter(number) for number in range(2)]
+    envs = record(kind(makers, autoreset_mode=mode, copy=False), sink[0])
+    observations, _ = envs.reset()
+    for _ in range(7):
+        observations, _, terminated, truncated, _ = envs.step(observations["clock"][:, 0].copy())
+        if mode is AutoresetMode.DISABLED and (ended := terminated | truncated).any():
+            observations, _ = envs.reset(options={"reset_mask": ended})
+    envs.close()
+    expected = [(0, 2), (100, 2), (200, 2), (300, 1), (1000, 3), (1100, 3), (1200, 1)]
+    if mode is AutoresetMode.NEXT_STEP:  # Each reset takes a step.
+        expected = [(0, 2), (100, 2), (200, 1), (1000, 3), (1100, 3)]
+    assert assert_right(sink[1]()) == expected
+
+
+def test_a_buffer_has_each_step_at_once():
+    env = record(gymnasium.make("CartPole-v1"), buffer := ReplayBuffer())
+    first, _ = env.reset(seed=0)
+    second, *_ = env.step(1)
+    found = buffer.read(0, ["observation", "next_observation"])
+    assert [values.tolist() for values in found.values()] == [[first.tolist()], [second.tolist()]]
+
+
+def test_one_bad_episode_costs_the_other_environments_nothing(work):
+    writer = rollstore.writer(work.path)
+    makers = [lambda: Counter(nan_in=0), Counter]
+    envs = record(SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP), writer)
+    envs.reset()
+    envs.step(np.zeros(2))
+    with pytest.raises(rollstore.EpisodeError, match="finite check"):
+        envs.step(np.zeros(2))
+    for _ in range(2):
+        envs.step(np.zeros(2))
+    writer.close()
+    firsts = [work.store.read(i)["observation.clock"][:, 0].tolist() for i in work.column("id")]
+    assert firsts == [[0, 1], [100, 101], [100, 101]]
+
+
+def test_what_cannot_be_recorded_is_refused_at_once():
+    ragged, silent = Counter(), SyncVectorEnv([Counter])
+    ragged.observation_space, silent.metadata = spaces.Sequence(spaces.Discrete(2)), {}
+    refusals = {
+        "no fixed shape": (ragged, ReplayBuffer()),
+        "autoreset_mode": (silent, ReplayBuffer()),
+        "a writer or a replay buffer": (Counter(), "a/path"),
+        "Gymnasium environment": ("CartPole-v1", ReplayBuffer()),
+    }
+    for words, arguments in refusals.items():
+        with pytest.raises(rollstore.RollstoreError, match=words):
+            record(*arguments)
