@@ -1,5 +1,6 @@
 import pytest
 
+import rollstore
 from rollstore.recipe import Recipe, load_recipe
 from rollstore.tasks import plugins
 from rollstore.tasks.checks import LEVELS
@@ -8,6 +9,15 @@ from rollstore.tasks.names import check_names
 from tests.support import ROOT, blocks, episodes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# What each page's blocks leave behind.
+OUTCOMES = {
+    "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
+    "format.md": lambda names: names["first_episode"].shape == (40, 2),
+    "live.md": lambda names: len(names["buffer"]) == 11 and len(rollstore.open("cartpole")) > 4,
+    "loading.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
+    "logs.md": lambda names: plugins.layouts() and plugins.checks(),
+    "sampling.md": lambda names: names["batch"].weight.shape == (256,),
+}
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -18,13 +28,7 @@ def test_the_python_blocks_run(work, monkeypatch, page):
     monkeypatch.chdir(work.folder)
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    if "batch" in names:
-        assert names["batch"]["observation"].shape == (256, 32, 2)
-    elif "part" not in names:
-        assert plugins.layouts()
-        assert plugins.checks()
-    else:
-        assert names["first_episode"].shape == (40, 2)
+    assert OUTCOMES[page.name](names)
 
 
 @pytest.mark.parametrize(
