@@ -1,9 +1,13 @@
 """Every error that a user can cause. Each message says what was found, where, and what to do."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 from rollstore.summary import Summary
+
+# What a network file system gives while its server is away.
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ENOTCONN}
 
 
 class RollstoreError(Exception):
@@ -36,6 +40,14 @@ class SourceError(RollstoreError):
 
 class StoreError(RollstoreError):
     """A store cannot be opened or written."""
+
+
+class TransientError(StoreError):
+    """A read or a write failed in a way that may pass, so it is worth another try."""
+
+
+def is_transient(error: OSError) -> bool:
+    return error.errno in _TRANSIENT
 
 
 class CacheFullError(StoreError):

@@ -89,17 +89,18 @@ def explain(entry: Quarantined) -> str:
     )
 
 
+def headline(summary: Summary) -> str:
+    version = summary["version"]
+    if summary["committed"]:
+        return f"Committed version {version}."
+    return f"Nothing new. The store stays at version {version}." if version else "No logs yet."
+
+
 def describe(summary: Summary) -> str:
     """The summary in a few lines, for a person."""
-    version = summary["version"]
-    headline = (
-        f"Committed version {version}."
-        if summary["committed"]
-        else (f"Nothing new. The store stays at version {version}.")
-    )
     statuses = Counter(source["status"] for source in summary["sources"])
     rows = {**summary["rows"]}
-    lines = [headline, f"  sources   {counts(statuses)}"]
+    lines = [headline(summary), f"  sources   {counts(statuses)}"]
     if rows.pop("read") or summary["quarantine"]:
         lines.append(f"  episodes  {counts(summary['episodes'])}")
         lines.append(f"  rows      {summary['rows']['read']:,} read: {counts(rows)}")

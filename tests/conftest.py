@@ -3,7 +3,7 @@ import pickle
 import socket
 import subprocess
 import sys
-import time
+import tempfile
 import urllib.request
 
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rollstore
+from tests.support import free_port, wait_for
 
 settings.register_profile(
     "seeded",
@@ -21,14 +22,28 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+# Prefect reads these once, when a test module first imports it.
+os.environ.update(DO_NOT_TRACK="1", PREFECT_HOME=(_HOME := tempfile.TemporaryDirectory()).name)
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated_homes(tmp_path_factory):
-    """No test touches the developer's cache, Prefect home or Prefect server."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    """No test touches the developer's cache, Prefect home, Prefect server or AWS account."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as nowhere:
+        for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_"))]:
             patch.delenv(name)
+        nowhere.bind(("127.0.0.1", 0))  # And not listening, so that an S3 call by mistake fails.
+        aws = {
+            "ENDPOINT_URL": f"http://127.0.0.1:{nowhere.getsockname()[1]}",
+            **dict.fromkeys(["ACCESS_KEY_ID", "SECRET_ACCESS_KEY"], "testing"),
+            **dict.fromkeys(["CONFIG_FILE", "SHARED_CREDENTIALS_FILE"], os.devnull),
+            "DEFAULT_REGION": "us-east-1",
+            "EC2_METADATA_DISABLED": "true",
+            "REQUEST_CHECKSUM_CALCULATION": "when_required",
+        }
+        for name, value in aws.items():
+            patch.setenv(f"AWS_{name}", value)
+        patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("ROLLSTORE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         yield
@@ -129,9 +144,7 @@ def fresh(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prefect_api(tmp_path_factory):
     """The address of a real Prefect server on loopback."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "prefect", "server", "start", "--no-ui", "--analytics-off"]
     server = subprocess.Popen(
         [*command, "--host", "127.0.0.1", "--port", str(port)],
@@ -144,16 +157,9 @@ def prefect_api(tmp_path_factory):
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
     )
-    url, deadline = f"http://127.0.0.1:{port}/api", time.monotonic() + 120
+    url = f"http://127.0.0.1:{port}/api"
     try:
-        while True:
-            try:
-                urllib.request.urlopen(f"{url}/health", timeout=5).close()
-                break
-            except OSError:
-                assert server.poll() is None, "the Prefect server exited"
-                assert time.monotonic() < deadline, "the Prefect server did not start"
-                time.sleep(0.3)
+        wait_for(lambda: urllib.request.urlopen(f"{url}/health", timeout=5).read())
         yield url
     finally:
         server.terminate()

@@ -1,9 +1,14 @@
 """Logs whose every value shows where it came from, and ways to run the command."""
 
+import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import time
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -92,3 +97,28 @@ def python(*arguments, env=None, **options):
 
 def cli(*arguments, **options):
     return python(Path(sys.executable).with_name("rollstore"), *arguments, **options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    """A connection that is refused counts as not yet."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(OSError):
+            if condition():
+                return
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.3)
+
+
+def ask(api, route, query):
+    """A POST to a Prefect server."""
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{api}/{route}", json.dumps(query).encode(), headers)
+    with urllib.request.urlopen(request, timeout=30) as response:
+        return json.load(response)

@@ -142,3 +142,27 @@ def test_what_cannot_be_recorded_is_refused_at_once():
     for words, arguments in refusals.items():
         with pytest.raises(rollstore.RollstoreError, match=words):
             record(*arguments)
+
+
+def test_workers_that_record_into_an_inherited_writer_commit_as_they_close(work):
+    with rollstore.writer(work.path) as writer:
+        envs = AsyncVectorEnv([lambda: record(Counter(), writer)] * 2, context="fork")
+        envs.reset()
+        for _ in range(4):
+            envs.step(np.zeros(2))
+        envs.close()
+    assert sorted(work.column("length")) == [1, 1, 2, 2]
+
+
+def test_rewards_take_the_dtype_that_the_buffer_has():
+    env, buffer = gymnasium.make("Pendulum-v1"), ReplayBuffer()
+    buffer.add(
+        {
+            k: np.zeros(shape, "f4")
+            for k, shape in {"observation": (1, 3), "action": (1, 1), "reward": 1}.items()
+        }
+    )
+    env = record(env, buffer)
+    env.reset(seed=0)
+    reward = env.step(np.zeros(1))[1]
+    assert buffer[-1]["reward"] == np.float32(reward)

@@ -3,9 +3,13 @@
 import typer
 
 from rollstore.cli.cache import cache
+from rollstore.cli.episodes import exclude, quarantine, restore
+from rollstore.cli.history import diff, rollback, tag, versions
 from rollstore.cli.info import info
 from rollstore.cli.ingest import ingest
 from rollstore.cli.inspect import inspect
+from rollstore.cli.serve import serve
+from rollstore.cli.space import compact, gc
 from rollstore.cli.verify import verify
 
 app = typer.Typer(
@@ -16,7 +20,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (inspect, ingest, info, verify, cache):
+for command in (
+    *(inspect, ingest, serve, info, verify),
+    *(quarantine, exclude, restore),
+    *(versions, diff, rollback, tag),
+    *(compact, gc, cache),
+):
     app.command()(command)
 
 

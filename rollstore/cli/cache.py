@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from rollstore.cli.output import JsonFlag, show, working
-from rollstore.sizes import show_bytes
+from rollstore.cli.options import JsonFlag
+from rollstore.cli.output import show, working
 from rollstore.storage.cache import Cache
+from rollstore.units import show_bytes
 
 
 def cache(

@@ -6,7 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.cli.output import JsonFlag, StoreArgument, show, working
+from rollstore.cli.options import JsonFlag, StoreArgument
+from rollstore.cli.output import show, working
 from rollstore.episode import ENDINGS, SPLITS, schema_from_json, schema_to_json
 from rollstore.storage.catalog import META
 from rollstore.storage.ledger import Ledger
@@ -23,7 +24,7 @@ def info(store: StoreArgument, as_json: JsonFlag = False) -> None:
 def _gather(store: Store) -> dict[str, Any]:
     selection = selection_of(store)
     snapshot = selection.snapshot
-    episodes, parts = snapshot.table("episodes"), snapshot.parts.values()
+    episodes, parts = store.episodes, snapshot.parts.values()
     states = Ledger(snapshot.table("sources")).latest.values()
     statuses = Counter(state.status for state in states)
     every_field = {name for signature in selection.signatures for name in signature.fields}
@@ -42,6 +43,7 @@ def _gather(store: Store) -> dict[str, Any]:
         "meta": sorted(name for name in episodes.column_names if name.startswith(META)),
         "sources": {status: statuses[status] for status in ("ingested", "refused")},
         "quarantined": len(store.quarantine),
+        "excluded": len(snapshot.table("episodes")) - len(store),
         "stored_bytes": sum(part.stored_bytes for part in parts),
         "recipe": snapshot.manifest.recipe,
     }
@@ -68,8 +70,11 @@ def _describe(facts: dict[str, Any]) -> str:
             name: ", ".join(f"{n:,} {label}" for label, n in facts[name].items() if n)
             for name in ("splits", "endings", "sources")
         },
-        "quarantined": f"{facts['quarantined']:,}, listed in `store.quarantine`"
-        * bool(facts["quarantined"]),
+        **{
+            name: f"{facts[name]:,}, listed by `rollstore quarantine`"
+            for name in ("quarantined", "excluded")
+            if facts[name]
+        },
         "on disk": f"{facts['stored_bytes'] / 1e6:,.2f} MB",
         "per episode": ", ".join(facts["meta"]),
     }

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from rollstore.cli.output import FAILED, SET_ASIDE, JsonFlag, SourcesArgument, show, working
+from rollstore.cli.options import JsonFlag, SourcesArgument
+from rollstore.cli.output import FAILED, SET_ASIDE, show, working
 from rollstore.episode import schema_from_json
 from rollstore.errors import UsageError
 from rollstore.summary import counts, explain

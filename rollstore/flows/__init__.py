@@ -12,5 +12,6 @@ for _name, _value in {
     os.environ.setdefault(_name, _value)
 
 from rollstore.flows.ingestion import ingest  # noqa: E402
+from rollstore.flows.maintenance import maintain, verify  # noqa: E402
 
-__all__ = ["ingest"]
+__all__ = ["ingest", "maintain", "verify"]

@@ -38,10 +38,12 @@ def arrays_of(values: Iterable[tuple[str, Any]], fields: Schema, text: bool) -> 
                 f"'{name}' holds {array.dtype}, and must hold numbers{' or text' * text}. Convert "
                 "it, or leave it out."
             )
-        elif _is_plain(value):  # Python's numbers have no dtype, so they take the field's.
+        elif _is_plain(value):  # Python's floats have no dtype, so they take the field's.
             field = fields.get(name) or fields.get(name.removeprefix(NEXT))
-            if field and field.numpy_dtype.kind == "f":
-                array = array.astype(field.dtype)
+            if field and array.dtype.kind == field.numpy_dtype.kind == "f":
+                with np.errstate(over="ignore"):
+                    rounded = array.astype(field.dtype)
+                array = rounded if (np.isinf(rounded) == np.isinf(array)).all() else array
             elif not field and name == "reward":
                 array = array.astype(np.float64)
         arrays[name] = array

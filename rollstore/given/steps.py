@@ -9,7 +9,7 @@ from rollstore.episode import FLAGS, NEXT, Bools, Field, Schema, Values, under
 from rollstore.errors import EpisodeError
 from rollstore.given.arrays import fitted
 
-# Steps with one of these, and with neither flag, would quietly never end.
+# Steps with one of these, and without `terminated`, would quietly never end.
 _OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "is_last", "is_terminal")
 
 
@@ -118,7 +118,7 @@ def _flags(arrays: Mapping[str, Values], length: int) -> dict[str, Bools]:
                 f"'{name}' must be true or false for each step, and is {values.dtype} "
                 f"{values.shape}. Give flags for each agent under another name."
             )
-    if not any(name in arrays for name in FLAGS):
+    if "terminated" not in arrays:
         for name in filter(arrays.__contains__, _OTHER_FLAGS):
             raise EpisodeError(
                 f"'{name}' does not end an episode. Call it 'terminated', and give 'truncated' "

@@ -56,7 +56,7 @@ class Track:
             **self._observation,
             **{NEXT + name: values for name, values in following.items()},
             **action,
-            "reward": np.array(reward, np.float64),
+            "reward": np.array(reward, np.float64).tolist(),  # Which fits a field of any float.
             "terminated": np.array(terminated, bool),
             "truncated": np.array(truncated, bool),
         }
@@ -78,7 +78,12 @@ class Track:
         if self._stepwise:
             self._sink.end(self._name)
         elif steps:
-            self._sink.add({name: np.stack([step[name] for step in steps]) for name in steps[0]})
+            self._sink.add({name: [step[name] for step in steps] for name in steps[0]})
+
+    def flush(self) -> None:
+        """In a worker of an asynchronous environment, nothing else would commit."""
+        if hasattr(self._sink, "flush"):
+            self._sink.flush()
 
 
 def _members(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:

@@ -55,7 +55,7 @@ class _Recorder(Wrapper[Any, Any, Any, Any]):
         return outcome
 
     def close(self) -> None:
-        _all_of([self._track.cut, self.env.close])
+        _all_of([self._track.cut, self._track.flush, self.env.close])
 
 
 class _VectorRecorder(VectorWrapper):
@@ -99,7 +99,8 @@ class _VectorRecorder(VectorWrapper):
         return outcome
 
     def close(self, **options: Any) -> None:
-        _all_of([*(track.cut for track in self._tracks), partial(self.env.close, **options)])
+        cuts = [track.cut for track in self._tracks]
+        _all_of([*cuts, self._tracks[0].flush, partial(self.env.close, **options)])
 
 
 def _has_autoreset(env: AnyEnv) -> bool:

@@ -62,10 +62,10 @@ class Batch(MutableMapping[str, Tensor]):
         return {name: self._masks.get(name, self.mask) for name in self._fields}
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
-        return map_tensors(self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+        return _mapped(self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
-        return map_tensors(self, Tensor.pin_memory)
+        return _mapped(self, Tensor.pin_memory)
 
     def squeeze(self) -> "Batch":
         """Without the time axis wherever it is one step long, as it is with `length=1`."""
@@ -91,7 +91,7 @@ class Batch(MutableMapping[str, Tensor]):
 
     def copy(self) -> "Batch":
         """Another batch of the same tensors."""
-        return map_tensors(self, lambda tensor: tensor)
+        return _mapped(self, lambda tensor: tensor)
 
     __copy__ = copy
 
@@ -120,7 +120,7 @@ def notes_of(batch: Batch) -> Notes:
     return batch._notes
 
 
-def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+def _mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     tensors, structure = _flatten(batch)
     return _unflatten([change(tensor) for tensor in tensors], structure)
 

@@ -13,6 +13,8 @@ from rollstore.loaders.stream import Stream
 from rollstore.loaders.trees import converted
 
 _FORMAT = 1
+# The state of a loader whose buffer holds too little to draw from.
+WAITING = {"format": _FORMAT, "waiting": True}
 
 
 def save_state(stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class CudaLink:
 
     def allocate(self, size: int) -> Tensor:
         with torch.cuda.device(self._device):  # Or a new thread would open a context on GPU 0.
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def send(self, staged: Sequence[Tensor]) -> tuple[list[Tensor], torch.cuda.Event]:
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):

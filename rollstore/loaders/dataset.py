@@ -14,7 +14,7 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from rollstore.arguments import one_of, whole_number
 from rollstore.errors import BoundsError, UsageError
-from rollstore.loaders.batch import Batch, map_tensors
+from rollstore.loaders.batch import Batch
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.fields.plan import Fields, Plan
 from rollstore.loaders.placement.policy import Placement, Policy
@@ -46,7 +46,7 @@ class SegmentDataset(Dataset[Batch]):
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
         placement: Placement = "auto",
-        transform: Callable[[Batch], Batch] | None = None,
+        transform: Callable[[Batch], Any] | None = None,
     ) -> None:
         supply, window = Supply(store), Window.of(length, pad)
         if supply.live:
@@ -66,8 +66,8 @@ class SegmentDataset(Dataset[Batch]):
         return self._index.total
 
     def __getitem__(self, index: int) -> Batch:
-        batch = self.__getitems__([operator.index(index)]).batch
-        return map_tensors(batch, operator.itemgetter(0))
+        item: Batch = self.__getitems__([operator.index(index)])[0]
+        return item
 
     def __getitems__(self, indices: Sequence[int]) -> "_Items":
         numbers = np.array(indices, np.int64)
@@ -77,11 +77,11 @@ class SegmentDataset(Dataset[Batch]):
         addresses = self._index.addresses(numbers, self._window)
         parcel = self._reader.read(addresses, serials(self._epoch, numbers), has_filler=False)
         batch = self._reader.unpack(parcel, torch.from_numpy)
-        return _Items(batch if self._transform is None else self._transform(batch))
+        return _Items(batch if self._transform is None else self._transform(batch), len(numbers))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the maps, which would be pickled by value."""
-        built = ("_reader", "_index", "_population")
+        built = ("_supply", "_reader", "_index", "_population")
         return {name: value for name, value in vars(self).items() if name not in built}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -90,7 +90,7 @@ class SegmentDataset(Dataset[Batch]):
 
     def _build(self) -> None:
         store, fields, offsets, seed, edge, placement = self._arguments
-        supply = Supply(store)
+        self._supply = supply = Supply(store)  # Which holds the leases.
         supply.require_episodes()
         sources, policy = supply.sources(), Policy(placement, torch.device("cpu"))
         available, self._population = Available(sources), Population.of(sources)
@@ -106,16 +106,16 @@ class SegmentDataset(Dataset[Batch]):
 class _Items(Sequence[Batch]):
     """The list of items that a `collate_fn` expects. The default one just takes the batch back."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
+    def __init__(self, batch: Batch, count: int) -> None:
+        self.batch, self._count = batch, count
 
     def __len__(self) -> int:
-        return len(self.batch.episode)
+        return self._count
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
-        return map_tensors(self.batch, operator.itemgetter(index))
+        return pytree.tree_map(operator.itemgetter(index), self.batch)
 
 
 def _collate(items: Sequence[Batch], *, collate_fn_map: Any = None) -> Batch:

@@ -1,13 +1,17 @@
 """A Lightning `DataModule`. It needs the extra `lightning`."""
 
+import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch.distributed as distributed
+
 from rollstore.arguments import whole_number
-from rollstore.errors import UsageError
+from rollstore.errors import UsageError, suggestion
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.loader import SegmentLoader
+from rollstore.loaders.ranks import joined_group
 from rollstore.loaders.samplers import Epoch, Lanes, Sampler, Sweep
 from rollstore.storage.store import Store, open_store
 
@@ -20,13 +24,15 @@ except ImportError as error:
 
 __all__ = ["SegmentDataModule"]
 
+_Given = Store | str | os.PathLike[str]
+
 
 class SegmentDataModule(LightningDataModule):
     """Loaders for a store's train, val and test splits, which a checkpoint resumes exactly.
 
     Args:
-        store: A store or a selection, or the path of a store. A resumed run opens a path at the
-            version that its checkpoint names.
+        store: A store, a selection or the path of a store, or a list of these. A resumed run opens
+            a path at the version that its checkpoint names.
         sampler: For training. The default is `Epoch()`.
         eval_sampler: For val and test. The default serves each window once, in order, or is the
             training sampler if that is `Lanes` or `Sweep`.
@@ -37,7 +43,7 @@ class SegmentDataModule(LightningDataModule):
 
     def __init__(
         self,
-        store: Store | str | os.PathLike[str],
+        store: _Given | Sequence[_Given],
         length: int | None,
         batch_size: int,
         *,
@@ -47,8 +53,12 @@ class SegmentDataModule(LightningDataModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._given = store
-        self.store = store if isinstance(store, Store) else open_store(store)
+        known = inspect.signature(SegmentLoader).parameters
+        for name in options.keys() - known:
+            raise UsageError(f"SegmentLoader has no argument '{name}'.{suggestion(name, known)}")
+        self._several = isinstance(store, list | tuple)
+        self._given: list[Any] = list(store) if isinstance(store, list | tuple) else [store]
+        self._open([None] * len(self._given))
         self._sampler = sampler or Epoch()
         in_order = sampler if isinstance(sampler, Lanes | Sweep) else Epoch(shuffle=False)
         self._eval_sampler = eval_sampler or in_order
@@ -69,7 +79,7 @@ class SegmentDataModule(LightningDataModule):
             if self._saved is not None:
                 self.train_loader.load_state_dict(self._saved)
                 self._saved = None
-        return _Epochs(self.train_loader, self._epoch_batches or _one_pass(self.train_loader))
+        return _Epochs(self.train_loader, self._epoch_batches or _one_pass(self.train_loader), self)
 
     def val_dataloader(self) -> "_Evaluation":
         return self._evaluation("val")
@@ -78,29 +88,60 @@ class SegmentDataModule(LightningDataModule):
         return self._evaluation("test")
 
     def state_dict(self) -> dict[str, Any]:
-        loader = self.train_loader.state_dict() if self.train_loader else self._saved
-        return {"version": self.store.version, "loader": loader}
+        loader, states = self.train_loader, [self._saved]
+        stores: Any = self._stores if loader is None else loader.store
+        if loader is not None:
+            states = [loader.state_dict()]
+            if self._sampler.listens and (group := joined_group()):  # Each rank has its own.
+                own, states = states[0], [None] * group[1]
+                distributed.all_gather_object(states, own)
+        listed = stores if isinstance(stores, list) else [stores]
+        return {"versions": [each.version for each in listed], "loaders": states}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn == "fit":
-            self._saved, self.train_loader = state_dict["loader"], None
-            if not isinstance(self._given, Store):
-                self.store = open_store(self._given, state_dict["version"])
+            states, (rank, _) = state_dict["loaders"], joined_group() or (0, 1)
+            self._saved, self.train_loader = states[rank % len(states)], None
+            self._open(state_dict["versions"])
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self.trainer is None:
+            return batch
+        if isinstance(batch, _Sealed):
+            batch = batch.batch
+            batch.update(self.trainer.precision_plugin.convert_input(dict(batch)))
+        return self.trainer.lightning_module.on_before_batch_transfer(batch, dataloader_idx)
+
+    def _open(self, versions: Sequence[int | None]) -> None:
+        self._stores = [
+            each if isinstance(each, Store) else open_store(each, version)
+            for each, version in zip(self._given, versions, strict=True)
+        ]
 
     def _loader(self, split: str, sampler: Sampler) -> SegmentLoader:
-        if not len(episodes := self.store.select(split=split)):
+        episodes = [store.select(split=split) for store in self._stores]
+        for store in (store for store, e in zip(self._stores, episodes, strict=True) if not len(e)):
             raise UsageError(
-                f"The {split} split of {self.store!r} is empty. Give it a share under [split] in "
+                f"The {split} split of {store!r} is empty. Give it a share under [split] in "
                 "the recipe, or leave that stage out, as Trainer(limit_val_batches=0) does."
             )
         options = dict(self._options)
         if self.trainer is not None:
             options.setdefault("device", self.trainer.strategy.root_device)
-        return SegmentLoader(episodes, *self._sizes, sampler=sampler, **options)
+        given = episodes if self._several else episodes[0]
+        return SegmentLoader(given, *self._sizes, sampler=sampler, **options)
 
     def _evaluation(self, split: str) -> "_Evaluation":
         loader = self._loader(split, self._eval_sampler)
-        return _Evaluation(loader, _one_pass(loader))
+        return _Evaluation(loader, _one_pass(loader), self)
+
+
+class _Sealed:
+    """Hides a batch from Lightning's cast to its precision, which rebuilds mappings from their
+    items alone, and so would lose the masks."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
 
 
 class _Epochs:
@@ -109,14 +150,17 @@ class _Epochs:
     Without a length, Lightning reads a batch ahead, which a checkpoint would count as consumed.
     """
 
-    def __init__(self, loader: SegmentLoader, batches: int) -> None:
+    def __init__(self, loader: SegmentLoader, batches: int, module: SegmentDataModule) -> None:
         self._loader, self._batches = loader, batches
+        self._seals = module.trainer is not None and module.trainer.precision != "32-true"
 
     def __len__(self) -> int:
         return self._batches
 
-    def __iter__(self) -> Iterator[Batch]:
-        return (next(self._loader) for _ in range(self._batches))
+    def __iter__(self) -> Iterator[Any]:
+        for _ in range(self._batches):
+            batch = next(self._loader)
+            yield _Sealed(batch) if self._seals and isinstance(batch, Batch) else batch
 
     def state_dict(self) -> dict[str, Any]:
         """This only tells Lightning that resuming is safe. The module keeps the state, because
@@ -130,11 +174,11 @@ class _Epochs:
 class _Evaluation(_Epochs):
     """The same batches every time, so that the results compare."""
 
-    def __init__(self, loader: SegmentLoader, batches: int) -> None:
-        super().__init__(loader, batches)
+    def __init__(self, loader: SegmentLoader, batches: int, module: SegmentDataModule) -> None:
+        super().__init__(loader, batches, module)
         self._start = loader.state_dict()
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         self._loader.load_state_dict(self._start)
         return super().__iter__()
 

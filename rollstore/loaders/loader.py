@@ -1,8 +1,9 @@
 """`SegmentLoader`: joins a sampler, a window and the placed fields."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import torch
@@ -12,13 +13,14 @@ from torch.utils.data import IterableDataset, get_worker_info
 from rollstore.arguments import one_of, whole_number
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.checkpoint import load_state, save_state
+from rollstore.loaders.checkpoint import WAITING, load_state, save_state
 from rollstore.loaders.feedback import set_priorities
 from rollstore.loaders.fields.plan import Fields
 from rollstore.loaders.pipeline import Pipeline, Settings
 from rollstore.loaders.placement.policy import Placement
-from rollstore.loaders.ranks import rank_and_size
+from rollstore.loaders.ranks import given_group, joined_group
 from rollstore.loaders.samplers import Sampler, Uniform
+from rollstore.loaders.samplers.base import Adaptive
 from rollstore.loaders.supply import Stores, Supply, count_skipped
 from rollstore.loaders.transfer import usable_device
 from rollstore.loaders.trees import converted
@@ -53,6 +55,8 @@ class SegmentLoader(IterableDataset[Batch]):
     """
 
     _supply: Supply
+    _settings: Settings
+    _pipeline: Pipeline | None
     _transform: Callable[[Batch], Any] | None
 
     def __init__(
@@ -93,14 +97,15 @@ class SegmentLoader(IterableDataset[Batch]):
             placement,
             usable_device(device),
             prefetch,
-            *rank_and_size(rank, world_size),
+            given_group(rank, world_size),
         )
         self._build(supply, settings, transform)
         if not supply.live:
             count_skipped(self._current().stream.space.population, settings.window, warn=True)
 
     def __next__(self) -> Batch:
-        if self._pipeline is not None and not self._supply.live:
+        settled = self._settings.group or not joined_group()
+        if self._pipeline is not None and settled and not self._supply.live:
             batch = self._pipeline.take()
         else:
             with self._supply.held():
@@ -190,22 +195,27 @@ class SegmentLoader(IterableDataset[Batch]):
         with self._supply.held():
             old, self._supply = self._supply, self._supply.newest()
             try:
-                if self._pipeline is not None and self._supply is not old:
-                    self._current()
+                if self._supply is not old and not self.ready and not old.live:
+                    self._current()  # Which says what is missing.
             except BaseException:
                 self._supply = old
-                self._current()
+                with suppress(TooFewError):
+                    self._current()
                 raise
             return self._supply is not old
 
     def state_dict(self) -> dict[str, Any]:
         """Where the run stands, by the batches that were consumed."""
         with self._supply.held():
+            if not self.ready:
+                return dict(WAITING)
             pipeline = self._current()
             return save_state(pipeline.stream, self._settings.sampler, pipeline.sources)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with the very batches that the saved loader would have given."""
+        if isinstance(state, Mapping) and state.keys() == WAITING.keys():
+            return
         with self._supply.held():
             pipeline = self._current()
             pipeline.prefetcher.drain()
@@ -237,8 +247,9 @@ class SegmentLoader(IterableDataset[Batch]):
         self, supply: Supply, settings: Settings, transform: Callable[[Batch], Any] | None
     ) -> None:
         self._supply, self._settings, self._transform = supply, settings, transform
-        self._pipeline: Pipeline | None = None
+        self._pipeline = None
         self._resuming, self._pid = False, os.getpid()
+        self._firsts: dict[int, int] = {}
         try:
             with supply.held():
                 self._current()
@@ -247,6 +258,10 @@ class SegmentLoader(IterableDataset[Batch]):
                 raise
 
     def _current(self) -> Pipeline:
+        if self._settings.group is None and (group := joined_group()):
+            # Launchers such as Lightning's set the group up after the loader was built.
+            self._settings = replace(self._settings, group=group)
+            self._pipeline = self._pipeline if group == (0, 1) else None
         if self._pipeline is None:
             self._pipeline = Pipeline(self._supply, self._settings)
         self._pipeline.follow(self._supply)
@@ -259,20 +274,24 @@ class SegmentLoader(IterableDataset[Batch]):
         if stream.batch and stream.ends and not self._resuming:
             self.set_epoch(stream.epoch + 1)
         epoch, self._resuming = stream.epoch, False
-        for number in itertools.count():
-            if stream.ends and stream.epoch != epoch:
-                return
-            if number % turns == turn:
+        # A worker that is kept for another loop keeps its turn, wherever the others have got to.
+        first = self._firsts.setdefault(epoch, stream.batch) if turns > 1 else 0
+        while not (stream.ends and stream.epoch != epoch):
+            if (stream.batch - first) % turns == turn:
                 yield next(self)
             else:
                 stream.advance()
 
     def _in_worker(self, worker: int, workers: int) -> Iterator[Batch]:
         """A `DataLoader` takes from its workers in turn, so they serve the same stream as one."""
-        if self._supply.live or self._settings.sampler.listens:
+        if self._supply.live or isinstance(self._current().stream.draws, Adaptive):
             raise UsageError(
-                "A DataLoader's worker has a copy of the loader, which new steps and priorities "
-                "never reach. Use num_workers=0."
+                "A DataLoader's worker has a copy of the loader, so it would miss new steps and "
+                "priorities, and its visit counts would die with it. Use num_workers=0."
+            )
+        if self._settings.device.type != "cpu":
+            raise UsageError(
+                'Workers serve batches on the CPU. Use device="cpu", or num_workers=0.'
             )
         prefetcher = self._current().prefetcher
         prefetcher.close()

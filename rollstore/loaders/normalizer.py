@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rollstore.arguments import one_of
-from rollstore.episode import Floats, most_specific
+from rollstore.episode import NEXT, Floats, most_specific
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.batch import Batch, notes_of
 from rollstore.loaders.fields.output import Available
@@ -22,7 +22,6 @@ Method = Literal["standard", "minmax", "quantile"]
 
 # A spread below this share of the centre is lost in float32's rounding.
 _RESOLUTION = 2.0**-23
-_PARTS = ("center", "scale")
 
 
 class Normalizer(nn.Module):
@@ -47,7 +46,8 @@ class Normalizer(nn.Module):
         axes: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         super().__init__()
-        self.fields: list[str] = []
+        self._keys: dict[str, tuple[str, str]] = {}
+        self._moved: dict[tuple[str, torch.device], Tensor] = {}
         if store is None:
             return
         supply, axes = Supply(store), axes or {}
@@ -69,6 +69,10 @@ class Normalizer(nn.Module):
             center, scale = _center_and_scale(name, method, statistics)
             self._add(name, *(torch.tensor(each, dtype=torch.float32) for each in (center, scale)))
 
+    @property
+    def fields(self) -> list[str]:
+        return list(self._keys)
+
     def forward(self, batch: Batch) -> Batch:
         """A new batch. Fields derived from a field, such as its next values, are scaled with it.
 
@@ -82,7 +86,7 @@ class Normalizer(nn.Module):
     def normalize(self, field: str, values: Tensor) -> Tensor:
         center, scale = self._of(field, values)
         wide = values if values.dtype == torch.float64 else values.float()
-        return ((wide - center) / scale).to(scale.dtype)
+        return ((wide - center) / scale).float()
 
     def denormalize(self, field: str, values: Tensor) -> Tensor:
         center, scale = self._of(field, values)
@@ -98,33 +102,53 @@ class Normalizer(nn.Module):
             raise UsageError("This normaliser is empty. Give it a store, or load its state.")
         notes, masks, out = notes_of(batch), batch.masks, batch.copy()
         for name, origin in notes.origins:
-            if origin in self.fields and name in batch:
-                out[name] = values = change(origin, batch[name])
+            field = origin if origin in self._keys else origin.removeprefix(NEXT)
+            if field in self._keys and name in batch:
+                out[name] = values = change(field, batch[name])
                 if not notes.edge:
                     real = masks[name][(..., *[None] * (values.ndim - masks[name].ndim))]
                     out[name] = torch.where(real, values, 0)
         return out
 
     def _of(self, field: str, values: Tensor) -> tuple[Tensor, Tensor]:
-        if field not in self.fields:
+        if field not in self._keys:
             raise UsageError(
                 f"The normaliser has no field {field!r}.{suggestion(str(field), self.fields)} "
                 f"It has {listing(self.fields, 40)}."
             )
-        center, scale = (self.get_buffer(_key(field, part)).to(values.device) for part in _PARTS)
-        return center, scale
+        center, scale = self._keys[field]
+        return self._on(center, values.device), self._on(scale, values.device)
 
-    def _add(self, field: str, *tensors: Tensor) -> None:
-        self.fields.append(field)
-        for part, tensor in zip(_PARTS, tensors, strict=True):
-            self.register_buffer(_key(field, part), tensor)
+    def _on(self, key: str, device: torch.device) -> Tensor:
+        """A copy to a GPU makes the host wait, so it is made once."""
+        tensor: Tensor = getattr(self, key)
+        if tensor.device == device:
+            return tensor
+        if (key, device) not in self._moved:
+            self._moved[key, device] = tensor.to(device)
+        return self._moved[key, device]
+
+    def _add(self, field: str, center: Tensor, scale: Tensor) -> None:
+        self._keys[field] = keys = _key(field, "center"), _key(field, "scale")
+        self.register_buffer(keys[0], center)
+        self.register_buffer(keys[1], scale)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """It follows its model to a device, but not to a dtype that would round its centres."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+
+        return super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        self._moved.clear()
         if not self.fields:
             for key, tensor in state.items():
                 name, _, part = key.removeprefix(prefix).rpartition("/")
-                if key.startswith(prefix) and part == _PARTS[0]:
-                    self._add(unquote(name), *(torch.empty_like(tensor) for _ in _PARTS))
+                if key.startswith(prefix) and part == "center":
+                    self._add(unquote(name), torch.empty_like(tensor), torch.empty_like(tensor))
         super()._load_from_state_dict(state, prefix, *rest)
 
 

@@ -40,8 +40,7 @@ class Settings:
     placement: Placement
     device: torch.device
     prefetch: int | None
-    rank: int
-    world_size: int
+    group: tuple[int, int] | None  # The rank and the world's size. None until they are known.
 
 
 class Pipeline:
@@ -55,8 +54,9 @@ class Pipeline:
         policy.check(available.numeric)
         population = Population.of(sources)
         count_skipped(population, window, warn=False)
-        space = Space(population, window, settings.batch_size * settings.world_size, settings.seed)
-        self.stream = Stream(sampler, space, settings.rank, settings.world_size)
+        rank, world_size = settings.group or (0, 1)
+        space = Space(population, window, settings.batch_size * world_size, settings.seed)
+        self.stream = Stream(sampler, space, rank, world_size)
         self.reader = Reader(self._plan, window, settings.edge, policy, supply.several)
         with metering(lines=False):
             self.reader.follow(sources, population)

@@ -79,6 +79,8 @@ class Stream:
         old, space = self.space.population, self.space.over(population)
         if not (self.batch and self.ends):
             self._catch_up(space)
+        else:
+            self._sampler.bind(space)  # Any refusal comes now, and not as the next epoch begins.
         self.space = space
         kept = self._ahead if isinstance(self.draws, Adaptive) else []
         self._ahead = [self._adopted(addresses, old) for addresses in kept]
@@ -107,7 +109,9 @@ class Stream:
             self.draws = self.draws.follow(space, self._sampler)
 
     def _adopted(self, addresses: Addresses, old: Population) -> Addresses:
-        return self.space.population.adopt(addresses, old, -self.space.window.before)
+        window = self.space.window
+        # A tile that has lost only its first steps still has to serve the rest.
+        return self.space.population.adopt(addresses, old, -window.before - (window.stride - 1))
 
     def _share(self, addresses: Addresses) -> tuple[Addresses, int]:
         """This rank's segments, and how many come before them. Filler evens out a short batch."""

@@ -28,6 +28,8 @@ class Supply:
         buffers = {id(each): each for each in self.stores if isinstance(each, ReplayBuffer)}
         self._locks = [lock_of(buffers[key]) for key in sorted(buffers)]
         self.live = bool(buffers)
+        stores = (each for each in self.stores if isinstance(each, Store))
+        self._leases = [each.lease() for each in {selection_of(store).snapshot for store in stores}]
         known = earlier._sources if earlier else {}
         self._sources: dict[tuple[int, Store], StoreSource] = {
             (number, each): known.get((number, each)) or StoreSource(selection_of(each))

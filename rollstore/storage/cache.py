@@ -17,7 +17,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from rollstore.errors import CacheFullError, StoreError
-from rollstore.sizes import parse_bytes, show_bytes
+from rollstore.units import parse_bytes, show_bytes
 
 DEFAULT_LIMIT = "100G"
 # The rest of the free space is left for checkpoints and logs.

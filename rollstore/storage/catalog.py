@@ -1,4 +1,4 @@
-"""The catalog: four tables, each the concatenation of some immutable Parquet files."""
+"""The catalog: a few tables, each the concatenation of some immutable Parquet files."""
 
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -18,6 +18,7 @@ from rollstore.storage.part import PartInfo
 from rollstore.storage.promotion import concat
 
 META = "meta."
+WRITER = "(writer)"  # The source of the episodes that came from no file.
 # Changing a row rewrites its file, so this bounds the cost of a small change to a large store.
 FILE_ROWS = 1 << 16
 
@@ -39,6 +40,7 @@ TABLES = {
             "part": _TEXT,
             "position": _INT,
             "offset": _INT,
+            "excluded": _TEXT,
         }
     ),
     "parts": pa.schema(
@@ -67,6 +69,7 @@ TABLES = {
             "partial": pa.list_(_INT),
         }
     ),
+    "retired": pa.schema({"digest": pa.binary(DIGEST_BYTES), "id": _INT, "ending": _TEXT}),
     "quarantine": pa.schema(
         {
             "source": _TEXT,
@@ -106,6 +109,10 @@ def revise_table(
         new = concat([_read(backend, revised.pop()), new])
     starts = range(0, len(new), FILE_ROWS)
     return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
+
+
+def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, column)
 
 
 def without(table: pa.Table, column: str, values: Collection[Any]) -> pa.Table:

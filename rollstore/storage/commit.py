@@ -18,6 +18,7 @@ from rollstore.storage.snapshot import Snapshot
 class Change:
     """What the next version does to each catalog table. Its parts are already flushed."""
 
+    operation: str
     schema: Schema
     recipe: Mapping[str, Any]
     next_episode_id: int
@@ -25,6 +26,12 @@ class Change:
     edit: Mapping[str, Edit] = field(default_factory=dict)
     buffer: pa.Table | None = None
     commit_id: str = field(default_factory=new_id)
+
+    @classmethod
+    def of(cls, head: Snapshot, operation: str, **tables: Any) -> "Change":
+        """One that adds no episode, and leaves the schema and the recipe alone."""
+        manifest = head.manifest
+        return cls(operation, manifest.schema, manifest.recipe, manifest.next_episode_id, **tables)
 
 
 def try_commit(head: Snapshot, change: Change) -> Manifest | None:
@@ -57,6 +64,7 @@ def try_commit(head: Snapshot, change: Change) -> Manifest | None:
         version=head.manifest.version + 1,
         store_id=head.manifest.store_id,
         commit_id=change.commit_id,
+        operation=change.operation,
         next_episode_id=change.next_episode_id,
         schema=change.schema,
         recipe=change.recipe,

@@ -10,6 +10,9 @@ import pyarrow as pa
 from rollstore.episode import ranges
 from rollstore.storage.catalog import TABLES
 
+# The statuses of a place where a source no longer is.
+LEFT = ("moved", "deleted")
+
 
 @dataclass(frozen=True)
 class SourceState:
@@ -31,8 +34,12 @@ class SourceState:
 
     @property
     def ids(self) -> list[int]:
-        runs = np.array(self.episodes, np.int64)
-        return list(ranges(runs[0::2], runs[1::2]).tolist())
+        return from_runs(self.episodes)
+
+
+def from_runs(runs: Sequence[int]) -> list[int]:
+    values = np.array(runs, np.int64)
+    return list(ranges(values[0::2], values[1::2]).tolist())
 
 
 def as_runs(ids: Sequence[int]) -> list[int]:
@@ -62,7 +69,7 @@ class Ledger:
         self.latest[location] = state
         if state.status == "ingested":
             self.ingested.setdefault(location, []).append(state)
-        elif state.status == "moved":
+        elif state.status in LEFT:
             self.ingested.pop(location, None)
 
     def last_ingested(self, location: str) -> SourceState | None:

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollstore.errors import DamagedStoreError, StoreError
+from rollstore.errors import DamagedStoreError, StoreError, TransientError, is_transient
+from rollstore.storage.listing import Listed
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class LocalBackend:
                 )
             return os.listdir(path) if path.is_dir() else []
 
+    def walk(self, folder: str) -> list[Listed]:
+        found = []
+        with self._reading(folder), suppress(FileNotFoundError):
+            for entry in list(os.scandir(os.path.join(self.location, folder))):
+                key = f"{folder}/{entry.name}"
+                with suppress(FileNotFoundError):  # Another process may be removing it.
+                    if entry.is_dir(follow_symlinks=False):
+                        found += self.walk(key)
+                    else:
+                        found.append(Listed(key, entry.stat().st_size, entry.stat().st_mtime))
+        return found
+
     def write(self, key: str, pieces: Iterable[bytes]) -> None:
         with self._writing(key) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +59,11 @@ class LocalBackend:
         for entry in sorted(entries, reverse=True):
             with self._writing(entry) as path:
                 _fsync(path)
+
+    def touch(self, key: str) -> None:
+        with self._writing(key) as path:
+            path.parent.mkdir(exist_ok=True)  # Never the store's own, which may have been removed.
+            path.touch()
 
     def publish(self, key: str, data: bytes) -> bool:
         draft = str(Path(key).with_name(f".{uuid.uuid4().hex}.tmp"))
@@ -61,6 +79,13 @@ class LocalBackend:
                 return True
         finally:
             self.discard(draft)
+
+    def remove(self, key: str) -> None:
+        with self._writing(key) as path:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # The folders of a part go with its last file.
+            for folder in Path(key).parents[:-2]:
+                Path(self.location, folder).rmdir()
 
     def discard(self, key: str) -> None:
         path = Path(self.location, key)
@@ -91,7 +116,7 @@ class LocalBackend:
         except FileNotFoundError as error:
             raise DamagedStoreError(self.location, key, "is missing") from error
         except OSError as error:
-            raise StoreError(
+            raise _kind_of(error)(
                 f"Cannot read {path}: {error.strerror}. Check the disk and the permissions."
             ) from error
 
@@ -101,10 +126,14 @@ class LocalBackend:
         try:
             yield path
         except OSError as error:
-            raise StoreError(
+            raise _kind_of(error)(
                 f"Cannot write {path}: {error.strerror}. Check the path, the free space and the "
                 "permissions, then run again. Committed versions are unharmed."
             ) from error
+
+
+def _kind_of(error: OSError) -> type[StoreError]:
+    return TransientError if is_transient(error) else StoreError
 
 
 def _fsync(path: Path) -> None:

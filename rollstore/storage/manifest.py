@@ -36,6 +36,7 @@ class Manifest:
     store_id: str = field(default_factory=new_id)
     commit_id: str = field(default_factory=new_id)
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    operation: str = "ingest"
     next_episode_id: int = 0
     schema: Schema = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
@@ -76,6 +77,7 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
         store_id=document["store_id"],
         commit_id=document["commit_id"],
         created=document["created"],
+        operation=document["operation"],
         next_episode_id=document["next_episode_id"],
         schema=schema_from_json(document["schema"]),
         recipe=document["recipe"],

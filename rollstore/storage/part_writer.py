@@ -15,6 +15,7 @@ from rollstore.storage.objects import Seal, write_sealed
 from rollstore.storage.part import EPISODE_ENDS, PartInfo, Place, part_key
 from rollstore.storage.zarr_array import ZarrArray, chunking
 
+PART_BYTES = 1 << 30  # A part is closed at this size, before compression.
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 
 

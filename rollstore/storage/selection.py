@@ -21,6 +21,13 @@ class Selection:
         self.snapshot = snapshot
         self._rows = rows
 
+    @classmethod
+    def served(cls, snapshot: Snapshot) -> "Selection":
+        """Every episode that is not excluded."""
+        marks = snapshot.table("episodes")["excluded"]
+        whole = marks.null_count == len(marks)
+        return cls(snapshot, None if whole else np.flatnonzero(marks.is_null().to_numpy()))
+
     def narrow(self, rows: Ints) -> "Selection":
         return Selection(self.snapshot, rows if self._rows is None else self._rows[rows])
 

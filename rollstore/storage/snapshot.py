@@ -10,8 +10,11 @@ from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backend import Backend
 from rollstore.storage.catalog import BUFFER, TABLES, parts_from_table, read_table
 from rollstore.storage.digest_index import DigestIndex
+from rollstore.storage.leases import FOLDER as LEASES
+from rollstore.storage.leases import Lease
 from rollstore.storage.manifest import Manifest, list_versions, read_manifest
 from rollstore.storage.part import Part, PartInfo
+from rollstore.storage.retention import is_expired, read_tags
 
 FOLDERS = ("versions", "parts", "catalog")
 
@@ -24,31 +27,36 @@ class Snapshot:
         self._open_parts: dict[str, Part] = {}
 
     @classmethod
-    def open(cls, backend: Backend, version: int | None = None) -> Self:
-        """A version that exists: the newest unless one is given."""
+    def open(cls, backend: Backend, version: int | str | None = None) -> Self:
+        """A version that exists: the newest, unless a number or a tag is given."""
         versions = list_versions(backend)
         if not versions:
             raise StoreError(
                 f"There is no store at {backend.location}. Check the path, or make one with "
                 "`rollstore ingest SOURCE --into STORE`."
             )
+        if isinstance(version, str):
+            if version not in (tags := read_tags(backend)):
+                raise UsageError(
+                    f"The store at {backend.location} has no tag '{version}'. Give a version's "
+                    f"number, or one of its tags: {listing(tags)}."
+                )
+            version = tags[version]
         if version is not None and version not in versions:
             raise UsageError(
                 f"The store at {backend.location} has no version {version!r}. "
                 f"Choose a whole number from {versions[0]} to {versions[-1]}."
             )
-        return cls(backend, read_manifest(backend, int(version or versions[-1])))
+        snapshot = cls(backend, read_manifest(backend, int(version or versions[-1])))
+        if snapshot.manifest.version != versions[-1]:
+            snapshot._require_kept()
+        return snapshot
 
     @classmethod
     def head(cls, backend: Backend, of_buffer: bool = False) -> Self:
         """What a writer builds on: the newest version, or an empty version 0."""
         if versions := list_versions(backend):
-            manifest = read_manifest(backend, versions[-1])
-            if unknown := [*manifest.unknown, *(manifest.catalog.keys() - {*TABLES, BUFFER})]:
-                raise StoreError(
-                    f"The store at {backend.location} has {listing(unknown)} from a newer "
-                    "rollstore, which writing with this one would lose. Upgrade rollstore."
-                )
+            require_known(backend, manifest := read_manifest(backend, versions[-1]))
             if of_buffer != (BUFFER in manifest.catalog):
                 holds = "episodes of its own" if of_buffer else "a replay buffer's checkpoints"
                 raise StoreError(
@@ -56,13 +64,19 @@ class Snapshot:
                     "that a store has. Choose another folder."
                 )
             return cls(backend, manifest)
-        ours = (*FOLDERS, "lost+found")
+        ours = (*FOLDERS, LEASES, "lost+found")
         if others := [n for n in backend.names("") if n not in ours and not n.startswith(".")]:
             raise StoreError(
                 f"{backend.location} is not a store, and holds other files "
                 f"({listing(sorted(others), 3)}). Choose a new or an empty folder."
             )
         return cls(backend, Manifest())
+
+    def lease(self) -> Lease:
+        """Keep `gc` from this version."""
+        lease = Lease(self.backend, "reader", self.manifest.version)
+        self._require_kept()
+        return lease
 
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:
@@ -91,3 +105,28 @@ class Snapshot:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.backend, self.manifest)
+
+    def _require_kept(self) -> None:
+        if is_expired(self.backend, self.manifest.version):
+            raise UsageError(
+                f"Version {self.manifest.version} of the store at {self.backend.location} was "
+                "removed by gc. Use a later one, and tag the versions that have to stay."
+            )
+
+
+def writer_lease(backend: Backend, of_buffer: bool = False) -> Lease:
+    """Keep `gc` from every version that is read from now on, and from all that is written."""
+    while True:
+        version = Snapshot.head(backend, of_buffer).manifest.version
+        lease = Lease(backend, "writer", version)
+        if not is_expired(backend, version):
+            return lease
+
+
+def require_known(backend: Backend, manifest: Manifest) -> None:
+    """A change to a store would lose whatever of it this release does not understand."""
+    if unknown := [*manifest.unknown, *(manifest.catalog.keys() - {*TABLES, BUFFER})]:
+        raise StoreError(
+            f"The store at {backend.location} has {listing(unknown)} from a newer "
+            "rollstore, which writing with this one would lose. Upgrade rollstore."
+        )

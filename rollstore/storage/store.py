@@ -153,9 +153,9 @@ class Store:
         return row
 
 
-def open_store(path: str | os.PathLike[str], version: int | None = None) -> Store:
-    """Open a store at its newest version, or at the one given."""
-    return Store(Selection(Snapshot.open(open_backend(path), version)))
+def open_store(path: str | os.PathLike[str], version: int | str | None = None) -> Store:
+    """Open a store at its newest version, or at the one with this number or tag."""
+    return Store(Selection.served(Snapshot.open(open_backend(path), version)))
 
 
 def newest(store: Store) -> Store:
@@ -171,7 +171,7 @@ def newest(store: Store) -> Store:
             f"{backend.location} holds a buffer's checkpoints, whose episodes change under their "
             "ids. Open the newest one afresh, or collect through `rollstore.writer`."
         )
-    return reduce(Store._choose, store._choices, Store(Selection(snapshot)))
+    return reduce(Store._choose, store._choices, Store(Selection.served(snapshot)))
 
 
 def selection_of(store: Store) -> Selection:

@@ -63,6 +63,18 @@ def verify_store(path: str | os.PathLike[str]) -> Verdict:
     return verdict
 
 
+def describe_verdict(verdict: Verdict) -> str:
+    if not verdict["problems"]:
+        return f"Version {verdict['version']} is whole. Episodes checked: {verdict['episodes']:,}."
+    return "\n".join(
+        [
+            "The store is damaged:",
+            *(f"  {problem['object']} {problem['problem']}" for problem in verdict["problems"]),
+            "Restore these from a backup, or ingest the logs into a new store.",
+        ]
+    )
+
+
 @contextmanager
 def _noting(problems: list[Problem]) -> Iterator[None]:
     try:

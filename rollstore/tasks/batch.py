@@ -7,17 +7,19 @@ from pathlib import Path
 import pyarrow as pa
 import xxhash
 
-from rollstore.errors import SourceError
+from rollstore.errors import SourceError, UsageError
 from rollstore.progress import meter
 from rollstore.recipe import recipe_of
 from rollstore.storage.ledger import SourceState
 from rollstore.storage.part import PartInfo
 from rollstore.tasks.containers import Container
-from rollstore.tasks.discover import Source
+from rollstore.tasks.discover import on_disk
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.plan import Batch, cost, is_intact, reader_name
+from rollstore.tasks.plan import Batch, code_name, cost, is_intact, reader_name
 from rollstore.tasks.read import read_source
 from rollstore.tasks.refusals import FAULTS, Refusal, container_of, refusal_for
+from rollstore.tasks.retrying import retried
+from rollstore.tasks.source import Source
 from rollstore.tasks.write import EpisodeSink
 
 
@@ -43,6 +45,11 @@ class Receipt:
 
 
 def read_batch(batch: Batch) -> Receipt:
+    if batch.code != code_name():
+        raise UsageError(
+            f"A worker has rollstore {code_name()}, and the flow has {batch.code}. Install the "
+            "same release everywhere, with any plugins as entry points."
+        )
     sink, reading = EpisodeSink(batch.base), batch.recipe.readings()
     try:
         visits = (_Visit(s, batch, sink, reading(s.root, s.path)) for s in batch.sources)
@@ -55,7 +62,6 @@ def read_batch(batch: Batch) -> Receipt:
 class _Visit:
     def __init__(self, source: Source, batch: Batch, sink: EpisodeSink, recipe: str) -> None:
         self._source, self._batch, self._sink = source, batch, sink
-        self._path = Path(source.location)
         self._share_left = 1.0
         self._state = SourceState(
             root=source.root,
@@ -70,7 +76,7 @@ class _Visit:
 
     def run(self) -> Reading:
         try:
-            reading = self._read()
+            reading = retried(self._fetch_and_read)
         except FAULTS as error:
             reading = self._refused(refusal_for(self._source, error))
         self._advance(1)
@@ -79,8 +85,12 @@ class _Visit:
             return self._refused(Refusal("refused", reason, lasting=False))
         return reading
 
+    def _fetch_and_read(self) -> Reading:
+        with on_disk(self._source) as self._path:
+            return self._read()
+
     def _read(self) -> Reading:
-        container = container_of(self._source)
+        container = container_of(self._source, self._path)
         digest = _digest(self._path, container.files)
         state = replace(self._state, digest=digest)
         previous = self._batch.previous.get(state.location)

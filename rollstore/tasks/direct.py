@@ -5,11 +5,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 
 from rollstore.progress import meter, metering
+from rollstore.storage.backend import open_backend
+from rollstore.storage.snapshot import writer_lease
 from rollstore.summary import Summary
 from rollstore.tasks.batch import Receipt, read_batch
 from rollstore.tasks.committing.finish import discard_parts, finish
-from rollstore.tasks.discover import PathLike, as_patterns
-from rollstore.tasks.plan import Plan, count_workers, make_plan
+from rollstore.tasks.discover import PathLike
+from rollstore.tasks.plan import Plan, make_plan
+from rollstore.tasks.request import Request
 
 
 def ingest(
@@ -18,19 +21,28 @@ def ingest(
     *,
     recipe: PathLike | None = None,
     workers: int | None = None,
+    mirror: bool = False,
+    retry: bool = False,
+    settle: str | float | None = None,
 ) -> Summary:
     """Read logs into the store at `into`, as one new version if anything is new.
 
     Each source is a file, a folder or a glob. `recipe` is the path of a TOML file; without one,
     the store's own applies. Returns the summary that `rollstore ingest --json` prints. A source or
     an episode that is set aside is listed there; if none can be read, `IngestError` is raised.
+
+    `mirror` removes the episodes that the sources no longer hold. `retry` reads again what was
+    refused before. With `settle`, in seconds or like "10s", a file that changed more recently than
+    that waits for another run, and finding no logs yet is no error.
     """
-    patterns = as_patterns(sources, recipe)
-    workers = count_workers(workers)
-    with metering(lines=False):
-        plan = make_plan(patterns, into, recipe, workers)
+    return run_request(Request.of(sources, into, recipe, workers, mirror, retry, settle))
+
+
+def run_request(request: Request) -> Summary:
+    with writer_lease(open_backend(request.into)), metering(lines=False):
+        plan = make_plan(request)
         meter().begin("Reading", plan.work)
-        return finish(plan, _read_batches(plan, workers))
+        return finish(plan, _read_batches(plan, request.workers))
 
 
 def _read_batches(plan: Plan, workers: int) -> list[Receipt]:

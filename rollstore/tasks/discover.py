@@ -2,36 +2,23 @@
 
 import glob
 import os
-import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from rollstore.errors import UsageError
+from rollstore.storage.backend import is_remote
 from rollstore.storage.snapshot import FOLDERS
-from rollstore.summary import Status
+from rollstore.tasks import remote
 from rollstore.tasks.containers import is_whole_dataset, parquet, recognise
 from rollstore.tasks.containers.tree import natural_key
+from rollstore.tasks.source import Source
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Source:
-    root: str
-    path: str
-    size: int = 0
-    mtime_ns: int = 0
-    is_folder: bool = False
-    named: bool = False  # The user asked for this very file, so it cannot be a stray.
-    verdict: tuple[Status, str] | None = None  # Set if it is not to be opened, with the reason.
-
-    @property
-    def location(self) -> str:
-        return os.path.join(self.root, self.path)
 
 
 def as_patterns(sources: PathLike | Iterable[PathLike], recipe: object) -> list[PathLike]:
@@ -45,13 +32,47 @@ def as_patterns(sources: PathLike | Iterable[PathLike], recipe: object) -> list[
     return patterns
 
 
-def discover(patterns: Iterable[PathLike], store: str | None) -> list[Source]:
+def discover(
+    patterns: Iterable[PathLike], store: str | None, may_be_empty: bool = False
+) -> list[Source]:
     found: dict[str, Source] = {}
-    for pattern in patterns:
-        for source in _expand(os.path.expanduser(pattern), store):
-            if source.location not in found or source.named:
-                found[source.location] = source
-    return in_natural_order(_gather_datasets(found))
+    afar: dict[str, Source] = {}
+    for pattern in map(os.path.expanduser, patterns):
+        require_match(pattern, may_be_empty)
+        expand, known = (remote.expand, afar) if is_remote(pattern) else (_expand, found)
+        for source in expand(pattern, store):
+            if source.location not in known or source.named:
+                known[source.location] = source
+    return in_natural_order([*_gather_datasets(found), *afar.values()])
+
+
+def covers(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Whether these patterns would find a source at a location, if one were there."""
+    globs = []
+    for pattern in map(os.path.expanduser, patterns):
+        if not is_remote(pattern):
+            literal = os.path.lexists(pattern) or not glob.has_magic(pattern)
+            fixed = Path(pattern) if literal else _fixed_part(pattern)
+            rest = Path(pattern).relative_to(fixed)
+            pattern = str(Path(glob.escape(os.path.realpath(fixed)), rest))
+        globs.append(pattern.rstrip("/").split("/"))
+    return lambda location: any(remote.matches(location.split("/"), each) for each in globs)
+
+
+def is_gone(location: str) -> bool:
+    """Only if that is certain. A source that cannot be reached may still be there."""
+    if is_remote(location):
+        return remote.examine("", location).verdict is not None
+    try:
+        os.stat(location)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
+def on_disk(source: Source) -> AbstractContextManager[Path]:
+    local = not is_remote(source.location)
+    return nullcontext(Path(source.location)) if local else remote.fetched(source)
 
 
 def in_natural_order(sources: Iterable[Source]) -> list[Source]:
@@ -60,7 +81,8 @@ def in_natural_order(sources: Iterable[Source]) -> list[Source]:
 
 def examine(root: str, path: str) -> Source:
     """A folder's size is that of its dataset's files, and its time the newest of theirs."""
-    location = os.path.join(root, path)
+    if is_remote(location := os.path.join(root, path)):
+        return remote.examine(root, path)
     try:
         statuses = [os.stat(location)]
         if is_folder := stat.S_ISDIR(statuses[0].st_mode):
@@ -85,23 +107,32 @@ def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def require_match(pattern: str) -> None:
-    if not os.path.lexists(pattern) and not next(glob.iglob(pattern, recursive=True), None):
+def require_match(pattern: str, may_be_empty: bool = False) -> None:
+    """`may_be_empty` allows a glob that matches nothing in a folder that exists."""
+    if is_remote(pattern):
+        if not may_be_empty and not remote.expand(pattern, None):
+            raise UsageError(f"There is nothing at {pattern}. Check the address.")
+    elif not os.path.lexists(pattern) and not next(glob.iglob(pattern, recursive=True), None):
+        if may_be_empty and glob.has_magic(pattern) and _fixed_part(pattern).is_dir():
+            return
         raise UsageError(
             f"'{printable(pattern)}' is not a file or a folder, and matches none as a glob. "
             f"Check the path; the working directory is {os.getcwd()}."
         )
 
 
+def _fixed_part(pattern: str) -> Path:
+    return next(folder for folder in Path(pattern).parents if not glob.has_magic(str(folder)))
+
+
 def _expand(pattern: str, store: str | None) -> Iterator[Source]:
-    require_match(pattern)
     if os.path.isdir(pattern):
         yield from _walk(os.path.realpath(pattern), "", store, ())
     elif os.path.lexists(pattern):
         folder, name = os.path.split(pattern)
         yield replace(examine(os.path.realpath(folder), name), named=True)
     else:
-        fixed = next(p for p in Path(pattern).parents if not re.search(r"[*?[]", str(p)))
+        fixed = _fixed_part(pattern)
         root = os.path.realpath(fixed)
         for match in glob.iglob(pattern, recursive=True):
             path = os.path.relpath(match, fixed)

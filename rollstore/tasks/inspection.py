@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypedDict, cast
 
 import pyarrow as pa
@@ -16,12 +15,13 @@ from rollstore.storage.ledger import Ledger
 from rollstore.storage.part import Place
 from rollstore.summary import Quarantined, RowCounts, empty_summary
 from rollstore.tasks.committing.schema import conforming, majority_schema
-from rollstore.tasks.discover import PathLike, Source, as_patterns, discover, printable
+from rollstore.tasks.discover import PathLike, as_patterns, discover, on_disk, printable
 from rollstore.tasks.findings import Findings
 from rollstore.tasks.names import check_names
 from rollstore.tasks.plan import cost, name_sources
 from rollstore.tasks.read import FOUND, read_source
 from rollstore.tasks.refusals import FAULTS, container_of, refusal_for
+from rollstore.tasks.source import Source
 
 
 class Report(TypedDict):
@@ -77,11 +77,12 @@ class _Visit:
         self.episodes: pa.Table = FOUND.empty_table()
         if source.verdict is None:
             try:
-                container = container_of(source)
-                self._container, path = container.name, Path(source.location)
-                self.episodes = read_source(
-                    path, container, recipe, self._note, self._findings, self._advance
-                )
+                with on_disk(source) as path:
+                    container = container_of(source, path)
+                    self._container = container.name
+                    self.episodes = read_source(
+                        path, container, recipe, self._note, self._findings, self._advance
+                    )
             except FAULTS as error:
                 self._verdict = refusal_for(source, error)[:2]
 

@@ -1,32 +1,28 @@
 """Deciding from the ledger which sources to read, and in which batches."""
 
 import os
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 
-from rollstore.errors import UsageError
 from rollstore.recipe import Recipe, load_recipe, parse_recipe
-from rollstore.storage.backend import open_backend
-from rollstore.storage.ledger import Ledger, SourceState
+from rollstore.storage.backend import is_remote, open_backend
+from rollstore.storage.ledger import LEFT, Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks import plugins
-from rollstore.tasks.discover import (
-    PathLike,
-    Source,
-    discover,
-    examine,
-    in_natural_order,
-    require_match,
-)
+from rollstore.tasks.discover import discover, examine, in_natural_order, is_gone
 from rollstore.tasks.names import check_names
+from rollstore.tasks.request import Request
+from rollstore.tasks.source import Source
 
 # A batch takes seconds, so that it is worth a task, and its parts are not tiny.
 SMALLEST_BATCH, LARGEST_BATCH = 32 << 20, 256 << 20
 BYTES_PER_FILE = 128 << 10  # Opening a file costs about as much as reading this much.
 REFUSED_BEFORE = "It was refused before."
+STILL_CHANGING = "It may still be being written, so it waits for the next run."
 
 
 @dataclass(frozen=True)
@@ -36,10 +32,12 @@ class Batch:
     sources: list[Source]
     previous: Mapping[str, SourceState]  # By location: how each source was last ingested.
     vacated: Mapping[str, list[SourceState]]  # By digest: files that are not where they were.
+    code: str = field(default_factory=lambda: code_name())
 
 
 @dataclass(frozen=True)
 class Plan:
+    request: Request
     base: Snapshot
     ledger: Ledger
     recipe: Recipe
@@ -57,6 +55,11 @@ def reader_name() -> str:
     return "+".join([_release(), *plugins.layouts()])
 
 
+def code_name() -> str:
+    """A worker that differs in this from its flow would read or check sources differently."""
+    return "+".join([reader_name(), *plugins.checks()])
+
+
 @cache
 def _release() -> str:
     return version("rollstore")
@@ -66,31 +69,27 @@ def cost(source: Source) -> int:
     return source.size + BYTES_PER_FILE
 
 
-def count_workers(workers: int | None) -> int:
-    if workers is None:
-        return min(os.cpu_count() or 1, 4)
-    if not isinstance(workers, int) or workers < 1:
-        raise UsageError(f"workers must be a whole number of at least 1, not {workers!r}.")
-    return workers
-
-
-def make_plan(
-    patterns: Iterable[PathLike], into: PathLike, recipe_path: PathLike | None, workers: int
-) -> Plan:
-    base = Snapshot.head(open_backend(into))
-    recipe = stored_recipe(base) if recipe_path is None else load_recipe(recipe_path)
+def make_plan(request: Request) -> Plan:
+    base = Snapshot.head(open_backend(request.into))
+    recipe = stored_recipe(base) if request.recipe is None else load_recipe(request.recipe)
     check_names(recipe)
     ledger = Ledger(base.table("sources"))
     reading = recipe.readings()
-    found = {source.location: source for source in discover(patterns, base.backend.location)}
+    there = discover(request.patterns, base.backend.location, request.settle is not None)
+    found = {source.location: source for source in there}
     for location in (
         ledger.ingested.keys() - found.keys()
     ):  # A recipe applies to every known source.
         state = ledger.latest[location]
-        if state.recipe != reading(state.root, state.path) and os.path.exists(location):
+        if state.recipe != reading(state.root, state.path) and not is_gone(location):
             found[location] = examine(state.root, state.path)
     sources = name_sources(in_natural_order(found.values()), ledger)
-    sources = [_settle(s, ledger.latest.get(s.location), reading(s.root, s.path)) for s in sources]
+    sources = [
+        _judge(s, ledger.latest.get(s.location), reading(s.root, s.path), request.retry)
+        for s in sources
+    ]
+    if request.settle:
+        sources = [_defer(source, request.settle) for source in sources]
     known = [(s.root, s.path) for s in sources] + [(s.root, s.path) for s in ledger.latest.values()]
     unused = [o.match for o in recipe.sources if not any(o.matches(*name) for name in known)]
     warnings = [f"The recipe's pattern '{pattern}' matches no source." for pattern in unused]
@@ -98,19 +97,10 @@ def make_plan(
     unread = [source for source in sources if source.verdict is None]
     vacated = _vacated(ledger, {source.size for source in unread})
     batches = []
-    for group in _group(unread, workers):
+    for group in _group(unread, request.workers):
         states = filter(None, (ledger.last_ingested(source.location) for source in group))
         batches.append(Batch(base, recipe, group, {s.location: s for s in states}, vacated))
-    return Plan(base, ledger, recipe, sources, batches, warnings)
-
-
-def check_request(patterns: Iterable[str], into: str, recipe_path: str | None) -> None:
-    """Raise the errors that need no plan to find."""
-    Snapshot.head(open_backend(into))
-    for pattern in patterns:
-        require_match(os.path.expanduser(pattern))
-    if recipe_path is not None:
-        check_names(load_recipe(recipe_path))
+    return Plan(request, base, ledger, recipe, sources, batches, warnings)
 
 
 def stored_recipe(snapshot: Snapshot) -> Recipe:
@@ -138,26 +128,39 @@ def name_sources(sources: list[Source], ledger: Ledger) -> list[Source]:
         clashing = [i for i in new if uses[named[i].path] > 1 or named[i].path in taken]
         taken.update(named[i].path for i in set(new).difference(clashing))
         for i in clashing:
-            root, folder = os.path.split(named[i].root)
-            path = os.path.join(folder, named[i].path) if folder else named[i].location
-            named[i] = replace(named[i], root=root, path=path)
-        new = [i for i in clashing if not os.path.isabs(named[i].path)]
+            named[i] = _with_parent(named[i])
+        new = [i for i in clashing if named[i].path != named[i].location]
     return named
 
 
-def _settle(source: Source, state: SourceState | None, reading: str) -> Source:
+def _with_parent(source: Source) -> Source:
+    root, folder = os.path.split(source.root)
+    if is_remote(source.location) and not is_remote(root):
+        root = folder = ""
+    path = os.path.join(folder, source.path) if folder else source.location
+    return replace(source, root=root, path=path)
+
+
+def _judge(source: Source, state: SourceState | None, reading: str, retry: bool) -> Source:
     """Give a source its verdict, if the ledger shows that reading it would add nothing."""
-    if source.verdict is not None or state is None or state.status == "moved":
+    if source.verdict is not None or state is None or state.status in LEFT:
         return source
     if (state.size, state.mtime_ns, state.recipe) != (source.size, source.mtime_ns, reading):
         return source
     if state.status == "ingested":
         return replace(source, verdict=("unchanged", ""))
-    if state.reader != reader_name() or (state.status == "ignored" and source.named):
+    if retry or state.reader != reader_name() or (state.status == "ignored" and source.named):
         return source
     if state.status == "ignored":
         return replace(source, verdict=("ignored", state.reason or ""))
     return replace(source, verdict=("unchanged", f"{REFUSED_BEFORE} {state.reason}"))
+
+
+def _defer(source: Source, settle: float) -> Source:
+    """A time far in the future is a wrong clock, and must not hold a file back for good."""
+    if source.verdict is None and abs(time.time() - source.mtime_ns / 1e9) < settle:
+        return replace(source, verdict=("ignored", STILL_CHANGING))
+    return source
 
 
 def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:

@@ -1,13 +1,48 @@
 """The steps as Prefect tasks. The ledger decides what is redone, so nothing is cached."""
 
-from prefect import task
+from collections.abc import Callable
+from typing import Any
+
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
 
-from rollstore.tasks.batch import read_batch
+from rollstore.errors import TransientError
+from rollstore.storage.snapshot import writer_lease
+from rollstore.tasks.batch import Receipt, read_batch
 from rollstore.tasks.committing.finish import finish
-from rollstore.tasks.plan import make_plan
+from rollstore.tasks.plan import Batch, make_plan
+from rollstore.tasks.retrying import TASK_PAUSES
 
-plan_task = task(name="plan", cache_policy=NO_CACHE, persist_result=False)(make_plan)
-read_task = task(name="read", cache_policy=NO_CACHE, persist_result=False)(read_batch)
-# A failed commit discards the parts that it would have published, so it must not be repeated.
-commit_task = task(name="commit", retries=0, cache_policy=NO_CACHE, persist_result=False)(finish)
+
+def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
+    return isinstance(state.result(raise_on_failure=False), TransientError)
+
+
+def step(name: str, function: Callable[..., Any]) -> Task[..., Any]:
+    """Each can run twice. Workers publish nothing, and a commit that got through finds itself."""
+    return Task(
+        function,
+        name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(TASK_PAUSES),
+        retry_delay_seconds=TASK_PAUSES,
+        retry_condition_fn=_may_pass,
+    )
+
+
+class Sealed:
+    """Prefect and Dask search a task's arguments for futures, and Dask unpacks a `quote`."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+
+def _read(sealed: Sealed) -> Receipt:
+    return read_batch(sealed.batch)
+
+
+lease_task = step("lease", writer_lease)
+plan_task = step("plan", make_plan)
+read_task = step("read", _read)
+commit_task = step("commit", finish)

@@ -30,7 +30,10 @@ Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]
 # The catalog's columns but those that are given at commit. `split` is null unless it is fixed.
 # `opens` marks the first episode of a stream of steps, whose start a ring may have overwritten.
 FOUND = pa.schema(
-    [*(f for f in TABLES["episodes"] if f.name not in ("id", "source")), ("opens", pa.bool_())]
+    [
+        *(f for f in TABLES["episodes"] if f.name not in ("id", "source", "excluded")),
+        ("opens", pa.bool_()),
+    ]
 )
 
 

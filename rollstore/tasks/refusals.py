@@ -7,8 +7,9 @@ from rollstore.errors import SourceError
 from rollstore.summary import Status
 from rollstore.tasks.containers import Container, recognise
 from rollstore.tasks.containers.tree import NotALogError
-from rollstore.tasks.discover import Source, cannot_open
+from rollstore.tasks.discover import cannot_open
 from rollstore.tasks.plugins import PluginError
+from rollstore.tasks.source import Source
 
 # Content decides how a file is read. Its name only decides whether an unreadable one is a stray.
 _LOG_SUFFIXES = (".pkl", ".pickle", ".p", ".npz", ".npy", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
@@ -22,8 +23,8 @@ class Refusal(NamedTuple):
     lasting: bool = True  # False if another try may go differently, with the same file.
 
 
-def container_of(source: Source) -> Container:
-    if (container := recognise(Path(source.location))) is None:
+def container_of(source: Source, path: Path) -> Container:
+    if (container := recognise(path)) is None:
         raise NotALogError("in no format that logs come in" if source.size else "empty")
     return container
 

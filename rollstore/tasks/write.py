@@ -7,10 +7,8 @@ import numpy as np
 from rollstore.episode import Episodes
 from rollstore.errors import StoreError
 from rollstore.storage.part import PartInfo, Place, part_key
-from rollstore.storage.part_writer import PartWriter
+from rollstore.storage.part_writer import PART_BYTES, PartWriter
 from rollstore.storage.snapshot import Snapshot
-
-PART_BYTES = 1 << 30
 
 
 class EpisodeSink:

@@ -15,14 +15,7 @@ from contextlib import closing
 import pytest
 
 import rollstore
-from tests.support import cli, episode, episodes
-
-
-def ask(api, route, query):
-    headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"{api}/{route}", json.dumps(query).encode(), headers)
-    with urllib.request.urlopen(request, timeout=30) as response:
-        return json.load(response)
+from tests.support import ask, cli, episode, episodes
 
 
 def newest_run(api):
@@ -48,7 +41,7 @@ def test_the_flow_fans_out_and_gives_what_the_direct_path_gives(work, prefect_ap
     while "commit" not in steps and time.monotonic() < deadline:  # Task runs are recorded later.
         time.sleep(0.2)
         steps = [task["name"].split("-")[0] for task in ask(prefect_api, "task_runs/filter", query)]
-    assert sorted(steps) == ["commit", "plan", "read", "read"]
+    assert sorted(steps) == ["commit", "lease", "plan", "read", "read"]
 
 
 def test_a_run_that_reads_nothing_fails_with_a_plain_message(work, prefect_api):

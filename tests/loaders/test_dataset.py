@@ -80,7 +80,7 @@ def test_workers_never_change_the_batches(work, method, workers):
     expected = list(DataLoader(dataset, batch_size=4))
     assert_same(list(DataLoader(dataset, batch_size=4, **pool)), expected)
 
-    loader, twin = (SegmentLoader(store, 3, 4, sampler=VisitCount(), **options) for _ in range(2))
+    loader, twin = (SegmentLoader(store, 3, 4, **options) for _ in range(2))
     assert_same(take(loader, 2), take(twin, 2))  # The parent has read, and has a thread.
     assert_same(list(islice(DataLoader(loader, batch_size=None, **pool), 9)), take(twin, 9))
 
@@ -111,9 +111,24 @@ def test_a_pickle_holds_no_data(work, placement):
 def test_what_a_worker_could_not_follow_is_refused(work):
     work.read(episodes(9))
     buffer = ReplayBuffer.from_store(work.store)
-    for store, sampler in ((work.store, Prioritized()), (buffer, None)):
+    for store, sampler in ((work.store, Prioritized()), (work.store, VisitCount()), (buffer, None)):
         loader = SegmentLoader(store, 2, 2, sampler=sampler)
         with pytest.raises(rollstore.RollstoreError, match="num_workers=0"):
             next(iter(DataLoader(loader, batch_size=None, num_workers=1)))
     with pytest.raises(rollstore.RollstoreError, match="sample it with SegmentLoader"):
         SegmentDataset(buffer, 2)
+
+
+def test_workers_that_are_kept_never_repeat_each_other(work):
+    work.read(episodes(900))
+    outer = DataLoader(
+        SegmentLoader(work.store, 2, 4), None, num_workers=3, persistent_workers=True
+    )
+    starts = [tuple(batch.start.tolist()) for _ in range(4) for batch in islice(outer, 20)]
+    assert len(set(starts)) == 80
+
+
+def test_a_dataset_s_transform_may_give_any_tree(work):
+    work.read(episodes(9))
+    dataset = SegmentDataset(work.store, 1, transform=lambda batch: {"x": batch["action"][:, 0]})
+    assert next(iter(DataLoader(dataset, batch_size=3)))["x"].tolist() == [1, 2, 3]

@@ -4,7 +4,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import rollstore
-from rollstore.loaders import Lanes, Normalizer, Prioritized, Uniform
+from rollstore.loaders import Lanes, Mixture, Normalizer, Prioritized, Uniform
 from rollstore.loaders.lightning import SegmentDataModule
 from tests.loaders.reference import addresses_of, name_of
 from tests.support import episodes
@@ -87,3 +87,31 @@ def test_an_empty_split_is_explained(work):
     work.read(episodes(4))
     with pytest.raises(rollstore.RollstoreError, match=r"The test split .* is empty"):
         SegmentDataModule(work.store, 2, 2).test_dataloader()
+
+
+def test_a_mixture_keeps_its_masks_in_another_precision(work):
+    work.read(episodes(*[4] * 16), SPLITS)
+    seen = []
+
+    class Probe(Model):
+        def training_step(self, batch):
+            seen.append((batch["observation"].dtype, batch.mask.dtype, batch.source.tolist()))
+            self.trainer.should_stop = True
+
+    data = SegmentDataModule([work.path, work.store], 2, 2, sampler=Mixture([0, 1]))
+    trainer(precision="bf16-true").fit(Probe(None), datamodule=data)
+    assert seen == [(torch.bfloat16, torch.bool, [1, 1])]
+    with pytest.raises(rollstore.RollstoreError, match="no argument 'num_workers'"):
+        SegmentDataModule(work.store, 2, 2, num_workers=2)
+
+
+def test_a_state_names_the_version_that_a_refresh_moved_to(work):
+    work.read(episodes(*[4] * 16), SPLITS)
+    data, resumed = SegmentDataModule(work.path, 2, 2), SegmentDataModule(work.path, 2, 2)
+    data.train_dataloader()
+    work.read(episodes(*[4] * 24))
+    assert data.train_loader.refresh()
+    resumed.load_state_dict(data.state_dict())
+    assert addresses_of(next(iter(resumed.train_dataloader()))) == addresses_of(
+        next(data.train_loader)
+    )

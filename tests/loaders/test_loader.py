@@ -23,7 +23,7 @@ EVERYTHING = {
 
 def prefetch_threads():
     gc.collect()
-    return [each for each in threading.enumerate() if each.name.startswith("rollstore")]
+    return [each for each in threading.enumerate() if each.name.startswith("rollstore-prefetch")]
 
 
 @pytest.mark.parametrize("pad", ["none", "both"])
@@ -131,15 +131,16 @@ def test_an_error_in_the_prefetch_thread_reaches_the_trainer_and_loses_no_batch(
 def test_a_dropped_or_closed_loader_leaves_no_thread(work):
     work.read(episodes(9))
     assert prefetch_threads() == []
+    before = set(threading.enumerate())
     loader = SegmentLoader(work.store, 3, 2, prefetch=2)
     with loader:
         first = next(loader)
         assert len(prefetch_threads()) == 1
     assert prefetch_threads() == []
     assert_same([first, next(iter(loader))], take(SegmentLoader(work.store, 3, 2), 2))
-    [thread] = prefetch_threads()
+    assert set(threading.enumerate()) > before
     del loader
-    assert not thread.is_alive()
+    assert set(threading.enumerate()) <= before
 
 
 @pytest.mark.parametrize(

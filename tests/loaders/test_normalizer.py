@@ -93,3 +93,18 @@ def test_a_mistake_is_explained(work, use, words):
     work.read([{**episodes(2)[0], "value": np.array([1, np.inf])}], "[checks]\nfinite = 'off'")
     with pytest.raises(rollstore.RollstoreError, match=words):
         use(work.store)
+
+
+def test_a_model_s_precision_does_not_round_its_statistics(work):
+    work.read({"obs": np.float32([10000, 10001, 10002]), "acts": np.arange(3)})
+    normalizer, batch = Normalizer(work.store), everything(work.store)
+    expected = normalizer(batch)
+    assert_same(normalizer.bfloat16()(batch), expected)
+    compiled = torch.compile(normalizer.normalize, fullgraph=True, backend="eager")
+    assert torch.equal(compiled("observation", batch["observation"]), expected["observation"])
+
+
+def test_a_log_s_own_next_values_are_scaled_with_their_field(work):
+    log = {"obs": [0.0, 2.0], "next_obs": [5.0, 7.0], "acts": [0, 1], "terminals": [0, 1]}
+    work.read(log, '[cut]\nnext_observation = "keep"')
+    assert Normalizer(work.store)(everything(work.store))["next_observation"].tolist() == [[4, 6]]

@@ -103,9 +103,9 @@ import sys, torch, torch.distributed as dist, rollstore
 from rollstore.loaders import SegmentLoader, VisitCount
 
 rank, folder = int(sys.argv[1]), sys.argv[2]
-dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
 make = lambda: SegmentLoader(rollstore.open(f"{folder}/store"), 3, 2, sampler=VisitCount())
-loader, gathered = make(), []
+loader, gathered = make(), []  # Before the group is set up, as under Lightning.
+dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
 for step in range(6):
     if step == 3:
         state = [loader.state_dict()]
@@ -134,14 +134,6 @@ def test_two_gloo_processes_build_one_cache_and_serve_the_stream_of_one(work, ca
         assert result.returncode == 0, result.stderr
         assert result.stdout.splitlines()[-1] == str([b["action"].tolist() for b in single])
     assert sizes == [19, 19, 19 * 8, 19 * 8, 19 * 8]
-
-
-def test_a_rank_that_has_not_joined_its_group_is_refused(work, monkeypatch):
-    work.read(episodes(7))
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(rollstore.RollstoreError, match="after init_process_group"):
-        SegmentLoader(work.store, 3, 2)
 
 
 @pytest.mark.parametrize(

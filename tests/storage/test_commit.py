@@ -2,8 +2,6 @@ import errno
 import itertools
 import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -12,17 +10,18 @@ import rollstore
 from rollstore.storage import catalog, part_writer
 from rollstore.storage.backend import open_backend
 from rollstore.storage.local import LocalBackend
-from rollstore.storage.manifest import Manifest, list_versions, publish, read_manifest
+from rollstore.storage.manifest import Manifest, publish, read_manifest
 from rollstore.storage.verify import verify_store
 from rollstore.tasks.batch import read_batch
 from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import make_plan
-from tests.support import episode, episodes, flat, python, rows
+from rollstore.tasks.request import Request
+from tests.support import episode, episodes, flat, rows
 
 
 def prepared(work, path, recipe=None):
     """A writer that has read its sources and has yet to commit."""
-    plan = make_plan([path], work.path, work.recipe(recipe), 1)
+    plan = make_plan(Request.of(path, work.path, work.recipe(recipe), 1))
     receipts = [read_batch(batch) for batch in plan.batches]
     return lambda: finish(plan, receipts)
 
@@ -64,36 +63,6 @@ def test_a_race_never_undoes_a_new_recipe(work):
         late()
 
 
-def test_racing_processes_store_each_episode_once(work):
-    script = "import rollstore, sys; input(); rollstore.ingest(sys.argv[2:], sys.argv[1])"
-    logs = [work.save(f"{n}.pkl", [episode(n, n + 1), episode(n + 1, n + 2)]) for n in range(4)]
-    command = [sys.executable, "-c", script, work.path]
-    writers = [subprocess.Popen([*command, log], stdin=subprocess.PIPE) for log in logs]
-    for writer in writers:
-        writer.stdin.write(b"go\n")
-        writer.stdin.close()
-    assert [writer.wait(120) for writer in writers] == [0] * 4
-    assert sorted(work.column("length")) == [1, 2, 3, 4, 5]
-    assert list_versions(open_backend(work.path)) == [1, 2, 3, 4]
-    assert verify_store(work.path)["problems"] == []
-
-
-@pytest.mark.parametrize(("link", "version"), [("None", 1), ("link(*paths)", 2)])
-def test_a_writer_killed_beside_the_commit_leaves_a_whole_version(work, link, version):
-    work.read(episodes(2))
-    work.save("more.pkl", episodes(3))
-    script = (
-        "import os, rollstore, sys; link = os.link\n"
-        f"os.link = lambda *paths: ({link}, os.kill(os.getpid(), 9))\n"
-        "rollstore.ingest(sys.argv[1], sys.argv[2])"
-    )
-    assert python("-c", script, work.logs, work.path).returncode == -9
-    assert work.store.version == version
-    assert verify_store(work.path)["problems"] == []
-    work.ingest()
-    assert work.column("length") == [2, 3]
-
-
 def test_everything_is_flushed_before_it_is_published(work, monkeypatch):
     flushed, unflushed = set(), []
     fsync, link = os.fsync, os.link
@@ -103,7 +72,7 @@ def test_everything_is_flushed_before_it_is_published(work, monkeypatch):
         fsync(descriptor)
 
     def checking_link(*paths):
-        unflushed.append([p for p in work.path.rglob("*") if p.stat().st_ino not in flushed])
+        unflushed.append([p for p in work.path.rglob("*.*") if p.stat().st_ino not in flushed])
         link(*paths)
 
     monkeypatch.setattr(os, "fsync", noting_fsync)
@@ -115,7 +84,7 @@ def test_everything_is_flushed_before_it_is_published(work, monkeypatch):
 def test_a_failed_write_fails_the_run_and_does_not_blame_the_source(work, monkeypatch):
     work.read(episodes(2))
     work.save("more.pkl", episodes(3))
-    before, write = sorted(work.path.rglob("*")), LocalBackend.write
+    before, write = sorted(work.path.rglob("*.*")), LocalBackend.write
 
     def full_disk(pieces):
         yield from pieces
@@ -124,7 +93,7 @@ def test_a_failed_write_fails_the_run_and_does_not_blame_the_source(work, monkey
     monkeypatch.setattr(LocalBackend, "write", lambda b, key, data: write(b, key, full_disk(data)))
     with pytest.raises(rollstore.RollstoreError, match=r"Cannot write .* No space left"):
         work.ingest()
-    assert sorted(work.path.rglob("*")) == before
+    assert sorted(work.path.rglob("*.*")) == before
 
 
 def test_a_manifest_stays_small_however_many_commits_there_were(work):

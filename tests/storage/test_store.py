@@ -74,7 +74,7 @@ def test_a_missing_final_observation_is_masked_and_never_the_next_episodes_first
     [
         (lambda work: rollstore.open(work.logs), "There is no store at"),
         (lambda work: rollstore.open(work.path, version=2), "no version 2"),
-        (lambda work: rollstore.open("s3://bucket/store"), "is a URL"),
+        (lambda work: rollstore.open("gs://bucket/store"), "is a URL"),
         (lambda work: work.store.read(0, ["observations"]), "Did you mean 'observation'"),
         (lambda work: work.store.read(-1), "no episode with id -1"),
         (lambda work: work.store.read("0"), "is an integer"),

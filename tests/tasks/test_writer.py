@@ -83,6 +83,7 @@ def test_the_episode_is_copied(work):
         ({"reward": 3.0}, "a row for each step"),
         ({"terminated": [1, 0, 1]}, "only an episode's last row"),
         ({"note": [object()] * 3}, "numbers or text"),
+        ({"task": "\udc80"}, "not valid Unicode"),
         ({"policy": object()}, "describes the whole episode"),
     ],
 )
@@ -220,3 +221,23 @@ def test_a_commit_reads_no_table_whole(work, monkeypatch):
         patch.delattr(Snapshot, "table")
         writer.add(named(1, 2))
     assert numbers(work) == [0, 1]
+
+
+def test_a_recipe_that_came_while_episodes_were_waiting_applies_to_them(work):
+    late = rollstore.writer(work.path)
+    for number in (9, 1):
+        late.add(named(number, 2))
+    work.read(episodes(2), "[bounds.action]\nmax = 4000\n[split]\nfixed = 'test'")
+    with pytest.raises(StoreError, match=r"refuses 1 of the episodes .* bounds check"):
+        late.flush()
+    with late, pytest.raises(rollstore.EpisodeError):
+        late.add(named(8, 2))
+    assert (numbers(work), work.column("split")) == ([0, 1], ["test"] * 2)
+
+
+def test_a_log_that_grows_does_not_bring_retired_episodes_back(work):
+    work.read(episodes(2, 2, 2))
+    with rollstore.writer(work.path, max_episodes=2) as writer:
+        writer.add(named(7, 2))
+    work.read(episodes(2, 2, 2, 2))
+    assert numbers(work) == [2, 7, 3]

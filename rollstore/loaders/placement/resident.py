@@ -11,14 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollstore.episode import Field, Ints, Values, ranges
+from rollstore.episode import Field, Ints, Values, groups_of, ranges
 from rollstore.errors import UsageError
 from rollstore.loaders.parcel import Deferred, indexable
 from rollstore.loaders.population import find
 from rollstore.loaders.rows import Points, Rows
 from rollstore.progress import meter
-from rollstore.sizes import show_bytes
 from rollstore.storage.selection import Selection
+from rollstore.units import show_bytes
+
+_COPY_BYTES = 64 << 20
 
 
 class Layout:
@@ -77,8 +79,10 @@ def resident_column(
     new = np.arange(len(layout.ids))
     if earlier is not None:
         old, kept = find(earlier.layout.ids, layout.ids)
-        sources = torch.from_numpy(earlier.layout.rows_of(old[kept])).to(device)
-        put(values, layout.rows_of(new[kept]), select(earlier.values, sources))
+        old, stays = old[kept], new[kept]
+        for group in groups_of(layout.sizes[stays] * selection.fields[name].row_bytes, _COPY_BYTES):
+            sources = torch.from_numpy(earlier.layout.rows_of(old[group])).to(device)
+            put(values, layout.rows_of(stays[group]), select(earlier.values, sources))
         new = new[~kept]
     if len(new):
         added, firsts = selection.narrow(new), layout.firsts[new]

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from rollstore.arguments import whole_number
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.given.arrays import arrays_of, as_array, leaves
@@ -92,10 +93,10 @@ class ReplayBuffer:
 
         Only episodes that changed since the last checkpoint are written. Returns the version.
         """
-        loader_state = None
+        if loader is not None and not hasattr(loader, "state_dict"):
+            raise UsageError(f"loader must be a SegmentLoader, not {loader!r:.80}.")
         with self._lock:
-            if loader is not None:
-                loader_state = loader.state_dict()
+            loader_state = None if loader is None else loader.state_dict()
             return self._saver.save(self._state, path, loader_state)
 
     def add(self, episode: Mapping[str, Any]) -> int:
@@ -133,6 +134,7 @@ class ReplayBuffer:
     def clear(self) -> None:
         """Drop every episode and free the memory. The fields stay, and no id is used again."""
         with self._lock:
+            self._state.contents.pool.release()
             self._state.reset(self._state.fields)
 
     @property
@@ -167,7 +169,7 @@ class ReplayBuffer:
         with self._lock:
             contents = self._state.contents
             pool, roll = contents.pool, contents.roll
-            entry = roll.get(episode_id) if isinstance(episode_id, int | np.integer) else None
+            entry = roll.get(whole_number("An episode id", episode_id, 0))
             if entry is None or not entry.length:
                 raise UsageError(
                     f"{self!r} has no episode with id {episode_id!r}. It may have been evicted: "

@@ -10,9 +10,9 @@ import torch
 from rollstore.arguments import number, one_of, whole_number
 from rollstore.errors import UsageError
 from rollstore.loaders import cuda
-from rollstore.sizes import parse_bytes, show_bytes
+from rollstore.units import parse_bytes, show_bytes
 
-# What the index of a buffer takes in RAM for each row, at most.
+# What the index of a buffer takes in RAM for each row, unless episodes are very short.
 _INDEX_BYTES = 48
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

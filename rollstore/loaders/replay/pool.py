@@ -51,6 +51,10 @@ class Pool:
         free[added : added + self._spare] = self._free[: self._spare]
         self._free, self._spare, self.size = free, self._spare + added, size
 
+    def release(self) -> None:
+        """A loader may still refer to the pool, though it will not read from it again."""
+        self._tensors.clear()
+
     def take(self, count: int) -> Ints:
         self._spare -= count
         return self._free[self._spare : self._spare + count][::-1].copy()

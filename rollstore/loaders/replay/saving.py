@@ -21,7 +21,7 @@ from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.digest import content_columns, digests, split_key, splits
 from rollstore.storage.part import PartInfo, Place, part_key
 from rollstore.storage.part_writer import PartWriter
-from rollstore.storage.snapshot import Snapshot
+from rollstore.storage.snapshot import Snapshot, writer_lease
 
 _BLOCK_BYTES = 16 << 20
 _SOURCE = "(buffer)"
@@ -41,7 +41,10 @@ class Saver:
     def save(
         self, state: State, path: str | os.PathLike[str], loader: dict[str, Any] | None
     ) -> int:
-        head = Snapshot.head(open_backend(path), of_buffer=True)
+        with writer_lease(backend := open_backend(path), of_buffer=True):
+            return self._commit(state, Snapshot.head(backend, of_buffer=True), loader)
+
+    def _commit(self, state: State, head: Snapshot, loader: dict[str, Any] | None) -> int:
         last = self.saved.get(head.manifest.store_id)
         if head.manifest.version and last is None:
             raise UsageError(
@@ -63,6 +66,7 @@ class Saver:
             "parts": parts_to_table([*listed, *parts]),
         }
         change = Change(
+            operation="checkpoint",
             schema={name: field for name, field in state.fields.items() if is_core(name)},
             recipe={},
             next_episode_id=max(state.next_id, head.manifest.next_episode_id),
@@ -99,6 +103,7 @@ def _write(state: State, chosen: Ints, backend: Backend) -> tuple[list[pa.Table]
                 "split_key": keys,
                 "source": [_SOURCE] * len(block),
                 "source_row": entries.origin[block],
+                "excluded": [None] * len(block),
             }
             tables.append(pa.table(columns, TABLES["episodes"]))
         parts += [writer.close()] if writer else []

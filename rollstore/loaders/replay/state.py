@@ -1,12 +1,13 @@
 """Everything that a buffer is, behind its public face. The caller holds the lock."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from rollstore.episode import Ints, Schema, Values, schema_to_json
-from rollstore.errors import EpisodeError, listing
+from rollstore.errors import EpisodeError, UsageError, listing
 from rollstore.given.steps import Steps, require_same
 from rollstore.loaders.replay.capacity import Capacity, Load
 from rollstore.loaders.replay.contents import Contents
@@ -25,7 +26,7 @@ class Running(NamedTuple):
 class State:
     def __init__(self, capacity: Capacity, ring: bool, device: torch.device) -> None:
         self.capacity, self.ring, self.device = capacity, ring, device
-        self.next_id = 0
+        self.next_id, self._pid = 0, os.getpid()
         self.reset({})
 
     @property
@@ -110,6 +111,11 @@ class State:
 
     def _admit(self, pieces: list[Steps], env: Env | None) -> list[Steps]:
         """All the checks that need the buffer, so that steps go in whole or not at all."""
+        if self._pid != os.getpid():
+            raise UsageError(
+                "This is a forked copy of a buffer, so its process would never see these steps. "
+                "Record a vector environment from outside, or collect through rollstore.writer."
+            )
         fields = self.fields or pieces[0].fields
         if pieces[0].data.keys() != fields.keys():
             raise EpisodeError(

@@ -73,7 +73,7 @@ class PriorityDraws(PerWindow):
     def update(self, keys: Ints, starts: Ints, priorities: Floats) -> int:
         """Set the priorities of those addresses that have a window, and give their number."""
         with np.errstate(all="ignore"):
-            leaves = priorities**self._spec.alpha + 0.0  # Adding 0 turns -0.0 into 0.0.
+            leaves = np.where(priorities == 0, 0, priorities**self._spec.alpha)
         arena = self.arena
         episodes, found = find(arena.keys, keys)
         numbers = starts + self.space.window.before

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rollstore.storage.backend import is_remote
 from rollstore.storage.ledger import Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.plan import Plan, is_intact
@@ -24,7 +25,10 @@ class Bookkeeper:
         """A racing writer may have named this source, or given its name to another."""
         if (known := self._at_head.get(state.location)) is not None:
             return replace(state, root=known.root, path=known.path)
-        return replace(state, root="/", path=state.location) if state.path in self._paths else state
+        root = "" if is_remote(state.location) else "/"
+        return (
+            replace(state, root=root, path=state.location) if state.path in self._paths else state
+        )
 
     def overtaken(self, state: SourceState) -> bool:
         """Whether a racing writer has ingested this source since the plan, and no older bytes."""

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from rollstore.errors import IngestError, StoreError
+from rollstore.errors import IngestError, StoreError, TransientError
 from rollstore.progress import meter
 from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.manifest import list_versions, read_manifest
@@ -11,7 +11,7 @@ from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Summary, explain
 from rollstore.tasks.batch import Receipt
 from rollstore.tasks.committing.reconcile import reconcile
-from rollstore.tasks.plan import REFUSED_BEFORE, Plan
+from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
 
 
 def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
@@ -21,7 +21,11 @@ def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     while True:  # Each lost race is another writer's commit, so the store as a whole moves on.
         try:
             change, summary = reconcile(plan, receipts, head)
-            _require_something_read(summary, change)
+            if plan.request.settle is not None and not (plan.batches or head.manifest.version):
+                return summary  # The first logs are yet to come.
+            _require_something_read(summary, change, watching=plan.request.settle is not None)
+        except TransientError:
+            raise  # Another try needs the parts.
         except BaseException:
             discard_parts(plan, receipts)
             raise
@@ -47,7 +51,8 @@ def discard_parts(plan: Plan, receipts: list[Receipt]) -> None:
             backend.discard(part_key(name))
 
 
-def _require_something_read(summary: Summary, change: Change | None) -> None:
+def _require_something_read(summary: Summary, change: Change | None, watching: bool) -> None:
+    """A run that watches a store's sources goes on, and records what it refused."""
     logs = [source for source in summary["sources"] if source["status"] != "ignored"]
     refused = [
         f"{source['path']}: {source['reason']}"
@@ -56,10 +61,10 @@ def _require_something_read(summary: Summary, change: Change | None) -> None:
     ]
     if summary["version"] is None and (change is None or not len(change.append["episodes"])):
         reasons = refused + [explain(entry) for entry in summary["quarantine"]]
-    elif logs and len(refused) == len(logs):
+    elif logs and len(refused) == len(logs) and not watching:
         reasons = refused
     else:
-        if not logs:
+        if not logs and not any(s["reason"] == STILL_CHANGING for s in summary["sources"]):
             summary["warnings"].append("No logs were found among the sources.")
         return
     if not logs:

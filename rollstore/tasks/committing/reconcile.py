@@ -19,6 +19,7 @@ from rollstore.summary import Summary
 from rollstore.tasks.batch import Reading, Receipt
 from rollstore.tasks.committing import recipe_change
 from rollstore.tasks.committing.bookkeeping import Bookkeeper
+from rollstore.tasks.committing.mirroring import orphans
 from rollstore.tasks.committing.revision import Revision
 from rollstore.tasks.committing.roster import Admission, Roster
 from rollstore.tasks.committing.schema import conforming
@@ -90,6 +91,8 @@ class _Run:
 
     def conclude(self) -> tuple[Change | None, Summary]:
         retired = self._superseded - self._books.still_held(self._superseded)
+        if self._plan.request.mirror:
+            retired |= orphans(self._plan, self._head, self._books)
         revision = self._revision
         gone = revision.set_episodes(self._roster.additions, retired, self._heirs)
         recipe_change.refuse_if_mixed(self._head, self._schema, revision.survivors, revision.added)

@@ -13,6 +13,7 @@ from rollstore.storage.part import PartInfo
 from rollstore.storage.promotion import concat
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Quarantined
+from rollstore.tasks.committing.exclusions import inherit_exclusions
 from rollstore.tasks.committing.splitting import inherit_splits, label_splits
 from rollstore.tasks.plan import stored_recipe
 
@@ -36,6 +37,12 @@ class Revision:
         stored, self._retired = self.survivors, retired
         self.survivors = self._edit_episodes(stored)
         if additions and len(added := without(concat(additions), "id", retired)):
+            added = inherit_exclusions(
+                added.append_column("excluded", pa.nulls(len(added), pa.string())),
+                stored,
+                retired,
+                heirs,
+            )
             added = label_splits(
                 inherit_splits(added, stored, self.survivors, heirs), self._recipe.split
             )
@@ -61,8 +68,10 @@ class Revision:
     ) -> Change | None:
         """None if there is nothing to record. A stray file alone is not worth a version."""
         settings = self._recipe.settings()
-        if settings == self._head.manifest.recipe and all(s.status == "ignored" for s in states):
+        same = settings == self._head.manifest.recipe and not self._retired
+        if same and all(state.status == "ignored" for state in states):
             return None
+        self._quarantine |= {state.path: [] for state in states if state.status == "deleted"}
         used = dict.fromkeys(self.added["part"].unique().to_pylist())
         entries = [entry for entries in self._quarantine.values() for entry in entries]
         append = {
@@ -80,7 +89,7 @@ class Revision:
                 "episodes": self._edit_episodes,
                 "parts": lambda t: without(t, "name", unused),
             }
-        return Change(schema, settings, next_episode_id, append, edit)
+        return Change("ingest", schema, settings, next_episode_id, append, edit)
 
     def _edit_episodes(self, episodes: pa.Table) -> pa.Table:
         episodes = without(episodes, "id", self._retired)

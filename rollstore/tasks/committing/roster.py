@@ -43,7 +43,13 @@ class Roster:
         self._open_parts: dict[str, Part] = {}
         self._copies: dict[bytes, list[_Copy]] = defaultdict(list)
         digests = [digest for table in found for digest in table["digest"].to_pylist()]
-        for digest, *copy in head.with_digests(digests, "digest", *_Copy._fields):
+        # What a writer's cap has retired still counts as known, or its log would bring it back.
+        retired = head.table("retired")
+        retired = retired.filter(
+            pc.is_in(retired["digest"], pa.array(digests, retired["digest"].type))
+        )
+        known = [tuple(row.values()) for row in retired.to_pylist()]
+        for digest, *copy in [*known, *head.with_digests(digests, "digest", *_Copy._fields)]:
             self._copies[digest].append(_Copy(*copy))
 
     def admit(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from rollstore.episode import Episodes
 from rollstore.errors import SourceError, listing
 from rollstore.recipe import Split
-from rollstore.storage.catalog import META
+from rollstore.storage.catalog import META, with_column
 from rollstore.storage.digest import group_key, split_key, splits
 
 # An episode's split key and, if it has none, the split that its recipe fixed.
@@ -59,19 +59,15 @@ def inherit_splits(
             by_digest.setdefault(digest, rule)
     rules = [by_digest.setdefault(d, own) for d, own in zip(digests, _rules(added), strict=True)]
     keys, labels = zip(*rules, strict=True)
-    added = _with(added, "split_key", pa.array(keys, pa.uint64()))
-    return _with(added, "split", pa.array(labels, pa.string()))
+    added = with_column(added, "split_key", pa.array(keys, pa.uint64()))
+    return with_column(added, "split", pa.array(labels, pa.string()))
 
 
 def label_splits(episodes: pa.Table, rule: Split) -> pa.Table:
     keys = episodes["split_key"]
     labels = pa.array(splits(keys.fill_null(0).to_pylist(), rule.fractions, rule.salt), pa.string())
-    return _with(episodes, "split", pc.if_else(keys.is_null(), episodes["split"], labels))
+    return with_column(episodes, "split", pc.if_else(keys.is_null(), episodes["split"], labels))
 
 
 def _rules(table: pa.Table) -> list[_Rule]:
     return list(zip(table["split_key"].to_pylist(), table["split"].to_pylist(), strict=True))
-
-
-def _with(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, column)

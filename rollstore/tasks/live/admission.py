@@ -1,5 +1,6 @@
 """Checking an episode that was handed to a writer, as ingestion would."""
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from rollstore.errors import EpisodeError, SourceError
 from rollstore.given.arrays import arrays_of, as_array, leaves
 from rollstore.given.steps import whole_episode
 from rollstore.recipe import Recipe
-from rollstore.storage.catalog import META
+from rollstore.storage.catalog import META, WRITER
 from rollstore.storage.digest import content_columns, digests
 from rollstore.tasks.checks import validate
 from rollstore.tasks.checks.failure import Block
@@ -19,11 +20,10 @@ from rollstore.tasks.findings import Findings
 from rollstore.tasks.layouts.meta import LARGEST_META
 from rollstore.tasks.layouts.vocabulary import TIERS, plain
 
-SOURCE = "(writer)"
-
 
 class Admitted(NamedTuple):
     episode: Episodes  # In memory of its own.
+    meta: dict[str, Any]
     row: dict[str, Any]  # What the catalog will say of it, as far as that is known.
     warnings: list[str]
 
@@ -35,29 +35,39 @@ def admit(given: object, schema: Schema, recipe: Recipe) -> Admitted:
     arrays = arrays_of(values, schema, text=True)
     steps = whole_episode(arrays, kept * (recipe.cut.next_observation == "keep")).fitted(schema)
     data, final = ({name: np.array(v, order="C") for name, v in group.items()} for group in steps)
-    episode, ending = Episodes(np.array([steps.length]), data, final), steps.ending or "unknown"
+    episode = Episodes(np.array([steps.length]), data, final)
     if schema and (difference := schema_difference(schema, episode.signature.core)):
         raise _refusal("schema", *difference)
     if not episode.signature.core:
         raise EpisodeError(
             "The episode has no 'observation', 'action' or 'reward'. Give its fields these names."
         )
+    try:
+        json.dumps([list(data), meta], ensure_ascii=False).encode()
+        return checked(episode, meta, recipe)
+    except UnicodeEncodeError as error:
+        raise EpisodeError(f"The episode has text that is not valid Unicode: {error}.") from None
 
-    findings = Findings(SOURCE, recipe.checks)
+
+def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted:
+    """The part that depends on the recipe."""
+    data = episode.data
+    ending = next((flag for flag in FLAGS if data[flag][-1]), "unknown")
+    findings = Findings(WRITER, recipe.checks)
     clocks = (name for tier in TIERS["time"] for name in data if plain(name) in tier)
     clock = next(clocks, None) if recipe.roles.time is None else str(recipe.roles.time)
     hashes = digests(episode)
     try:
         validate(Block(episode, np.array([ending]), clock, recipe), episode.starts, findings)
-        [key] = split_keys(episode, hashes, recipe.split, SOURCE, {k: [v] for k, v in meta.items()})
+        [key] = split_keys(episode, hashes, recipe.split, WRITER, {k: [v] for k, v in meta.items()})
     except SourceError as error:
         raise EpisodeError(f"The episode was not added. {error}") from None
     for entry in findings.quarantine:
         raise _refusal(entry["check"], entry["field"], entry["expected"], entry["found"])
     row = {name: value for name, [value] in content_columns(episode, hashes).items()}
     row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
-    row |= {"source": SOURCE, "source_row": 0, **{META + k: v for k, v in meta.items()}}
-    return Admitted(episode, row, list(findings.warnings))
+    row |= {"source": WRITER, "source_row": 0, **{META + k: v for k, v in meta.items()}}
+    return Admitted(episode, meta, row, list(findings.warnings))
 
 
 def _sorted_out(given: object) -> tuple[list[tuple[str, Any]], dict[str, Any]]:

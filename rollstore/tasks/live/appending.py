@@ -1,16 +1,17 @@
 """Committing a writer's episodes. Without a cap, that reads nothing that grows with the store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollstore.episode import Schema
 from rollstore.errors import StoreError
 from rollstore.recipe import Recipe
 from rollstore.storage.backend import Backend
-from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table, without
+from rollstore.storage.catalog import META, TABLES, WRITER, Edit, parts_to_table, without
 from rollstore.storage.commit import Change
 from rollstore.storage.part import PartInfo, part_key
 from rollstore.storage.part_writer import PartWriter
@@ -19,7 +20,6 @@ from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.committing.schema import schema_difference
 from rollstore.tasks.committing.splitting import label_splits
 from rollstore.tasks.live.admission import Admitted
-from rollstore.tasks.plan import stored_recipe
 
 
 class Cap(NamedTuple):
@@ -45,7 +45,7 @@ def stage(backend: Backend, admitted: Sequence[Admitted]) -> Staged:
     writers: dict[str, PartWriter] = {}
     rows = []
     try:
-        for episode, row, _ in admitted:
+        for episode, _, row, _ in admitted:
             if episode.signature.text not in writers:
                 writers[episode.signature.text] = PartWriter(backend, episode.signature)
             [place] = writers[episode.signature.text].append(episode)
@@ -62,10 +62,7 @@ def stage(backend: Backend, admitted: Sequence[Admitted]) -> Staged:
 
 
 def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap: Cap) -> Change:
-    """`schema` and `recipe` are the writer's, and apply if the store has none yet."""
     manifest = head.manifest
-    if manifest.version:
-        recipe = stored_recipe(head)
     if manifest.schema and (difference := schema_difference(manifest.schema, schema)):
         field, theirs, ours = difference
         raise StoreError(
@@ -75,23 +72,25 @@ def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap
         )
     ids = manifest.next_episode_id + np.arange(len(staged.episodes))
     added = label_splits(staged.episodes.set_column(0, "id", pa.array(ids)), recipe.split)
-    edit: Mapping[str, Edit] = {}
+    append, edit = {"episodes": added}, dict[str, Edit]()
     if cap != (None, None):
-        added, edit = _capped(head, added, cap)
-    used = set(added["part"].unique().to_pylist())
-    parts = parts_to_table(part for part in staged.parts if part.name in used)
-    append = {"episodes": added, "parts": parts}
-    return Change(schema, recipe.settings(), int(ids[-1]) + 1, append, edit)
+        append, edit = _capped(head, added, cap)
+    used = set(append["episodes"]["part"].unique().to_pylist())
+    append["parts"] = parts_to_table(part for part in staged.parts if part.name in used)
+    return Change("write", schema, recipe.settings(), int(ids[-1]) + 1, append, edit)
 
 
-def _capped(head: Snapshot, added: pa.Table, cap: Cap) -> tuple[pa.Table, Mapping[str, Edit]]:
+def _capped(
+    head: Snapshot, added: pa.Table, cap: Cap
+) -> tuple[dict[str, pa.Table], dict[str, Edit]]:
     stored = head.table("episodes")
     lengths = np.concatenate([table["length"].to_numpy() for table in (stored, added)])
-    if not (retired := cap.first_kept(lengths)):
-        return added, {}
-    ids = stored["id"][:retired].to_pylist()
-    unused = {*stored["part"][:retired].to_pylist()} - {*stored["part"][retired:].unique().tolist()}
-    return added.slice(max(retired - len(stored), 0)), {
-        "episodes": lambda table: without(table, "id", ids),
+    if not (count := cap.first_kept(lengths)):
+        return {"episodes": added}, {}
+    gone, kept = stored.slice(0, count), stored.slice(min(count, len(stored)))
+    unused = {*gone["part"].to_pylist()} - {*kept["part"].unique().to_pylist()}
+    of_logs = gone.filter(pc.not_equal(gone["source"], WRITER)).select(TABLES["retired"].names)
+    return {"episodes": added.slice(count - len(gone)), "retired": of_logs}, {
+        "episodes": lambda table: without(table, "id", gone["id"].to_pylist()),
         "parts": lambda table: without(table, "name", unused),
     }

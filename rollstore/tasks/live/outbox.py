@@ -4,12 +4,16 @@ import os
 import time
 
 from rollstore.episode import Schema
+from rollstore.errors import EpisodeError, StoreError
 from rollstore.recipe import Recipe
 from rollstore.storage.commit import Change, try_commit
+from rollstore.storage.leases import Lease
 from rollstore.storage.manifest import list_versions, read_manifest
-from rollstore.storage.snapshot import Snapshot
-from rollstore.tasks.live.admission import Admitted
+from rollstore.storage.snapshot import Snapshot, writer_lease
+from rollstore.tasks.live.admission import Admitted, checked
 from rollstore.tasks.live.appending import Cap, Staged, appended, stage
+from rollstore.tasks.names import check_names
+from rollstore.tasks.plan import stored_recipe
 
 
 class Outbox:
@@ -22,6 +26,8 @@ class Outbox:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
+        self._lease: Lease | None = None
+        self._refusals: list[str] = []
         self._waiting: list[Admitted] = []
         self._staged: Staged | None = None
         self._tried: tuple[int, Change] | None = None
@@ -38,23 +44,41 @@ class Outbox:
 
     def commit(self) -> None:
         self._notice_fork()
-        while self._waiting:
-            if self._staged is None:
-                self._staged = stage(self.backend, self._waiting)
-            if not self._has_landed():
-                self._publish(self._staged)
-            done = len(self._staged.episodes)
-            self._waiting, self._staged, self._tried = self._waiting[done:], None, None
+        while self._waiting:  # Each lost race is another writer's commit, so the store moves on.
+            if self._has_landed() or self._try():
+                done = len(self._staged.episodes) if self._staged else 0
+                self._waiting, self._staged, self._tried = self._waiting[done:], None, None
+        refusals = self._refusals
         self._start_afresh()
+        if refusals:
+            raise StoreError(
+                f"The store got another recipe, which refuses {len(refusals):,} of the episodes "
+                f"that were waiting. The others were committed. The first: {refusals[0]}"
+            )
 
-    def _publish(self, staged: Staged) -> None:
-        while True:  # Each lost race is another writer's commit, so the store as a whole moves on.
-            head = Snapshot.head(self.backend)
-            change = appended(head, staged, self.schema, self.recipe, self.cap)
-            self._tried = head.manifest.version + 1, change
-            if (manifest := try_commit(head, change)) is not None:
-                self.version = manifest.version
-                return
+    def _try(self) -> bool:
+        self._lease = self._lease or writer_lease(self.backend)
+        head = Snapshot.head(self.backend)
+        if head.manifest.version and stored_recipe(head) != self.recipe:
+            self._adopt(stored_recipe(head))
+            return False
+        self._staged = self._staged or stage(self.backend, self._waiting)
+        change = appended(head, self._staged, self.schema, self.recipe, self.cap)
+        self._tried = head.manifest.version + 1, change
+        if (manifest := try_commit(head, change)) is not None:
+            self.version = manifest.version
+        return manifest is not None
+
+    def _adopt(self, recipe: Recipe) -> None:
+        """Check the waiting episodes again. Any parts that they were staged in are left to `gc`."""
+        check_names(recipe)
+        passed = []
+        for each in self._waiting:
+            try:
+                passed.append(checked(each.episode, each.meta, recipe))
+            except EpisodeError as error:
+                self._refusals.append(str(error))
+        self.recipe, self._waiting, self._staged, self._tried = recipe, passed, None, None
 
     def _has_landed(self) -> bool:
         """Whether the last try got through after all, and only its reply was lost."""

@@ -1,6 +1,8 @@
+import os
 import pickle
 import sys
 import threading
+import weakref
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 import rollstore
 from rollstore.loaders import (
     Epoch,
+    Lanes,
     Mixture,
     NStep,
     Prioritized,
@@ -86,6 +89,8 @@ def test_dtypes_stay_and_other_ones_go_in_only_without_loss():
     assert_identical(found["value"], np.float32([1, 0.1]))
     for change in (
         {"action": 0.5},
+        {"value": 16777217},
+        {"value": 1e300},
         {"value": np.float64(0.1)},
         {"observation": {"eye": -1 * np.ones((2, 2))}},
     ):
@@ -314,3 +319,40 @@ def test_checkpoints_and_other_stores_never_overwrite_each_other(work):
         with pytest.raises(rollstore.RollstoreError, match=words):
             call()
     assert (work.store.version, rollstore.open(path).version) == (1, 1)
+
+
+def test_a_lane_is_told_to_reset_where_a_ring_has_cut_its_episode():
+    buffer = ReplayBuffer(12, ring=True)
+    buffer.add(steps(0, 12))
+    loader = SegmentLoader(buffer, 4, 1, sampler=Lanes())
+    next(loader)
+    buffer.add(steps(1, 6))
+    batch = next(loader)
+    assert batch["observation"].tolist() == [[0, 0, 6, 7]]
+    assert batch["is_first"].tolist() == [[False, False, True, False]]
+
+
+def test_a_loader_outlasts_a_spell_of_too_few_steps(tmp_path):
+    buffer = ReplayBuffer()
+    buffer.add(steps(0, 8))
+    loader = SegmentLoader(buffer, 1, 4, sampler=Epoch(drop_last=True))
+    next(loader)
+    held = weakref.ref(buffer._state.contents.pool._tensors["observation"])
+    buffer.clear()
+    buffer.add(steps(1, 2))
+    assert (held(), loader.ready) == (None, False)
+    buffer.checkpoint(tmp_path / "saved", loader)
+    loader.load_state_dict(ReplayBuffer.restore(tmp_path / "saved").loader_state)
+    buffer.add(steps(2, 2))
+    assert sorted(take(loader, 2)[1].episode.tolist()) == [1, 1, 2, 2]
+
+
+def test_a_forked_copy_takes_no_steps():
+    buffer = ReplayBuffer()
+    if not (child := os.fork()):
+        try:
+            buffer.add(steps(0, 1))
+        except rollstore.RollstoreError:
+            os._exit(3)
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3

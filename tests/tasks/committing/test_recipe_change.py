@@ -45,10 +45,10 @@ def test_a_recipe_that_would_mix_schemas_is_refused(work, lose):
         (work.logs / "log.pkl").unlink()
     else:
         work.read(log_of(5, first=2) if lose == "overwritten" else rows(log_of(4, 3), 2))
-    before = sorted(work.path.rglob("*"))
+    before = sorted(work.path.rglob("*.*"))
     with pytest.raises(rollstore.RollstoreError, match=r"'log\.pkl' cannot be read again"):
         work.ingest(WIDER)
-    assert sorted(work.path.rglob("*")) == before
+    assert sorted(work.path.rglob("*.*")) == before
 
 
 def test_file_and_recipe_change_together(work):

@@ -10,10 +10,15 @@ import threading
 from typing import Any
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, scheduling: bool) -> None:
     import uvicorn
 
-    config = uvicorn.Config(_app, factory=True, log_level="error", timeout_graceful_shutdown=2)
+    def app() -> Any:
+        from prefect.server.api.server import create_app
+
+        return create_app(ephemeral=not scheduling, final=True)
+
+    config = uvicorn.Config(app, factory=True, log_level="error", timeout_graceful_shutdown=2)
     server = uvicorn.Server(config)
 
     def follow_parent() -> None:
@@ -26,11 +31,5 @@ def main(descriptor: int) -> None:
     server.run(sockets=[socket.socket(fileno=descriptor)])
 
 
-def _app() -> Any:
-    from prefect.server.api.server import create_app
-
-    return create_app(ephemeral=True, final=True)
-
-
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2] == "True")

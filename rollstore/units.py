@@ -1,8 +1,12 @@
-"""Numbers of bytes, as people write and read them."""
+"""Sizes and durations, as people write and read them."""
+
+import re
 
 from pydantic import ByteSize, TypeAdapter
 
 from rollstore.errors import UsageError
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_bytes(name: str, text: str) -> int:
@@ -16,3 +20,9 @@ def parse_bytes(name: str, text: str) -> int:
 
 def show_bytes(size: int) -> str:
     return ByteSize(size).human_readable(decimal=True, separator=" ")
+
+
+def parse_seconds(name: str, duration: str | float) -> float:
+    if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", str(duration)):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise UsageError(f"{name} must be a duration such as 30s, 10m, 12h or 7d, not {duration!r}.")

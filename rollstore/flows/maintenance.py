@@ -1,0 +1,49 @@
+"""The flows that check a store, and that keep it small."""
+
+from typing import TypedDict
+
+from prefect import flow, get_run_logger
+
+from rollstore.arguments import whole_number
+from rollstore.errors import StoreError
+from rollstore.flows.reports import leave, literal, table
+from rollstore.flows.unattended import prepare_unattended
+from rollstore.storage.verify import Verdict, describe_verdict, verify_store
+from rollstore.tasks.prefect_tasks import step
+from rollstore.units import parse_seconds
+from rollstore.upkeep.collection import Collection, describe_collection, gc
+from rollstore.upkeep.compaction import Compaction, compact, describe_compaction
+
+_verify, _compact, _gc = step("verify", verify_store), step("compact", compact), step("gc", gc)
+
+
+class Maintenance(TypedDict):
+    compact: Compaction | None
+    gc: Collection
+
+
+@flow(name="verify", persist_result=False)
+def verify(store: str) -> Verdict:
+    """Check every object and episode of a store's newest version. The run fails on damage."""
+    prepare_unattended(store)
+    verdict: Verdict = _verify(store)
+    leave("verify", store, *table("Damage", verdict["problems"]) or [describe_verdict(verdict)])
+    if verdict["problems"]:
+        raise StoreError(describe_verdict(verdict))
+    return verdict
+
+
+@flow(name="maintain", persist_result=False)
+def maintain(
+    store: str, keep: int = 1, grace: str | float = "7d", dry_run: bool = False
+) -> Maintenance:
+    """Merge small parts, and then remove what no kept version needs."""
+    prepare_unattended(store)
+    whole_number("keep", keep, 1)
+    parse_seconds("grace", grace)
+    merged = None if dry_run else _compact(store)
+    removed = _gc(store, keep=keep, grace=grace, dry_run=dry_run)
+    lines = [*([describe_compaction(merged)] if merged else []), describe_collection(removed)]
+    get_run_logger().info("%s", " ".join(lines))
+    leave("maintain", store, *map(literal, lines))
+    return Maintenance(compact=merged, gc=removed)

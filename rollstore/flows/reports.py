@@ -1,0 +1,108 @@
+"""What a run leaves on the Prefect server: artifacts for people, and an event for automations."""
+
+import re
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import xxhash
+from prefect import get_run_logger
+from prefect.artifacts import create_markdown_artifact
+from prefect.events import emit_event
+
+from rollstore.errors import IngestError
+from rollstore.storage.manifest import read_manifest
+from rollstore.summary import Summary, counts, headline
+from rollstore.tasks.plan import Plan, stored_recipe
+
+EVENT = "rollstore.episodes.changed"
+_MOST_ROWS = 500
+
+
+def literal(text: object) -> str:
+    """Markdown that shows this very text, in a paragraph or in a table's cell."""
+    visible = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", visible)
+
+
+def table(title: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    def line(cells: Iterable[object]) -> str:
+        return f"| {' | '.join('' if cell is None else literal(cell) for cell in cells)} |"
+
+    if not rows:
+        return []
+    body = [line(rows[0]), "|" + "---|" * len(rows[0])]
+    body += [line(row.values()) for row in rows[:_MOST_ROWS]]
+    rest = [f"And {len(rows) - _MOST_ROWS:,} more."] * (len(rows) > _MOST_ROWS)
+    return [f"## {title}", "\n".join(body), *rest]
+
+
+def leave(kind: str, store: str, *blocks: str) -> None:
+    """Artifacts of one kind and store share a key, so Prefect shows them as a history."""
+    with unfailing():
+        key = f"{kind}-{xxhash.xxh32_hexdigest(store.encode())}"
+        markdown = "\n\n".join([f"# {literal(store)}", *blocks])
+        create_markdown_artifact(markdown, key=key, description=kind.capitalize())
+
+
+@contextmanager
+def unfailing() -> Iterator[None]:
+    """A report that cannot be made must not fail a run whose work is good."""
+    try:
+        yield
+    except Exception as error:
+        get_run_logger().warning("A report could not be made: %s", error)
+
+
+def report_ingestion(store: str, summary: Summary, error: str | None = None) -> None:
+    sources = summary["sources"]
+    statuses = Counter(each["status"] for each in sources)
+    totals: dict[str, Mapping[Any, Any]] = {
+        "Sources": statuses,
+        "Episodes": summary["episodes"],
+        "Rows": summary["rows"],
+    }
+    leave(
+        "summary",
+        store,
+        literal(error or headline(summary)),
+        "\n".join(f"- {name}: {counts(numbers)}" for name, numbers in totals.items()),
+        *table("Sources", [each for each in sources if each["reason"]]),
+        *table("Warnings", [{"warning": each} for each in summary["warnings"]]),
+    )
+    set_aside = [
+        *table("Refused sources", [each for each in sources if each["status"] == "refused"]),
+        *table("Quarantined episodes", summary["quarantine"]),
+    ]
+    leave("quarantine", store, *set_aside or ["This run set nothing aside."])
+
+
+@contextmanager
+def report_failure(store: str) -> Iterator[None]:
+    try:
+        yield
+    except IngestError as error:
+        report_ingestion(store, error.summary, "No episode could be read.")
+        raise
+
+
+def announce(plan: Plan, summary: Summary) -> None:
+    """Only if a trainer would see a difference. The id follows from the version."""
+    episodes, version = summary["episodes"], summary["version"]
+    resplit = plan.recipe.split != stored_recipe(plan.base).split
+    changed = episodes["added"] or episodes["replaced"] or episodes["removed"] or resplit
+    if version and summary["committed"] and changed:
+        backend = plan.base.backend
+        with unfailing():
+            manifest = read_manifest(backend, version)
+            emit_event(
+                EVENT,
+                resource={
+                    "prefect.resource.id": f"rollstore.store.{manifest.store_id}",
+                    "prefect.resource.name": backend.location,
+                },
+                payload={"store": backend.location, "version": version, "episodes": episodes},
+                id=uuid.UUID(manifest.commit_id),
+            )

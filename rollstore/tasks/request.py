@@ -1,0 +1,52 @@
+"""What an ingestion is asked to do."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from rollstore.errors import UsageError
+from rollstore.recipe import load_recipe
+from rollstore.storage.backend import open_backend
+from rollstore.storage.snapshot import Snapshot
+from rollstore.tasks.discover import PathLike, as_patterns, require_match
+from rollstore.tasks.names import check_names
+from rollstore.units import parse_seconds
+
+
+@dataclass(frozen=True)
+class Request:
+    patterns: list[str]
+    into: PathLike
+    recipe: PathLike | None
+    workers: int
+    mirror: bool
+    retry: bool
+    settle: float | None  # If it is set, a run that finds no logs yet is no failure.
+
+    @classmethod
+    def of(
+        cls,
+        sources: PathLike | Iterable[PathLike],
+        into: PathLike,
+        recipe: PathLike | None = None,
+        workers: int | None = None,
+        mirror: bool = False,
+        retry: bool = False,
+        settle: str | float | None = None,
+    ) -> Self:
+        if workers is None:
+            workers = min(os.cpu_count() or 1, 4)
+        if not isinstance(workers, int) or workers < 1:
+            raise UsageError(f"workers must be a whole number of at least 1, not {workers!r}.")
+        patterns = [os.fspath(each) for each in as_patterns(sources, recipe)]
+        seconds = None if settle is None else parse_seconds("settle", settle)
+        return cls(patterns, into, recipe, workers, bool(mirror), bool(retry), seconds)
+
+    def check(self) -> None:
+        """Raise the errors that need no plan to find."""
+        Snapshot.head(open_backend(self.into))
+        for pattern in self.patterns:
+            require_match(os.path.expanduser(pattern), may_be_empty=self.settle is not None)
+        if self.recipe is not None:
+            check_names(load_recipe(self.recipe))

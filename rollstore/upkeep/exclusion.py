@@ -1,0 +1,56 @@
+"""Taking episodes out of service, and putting them back. Their data stays in the store."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.arguments import whole_number
+from rollstore.errors import UsageError, listing
+from rollstore.storage.backend import Location, open_backend
+from rollstore.storage.catalog import with_column
+from rollstore.storage.commit import Change, try_commit
+from rollstore.storage.snapshot import Snapshot, writer_lease
+
+
+def exclude(store: Location, ids: Iterable[int], reason: str = "") -> int:
+    """Commit a version that no longer serves these episodes, and give its number.
+
+    They stay out when their logs are read again, grow or are copied.
+    """
+    if not isinstance(reason, str):
+        raise UsageError(f"reason must be text, not {reason!r}.")
+    return _mark(store, ids, reason)
+
+
+def restore(store: Location, ids: Iterable[int]) -> int:
+    """Commit a version that serves these excluded episodes again, and give its number."""
+    return _mark(store, ids, None)
+
+
+def _mark(store: Location, ids: Iterable[int], reason: str | None) -> int:
+    if not isinstance(ids, Iterable) or isinstance(ids, str):
+        raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
+    wanted = pa.array({whole_number("An episode id", each, 0) for each in ids}, pa.int64())
+    mark = pa.scalar(reason, pa.string())
+
+    def edit(table: pa.Table) -> pa.Table:
+        marks = pc.if_else(pc.is_in(table["id"], wanted), mark, table["excluded"])
+        return table if marks.equals(table["excluded"]) else with_column(table, "excluded", marks)
+
+    backend = Snapshot.open(open_backend(store)).backend
+    with writer_lease(backend):
+        while True:
+            episodes = (head := Snapshot.head(backend)).table("episodes")
+            if len(unknown := np.setdiff1d(wanted.to_numpy(), episodes["id"].to_numpy())):
+                raise UsageError(
+                    f"Version {head.manifest.version} has no episode with the id "
+                    f"{listing(unknown)}, so nothing was changed. Take ids from `store.episodes`, "
+                    "and those of excluded episodes from `rollstore quarantine`."
+                )
+            if edit(episodes) is episodes:
+                return head.manifest.version
+            operation = "restore" if reason is None else "exclude"
+            if manifest := try_commit(head, Change.of(head, operation, edit={"episodes": edit})):
+                return manifest.version

@@ -1,0 +1,143 @@
+"""Schedules, run by the commands that a user would type."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from rollstore import flows
+from rollstore.deployments.serving import _ALONE, _take_over
+from rollstore.errors import UsageError
+from tests.support import ask, cli, episodes, python, wait_for
+
+
+@contextmanager
+def running(program, *arguments, env, **options):
+    """In a process group of its own, all of which ends with the block."""
+    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    with subprocess.Popen(
+        command, env={**os.environ, **env}, text=True, start_new_session=True, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def states(api, name="ingest"):
+    query = {"deployments": {"name": {"any_": [name]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    return [run["state_type"] for run in ask(api, "flow_runs/filter", query)]
+
+
+def version(work):
+    return len(list(work.path.glob("versions/*.json")))
+
+
+def test_serve_runs_its_own_server_and_ingests_what_is_dropped_into_the_folder(work):
+    arguments = [
+        "serve",
+        "logs",
+        "--into",
+        "store",
+        "--every",
+        "2s",
+        "--settle",
+        "0",
+        "--port",
+        "0",
+    ]
+    options = {"cwd": work.folder, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with running(
+        "rollstore", *arguments, env={"PREFECT_HOME": str(work.folder / "home")}, **options
+    ) as serve:
+        address, port = re.search(r"http://127\.0\.0\.1:(\d+)", serve.stdout.readline()).group(0, 1)
+        assert b"<html" in urllib.request.urlopen(address, timeout=30).read()
+        work.save(".a.pkl", episodes(2, 3)).rename(work.logs / "a.pkl")
+        wait_for(lambda: version(work))
+        assert work.column("length") == [2, 3]
+
+        api = f"{address}/api"
+        finished = states(api).count("COMPLETED")
+        wait_for(lambda: states(api).count("COMPLETED") >= finished + 2)
+        assert version(work) == 1
+        assert "CANCELLED" in states(api)  # Runs take longer than this schedule gives them.
+        assert "FAILED" not in states(api)
+        assert len(ask(api, "automations/filter", {})) == 1
+        serve.send_signal(signal.SIGTERM)
+        assert serve.wait(60) == 0
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(port)))
+
+
+def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work, prefect_api):
+    def propose():
+        run = ask(prefect_api, f"deployments/{deployment}/create_flow_run", {})
+        reply = ask(prefect_api, f"flow_runs/{run['id']}/set_state", {"state": {"type": "PENDING"}})
+        return reply["state"]["type"]
+
+    with temporary_settings({PREFECT_API_URL: prefect_api}):
+        options = {"cron": "0 0 1 1 *", "concurrency_limit": _ALONE}
+        parameters = {"sources": ["/logs"], "into": "/store"}
+        deployment = flows.ingest.to_deployment("held", parameters=parameters, **options).apply()
+        assert [propose(), propose()] == ["PENDING", "CANCELLED"]
+        with pytest.raises(UsageError, match="already ingests into /store"):
+            _take_over("held", "/another")
+        _take_over("held", "/store")
+        assert propose() == "PENDING"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ([], 2, "Give one schedule"),
+        (["--every", "1m", "--settle", "long"], 1, "settle must be a duration"),
+        (["--cron", "noon"], 1, "--cron must be like"),
+    ],
+)
+def test_serve_checks_its_arguments_first(work, arguments, status, words):
+    result = cli("serve", work.logs, "--into", work.path, *arguments)
+    assert (result.returncode, words in result.stderr) == (status, True)
+
+
+def test_a_process_worker_runs_the_deployments_of_prefect_yaml(work, prefect_api):
+    work.save("a.pkl", episodes(2, 3))
+    (work.folder / "prefect.yaml").write_text(python("-m", "rollstore.deployments").stdout)
+    env = {
+        "PREFECT_API_URL": prefect_api,
+        "PREFECT_WORKER_QUERY_SECONDS": "1",
+        "DO_NOT_TRACK": "1",
+        "ROLLSTORE_SOURCE": str(work.logs),
+        "ROLLSTORE_STORE": str(work.path),
+        "ROLLSTORE_POOL": "pool",
+    }
+
+    def prefect(*arguments):
+        result = python("-m", "prefect", "--no-prompt", *arguments, env=env, cwd=work.folder)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    start = ["worker", "start", "--pool", "pool", "--type", "process", "--install-policy", "never"]
+    with running("prefect", *start, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        wait_for(
+            lambda: [p for p in ask(prefect_api, "work_pools/filter", {}) if p["base_job_template"]]
+        )
+        prefect("deploy", "--all")
+        prefect("deployment", "run", "ingest/ingest", "--watch", "--watch-interval", "1")
+        assert work.column("length") == [2, 3]
+
+        known = {each["name"]: each["id"] for each in ask(prefect_api, "deployments/filter", {})}
+        ask(prefect_api, f"deployments/{known['maintain']}/create_flow_run", {})
+        relative = {"parameters": {"store": "store"}}
+        run = ask(prefect_api, f"deployments/{known['verify']}/create_flow_run", relative)
+        wait_for(lambda: "COMPLETED" in states(prefect_api, "maintain"))
+        wait_for(lambda: "FAILED" in states(prefect_api, "verify"))
+    [run] = ask(prefect_api, "flow_runs/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
+    assert "is a relative path" in run["state"]["message"]

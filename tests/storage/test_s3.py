@@ -1,0 +1,216 @@
+"""Stores and sources in S3. The server is moto, or the one on loopback port `TEST_S3_PORT`."""
+
+import http.client
+import os
+import socket
+import subprocess
+import sys
+import threading
+import uuid
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
+
+import boto3
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+import rollstore
+from rollstore import upkeep
+from rollstore.errors import TransientError
+from rollstore.loaders import SegmentLoader
+from rollstore.storage.verify import verify_store
+from tests.loaders.reference import PLACEMENTS, assert_same
+from tests.support import episodes, flat, free_port, wait_for
+from tests.test_durability import assert_each_episode_once, race, save_overlapping
+
+
+class Relay(BaseHTTPRequestHandler):
+    """Passes requests on, and can misbehave as networks and servers do."""
+
+    protocol_version = "HTTP/1.1"
+
+    def relay(self):
+        server, headers = self.server, dict(self.headers)
+        body = self.rfile.read(int(headers.get("Content-Length", 0)))
+        headers.pop("Expect", None)
+        if server.fault == "ignore the condition":
+            headers.pop("If-None-Match", None)
+        with closing(http.client.HTTPConnection("127.0.0.1", server.behind)) as upstream:
+            upstream.request(self.command, self.path, body, headers)
+            reply = upstream.getresponse()
+            data = reply.read()
+        self.close_connection = True
+        if (
+            server.fault == "lose a commit's reply"
+            and self.command == "PUT"
+            and ".json" in self.path
+            and "/versions/" in self.path
+        ):
+            server.fault = None
+            return
+        self.send_response_only(reply.status)
+        for name, value in reply.getheaders():
+            if name.lower() not in ("connection", "transfer-encoding"):
+                self.send_header(name, value)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_PUT = do_HEAD = do_DELETE = relay
+
+
+@pytest.fixture(scope="module")
+def relay():
+    own, moto = os.environ.get("TEST_S3_PORT"), None
+    port = int(own or free_port())
+    if not own:
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+        moto = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    # Moto checks the condition and writes in two steps, so it gets one request at a time.
+    with (ThreadingHTTPServer if own else HTTPServer)(("127.0.0.1", 0), Relay) as server:
+        server.behind = port
+        server.socket.listen(128)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            wait_for(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+            yield server
+        finally:
+            server.shutdown()
+            if moto:
+                moto.kill()
+                moto.wait()
+
+
+class Bucket:
+    def __init__(self):
+        self.name, self.client = uuid.uuid4().hex, boto3.Session().client("s3")
+        self.url, self.store = f"s3://{self.name}", f"s3://{self.name}/a store"
+        self.client.create_bucket(Bucket=self.name)
+
+    def upload(self, folder, prefix="logs"):
+        for path in filter(os.path.isfile, folder.rglob("*")):
+            key = f"{prefix}/{path.relative_to(folder)}"
+            self.client.put_object(Bucket=self.name, Key=key, Body=path.read_bytes())
+
+    def keys(self, prefix):
+        listed = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix)
+        return [each["Key"] for each in listed.get("Contents", [])]
+
+
+@pytest.fixture
+def bucket(relay, monkeypatch):
+    """The credentials are the dummy ones that all the tests have."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.server_port}")
+    relay.fault = None
+    return Bucket()
+
+
+def test_sources_and_a_store_in_s3_give_what_local_ones_do(work, bucket):
+    work.save("é 1.pkl", episodes(2, 3))
+    work.save("deep/er/2.npz", flat(episodes(4, first=2)))
+    work.save("README", b"words")
+    work.save(".draft.pkl", episodes(9))
+    group = zarr.open_group(work.logs / "3.zarr")
+    for name, values in flat(episodes(3, first=3)).items():
+        group[name] = values
+    (work.logs / "shards").mkdir()
+    for number in (4, 5):
+        columns = {
+            k: list(v) if v.ndim > 1 else v for k, v in flat(episodes(2, first=number)).items()
+        }
+        pq.write_table(pa.table(columns), work.logs / "shards" / f"{number}.parquet")
+    bucket.upload(work.logs)
+
+    assert rollstore.ingest(f"{bucket.url}/logs/", bucket.store) == work.ingest()
+    store = rollstore.open(bucket.store)
+    assert (len(store), store.episodes) == (6, work.store.episodes)
+    assert verify_store(bucket.store)["problems"] == []
+    for placement in PLACEMENTS:
+        assert_same(
+            next(SegmentLoader(store, 2, 8, placement=placement)),
+            next(SegmentLoader(work.store, 2, 8)),
+        )
+    assert not rollstore.ingest(bucket.url, bucket.store)["committed"]
+    for pattern, paths in {
+        "**/*.npz": ["deep/er/2.npz"],
+        "3.zarr": ["3.zarr"],
+        "é 1.pkl": ["é 1.pkl"],
+    }.items():
+        reports = rollstore.inspect(f"{bucket.url}/logs/{pattern}")["sources"]
+        assert [(each["path"], each["status"]) for each in reports] == [(p, "read") for p in paths]
+
+
+def test_changes_within_a_second_a_mirror_and_upkeep(work, bucket):
+    def sync(**options):
+        bucket.upload(work.logs)
+        return rollstore.ingest(f"{bucket.url}/logs", bucket.store, **options)["episodes"]
+
+    work.save("keep.pkl", episodes(2))
+    for number in (1, 2):
+        work.save("log.pkl", episodes(2, first=number))
+        assert sync()["added"] == 3 - number
+    (work.logs / "log.pkl").unlink()
+    upkeep.tag(bucket.store, "all")
+    bucket.client.delete_object(Bucket=bucket.name, Key="logs/log.pkl")
+    assert sync(mirror=True)["removed"] == 2
+    upkeep.rollback(bucket.store, "all")
+    upkeep.untag(bucket.store, "all")
+    assert upkeep.compact(bucket.store)["parts_after"] == 1
+    assert upkeep.gc(bucket.store, grace=0)["expired"] == [1, 2, 3, 4]
+    assert len({key.split("/")[2] for key in bucket.keys("a store/parts/")}) == 1
+    assert (len(rollstore.open(bucket.store)), verify_store(bucket.store)["problems"]) == (3, [])
+
+
+def test_racing_writers(work, bucket):
+    save_overlapping(work)
+    assert race(work.logs, bucket.store) == [0] * 8
+    assert_each_episode_once(bucket.store)
+
+
+def test_a_commit_whose_reply_is_lost_counts_once(relay, bucket):
+    with rollstore.writer(bucket.store) as writer:
+        writer.add({"action": [1, 2]})
+        relay.fault = "lose a commit's reply"
+    store = rollstore.open(bucket.store)
+    assert (relay.fault, store.version, len(store)) == (None, 1, 1)
+
+
+@pytest.mark.skipif("TEST_S3_PORT" in os.environ, reason="the change would break the signature")
+def test_a_server_without_conditional_put_is_refused(work, relay, bucket):
+    work.save("a.pkl", episodes(2))
+    relay.fault = "ignore the condition"
+    with pytest.raises(rollstore.RollstoreError, match="no conditional put"):
+        rollstore.ingest(work.logs, bucket.store)
+    assert bucket.keys("") == []
+
+
+def test_a_missing_or_short_object_is_named(bucket):
+    with rollstore.writer(bucket.store) as writer:
+        writer.add({"action": np.arange(9), "reward": np.ones(9)})
+    action, reward = (k for k in bucket.keys("") if k.endswith(("action/c.0", "reward/c.0")))
+    bucket.client.delete_object(Bucket=bucket.name, Key=action)
+    bucket.client.put_object(Bucket=bucket.name, Key=reward, Body=b"x")
+    for field, words in {"action": "is missing", "reward": "has 1 bytes"}.items():
+        with pytest.raises(rollstore.DamagedStoreError, match=words):
+            rollstore.open(bucket.store).read(0, [field])
+
+
+def test_wrong_addresses_are_explained(work, bucket, monkeypatch):
+    refusals = {
+        "There is no store": lambda: rollstore.open(bucket.store),
+        "NoSuchBucket": lambda: rollstore.open(f"{bucket.url}-typo/store"),
+        "There is nothing at": lambda: rollstore.ingest(f"{bucket.url}/logs", work.path),
+        "lost a slash": lambda: rollstore.open(type(work.path)(bucket.store)),
+    }
+    for words, call in refusals.items():
+        with pytest.raises(rollstore.RollstoreError, match=words):
+            call()
+    with socket.socket() as closed:  # Bound and not listening, so that nothing else has the port.
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        with pytest.raises(TransientError, match="AWS_ENDPOINT_URL"):
+            rollstore.open(bucket.store)
