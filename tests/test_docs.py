@@ -16,6 +16,7 @@ OUTCOMES = {
     "live.md": lambda names: len(names["buffer"]) == 11 and len(rollstore.open("cartpole")) > 4,
     "loading.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "logs.md": lambda names: plugins.layouts() and plugins.checks(),
+    "operating.md": lambda names: names["changes"]["excluded"] == [3, 4],
     "sampling.md": lambda names: names["batch"].weight.shape == (256,),
 }
 
