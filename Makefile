@@ -32,7 +32,7 @@ demo: install
 	ROLLSTORE_CACHE=build/demo/cache $(BIN)/python examples/train_bc.py build/demo/cartpole
 
 bench: .venv/.bench
-	$(BIN)/python benchmarks/loader_speed.py
+	$(BIN)/python benchmarks/speed.py --chart build/bench/speed.png
 
 bench-samplers: install
 	$(BIN)/python benchmarks/sampler_scale.py

@@ -11,7 +11,7 @@ import tempfile
 
 import numpy as np
 import torch
-from timing import machine, microseconds, print_table
+from timing import Row, machine, microseconds, print_rows
 
 import rollstore
 from rollstore.loaders import SegmentLoader
@@ -47,7 +47,8 @@ def compare(folder, device, observations, episodes, batch_size, length):
         ).__next__
     settle = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     print(f"\n{observations.__name__}: {batch_size} segments of {length} steps")
-    print_table(microseconds(contenders, 7, 100, settle), PEER)
+    times = microseconds(contenders, 7, 100, settle)
+    print_rows(Row(name, each, PEER, times[PEER]) for name, each in times.items() if name != PEER)
 
 
 def main():

@@ -4,31 +4,62 @@ import os
 import platform
 import statistics
 import time
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+_ROUND_SECONDS = 0.1
 
-def microseconds(contenders, rounds, calls, settle=lambda: None):
-    """For each contender, the mean time of a call in each round. `settle` awaits queued work."""
+
+class Row(NamedTuple):
+    """Times are in microseconds, one for each round."""
+
+    work: str
+    ours: list
+    peer: str
+    theirs: list
+    target: float | None = None  # The most that the ratio may be.
+
+    @property
+    def ratio(self):
+        return statistics.median(np.divide(self.ours, self.theirs))
+
+
+def compare(work, ours, peer, theirs, target=None, rounds=21, calls=None):
+    times = microseconds({"ours": ours, "theirs": theirs}, rounds, calls)
+    return Row(work, times["ours"], peer, times["theirs"], target)
+
+
+def microseconds(contenders, rounds, calls=None, settle=lambda: None, warm_up=True):
+    """For each contender, the mean time of a call in each round.
+
+    Unless `calls` is given, a turn lasts a tenth of a second. `settle` awaits queued work.
+    """
     times = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, call in contenders.items():
-            start = time.perf_counter()
-            for _ in range(calls):
+            start, made = time.perf_counter(), 0
+            while made < calls if calls else time.perf_counter() - start < _ROUND_SECONDS:
                 call()
+                made += 1
             settle()
-            times[name].append((time.perf_counter() - start) / calls * 1e6)
-    return {name: samples[1:] for name, samples in times.items()}  # The first round warms up.
+            times[name].append((time.perf_counter() - start) / made * 1e6)
+    return {name: samples[warm_up:] for name, samples in times.items()}
 
 
-def print_table(times, peer):
-    print(f"{'':52}{'us a call':>12}{'range':>18}{'speed-up':>10}")
-    for name, samples in times.items():
-        median, spread = statistics.median(samples), f"{min(samples):,.0f}-{max(samples):,.0f}"
-        print(
-            f"{name:52}{median:12,.0f}{spread:>18}{statistics.median(times[peer]) / median:9.2f}x"
+def print_rows(rows):
+    """As a Markdown table, each row as soon as it is measured."""
+    print("| Work | Time | Beside | Its time | Ratio | Target |\n|---|---|---|---|---|---|")
+    printed = []
+    for row in rows:
+        target = (
+            f"{row.target:g}{', **missed**' * bool(row.ratio > row.target)}" if row.target else ""
         )
+        cells = row.work, _shown(row.ours), row.peer, _shown(row.theirs), f"{row.ratio:.3g}", target
+        print(f"| {' | '.join(cells)} |", flush=True)
+        printed.append(row)
+    return printed
 
 
 def machine():
@@ -36,3 +67,9 @@ def machine():
         f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} torch threads; "
         f"Python {platform.python_version()}, torch {torch.__version__}, NumPy {np.__version__}"
     )
+
+
+def _shown(times):
+    median = statistics.median(times)
+    unit, scale = ("µs", 1) if median < 1e3 else ("ms", 1e3) if median < 1e6 else ("s", 1e6)
+    return f"{median / scale:.3g} {unit}"

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from rollstore.episode import Signature
 from rollstore.storage.backend import Backend
 from rollstore.storage.digest import DIGEST_BYTES
+from rollstore.storage.digest_index import digest_bytes, sorted_prefixes
 from rollstore.storage.manifest import CatalogFile
 from rollstore.storage.objects import Seal, read_sealed, write_sealed
 from rollstore.storage.part import PartInfo
@@ -21,6 +22,7 @@ META = "meta."
 WRITER = "(writer)"  # The source of the episodes that came from no file.
 # Changing a row rewrites its file, so this bounds the cost of a small change to a large store.
 FILE_ROWS = 1 << 16
+INDEXED_ROWS = 1 << 12
 
 _INT, _TEXT = pa.int64(), pa.string()
 TABLES = {
@@ -111,6 +113,10 @@ def revise_table(
     return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
 
 
+def tuples(table: pa.Table, *columns: str) -> list[tuple[Any, ...]]:
+    return list(zip(*(table[name].to_pylist() for name in columns), strict=True))
+
+
 def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, column)
 
@@ -134,9 +140,13 @@ def _write(backend: Backend, table: str, rows: pa.Table) -> CatalogFile:
     repetitive = [column.name for column in rows.schema if column.type == _TEXT]
     pq.write_table(rows, sink, compression="zstd", use_dictionary=repetitive)
     path = f"catalog/{table}-{uuid.uuid4().hex}.parquet"
-    return CatalogFile(
+    file = CatalogFile(
         path, len(rows), *write_sealed(backend, path, [sink.getvalue().to_pybytes()])
     )
+    if table != "episodes" or len(rows) < INDEXED_ROWS:
+        return file
+    prefixes = sorted_prefixes(digest_bytes(rows["digest"])).tobytes()
+    return file._replace(index_checksum=write_sealed(backend, file.index_path, [prefixes]).checksum)
 
 
 def parts_to_table(parts: Iterable[PartInfo]) -> pa.Table:

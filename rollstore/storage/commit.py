@@ -58,7 +58,8 @@ def try_commit(head: Snapshot, change: Change) -> Manifest | None:
     }
     if change.buffer is not None:
         catalog[BUFFER] = revise_table(backend, BUFFER, [], None, change.buffer)
-    written = [f.path for t, files in catalog.items() for f in files if f not in before.get(t, [])]
+    new = (f for t, files in catalog.items() for f in files if f not in before.get(t, []))
+    written = [key for file in new for key in file.objects]
     backend.flush(written)
     manifest = Manifest(
         version=head.manifest.version + 1,

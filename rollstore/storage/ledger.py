@@ -1,11 +1,15 @@
 """The ledger: every state in which a source was seen, and the episodes that it held then."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollstore.episode import ranges
 from rollstore.storage.catalog import TABLES
@@ -14,8 +18,10 @@ from rollstore.storage.catalog import TABLES
 LEFT = ("moved", "deleted")
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceState:
+    """Never changed. It is not frozen, because that makes a large ledger slow to read."""
+
     root: str
     path: str  # Relative to the root, and unique in the store: the source's name.
     size: int
@@ -30,11 +36,17 @@ class SourceState:
 
     @property
     def location(self) -> str:
-        return os.path.join(self.root, self.path)
+        return location_of(self.root, self.path)
 
     @property
     def ids(self) -> list[int]:
         return from_runs(self.episodes)
+
+
+def location_of(root: str, path: str) -> str:
+    """`os.path.join`, at a fifth of its cost."""
+    plain = root and root[-1] != "/" and path[:1] != "/"
+    return f"{root}/{path}" if plain else os.path.join(root, path)
 
 
 def from_runs(runs: Sequence[int]) -> list[int]:
@@ -60,7 +72,8 @@ class Ledger:
     def __init__(self, table: pa.Table | None = None) -> None:
         self.latest: dict[str, SourceState] = {}
         self.ingested: dict[str, list[SourceState]] = {}
-        columns = [] if table is None else [table[n].to_pylist() for n in TABLES["sources"].names]
+        self.history: dict[str, list[SourceState]] = defaultdict(list)  # Which no move ends.
+        columns = [] if table is None else [_listed(table[n]) for n in TABLES["sources"].names]
         for row in zip(*columns, strict=True):
             self.add(SourceState(*row))
 
@@ -69,6 +82,7 @@ class Ledger:
         self.latest[location] = state
         if state.status == "ingested":
             self.ingested.setdefault(location, []).append(state)
+            self.history[location].append(state)
         elif state.status in LEFT:
             self.ingested.pop(location, None)
 
@@ -76,3 +90,12 @@ class Ledger:
         """A refused state, such as a half-written file, does not hide the one before it."""
         states = self.ingested.get(location)
         return states[-1] if states else None
+
+
+def _listed(column: pa.ChunkedArray) -> list[Any]:
+    """`to_pylist`, without a detour through an Arrow scalar for each value."""
+    if not pa.types.is_list(column.type):
+        return list(column.to_numpy().tolist())
+    values = pc.list_flatten(column).to_numpy().tolist()
+    ends = np.cumsum(pc.list_value_length(column).to_numpy()).tolist()
+    return [values[start:stop] for start, stop in pairwise([0, *ends])]

@@ -13,6 +13,7 @@ import xxhash
 from rollstore.episode import Schema, schema_from_json, schema_to_json
 from rollstore.errors import DamagedStoreError, StoreError
 from rollstore.storage.backend import Backend
+from rollstore.storage.objects import Seal
 
 FORMAT_VERSION = 1
 
@@ -22,6 +23,20 @@ class CatalogFile(NamedTuple):
     rows: int
     size: int
     checksum: str
+    index_checksum: str | None = None  # The checksum of its index of digests, if it has one.
+
+    @property
+    def index_path(self) -> str:
+        return self.path.removesuffix(".parquet") + ".digests"
+
+    @property
+    def objects(self) -> dict[str, Seal]:
+        extra = (
+            {self.index_path: Seal(4 * self.rows, self.index_checksum)}
+            if self.index_checksum
+            else {}
+        )
+        return {self.path: Seal(self.size, self.checksum), **extra}
 
 
 def new_id() -> str:

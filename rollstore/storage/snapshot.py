@@ -1,19 +1,23 @@
 """One version of a store, read lazily."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backend import Backend
 from rollstore.storage.catalog import BUFFER, TABLES, parts_from_table, read_table
-from rollstore.storage.digest_index import DigestIndex
+from rollstore.storage.digest_index import DigestIndex, any_shared, digest_bytes, sorted_prefixes
 from rollstore.storage.leases import FOLDER as LEASES
 from rollstore.storage.leases import Lease
-from rollstore.storage.manifest import Manifest, list_versions, read_manifest
+from rollstore.storage.manifest import CatalogFile, Manifest, list_versions, read_manifest
+from rollstore.storage.objects import read_sealed
 from rollstore.storage.part import Part, PartInfo
+from rollstore.storage.promotion import concat
 from rollstore.storage.retention import is_expired, read_tags
 
 FOLDERS = ("versions", "parts", "catalog")
@@ -25,6 +29,8 @@ class Snapshot:
         self.manifest = manifest
         self._tables: dict[str, pa.Table] = {}
         self._open_parts: dict[str, Part] = {}
+        self._prefixes = cache(partial(_read_prefixes, backend))
+        self._indexed = cache(partial(_read_indexed, backend))
 
     @classmethod
     def open(cls, backend: Backend, version: int | str | None = None) -> Self:
@@ -88,15 +94,17 @@ class Snapshot:
     def parts(self) -> dict[str, PartInfo]:
         return parts_from_table(self.table("parts"))
 
-    @cached_property
-    def _digests(self) -> DigestIndex:
-        return DigestIndex(self.table("episodes")["digest"])
-
-    def with_digests(self, digests: Sequence[bytes], *columns: str) -> list[tuple[Any, ...]]:
-        """Some columns of each episode that has one of these digests, in id order."""
-        rows, table = self._digests.rows(digests), self.table("episodes")
-        values = (table[name].take(rows).to_pylist() for name in columns)
-        return list(zip(*values, strict=True)) if len(rows) else []
+    def with_digests(self, digests: Sequence[bytes] | pa.ChunkedArray) -> pa.Table:
+        """The episodes that have one of these digests, in id order."""
+        wanted = (
+            digest_bytes(digests) if isinstance(digests, pa.ChunkedArray) else b"".join(digests)
+        )
+        prefixes, found = sorted_prefixes(wanted), [TABLES["episodes"].empty_table()]
+        for file in self.manifest.catalog.get("episodes", []) if wanted else ():
+            if file.index_checksum is None or any_shared(self._prefixes(file), prefixes):
+                table, index = self._indexed(file)
+                found.append(table.take(index.rows(wanted)))
+        return concat(found)
 
     def part(self, name: str) -> Part:
         if name not in self._open_parts:
@@ -130,3 +138,14 @@ def require_known(backend: Backend, manifest: Manifest) -> None:
             f"The store at {backend.location} has {listing(unknown)} from a newer "
             "rollstore, which writing with this one would lose. Upgrade rollstore."
         )
+
+
+def _read_prefixes(backend: Backend, file: CatalogFile) -> NDArray[np.uint32]:
+    return np.frombuffer(
+        read_sealed(backend, file.index_path, file.objects[file.index_path]), "<u4"
+    )
+
+
+def _read_indexed(backend: Backend, file: CatalogFile) -> tuple[pa.Table, DigestIndex]:
+    table = read_table(backend, "episodes", [file]).select(TABLES["episodes"].names)
+    return table, DigestIndex(table["digest"])

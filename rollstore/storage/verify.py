@@ -14,7 +14,7 @@ from rollstore.progress import meter
 from rollstore.storage.backend import Backend, open_backend
 from rollstore.storage.digest import digests
 from rollstore.storage.manifest import list_versions, read_manifest
-from rollstore.storage.objects import Seal, read_sealed
+from rollstore.storage.objects import read_sealed
 from rollstore.storage.part import EPISODE_ENDS, Part, Place, part_key
 from rollstore.storage.snapshot import Snapshot
 
@@ -47,8 +47,9 @@ def verify_store(path: str | os.PathLike[str]) -> Verdict:
     with _noting(problems):
         snapshot = Snapshot.open(backend, versions[-1])
         for file in (file for files in snapshot.manifest.catalog.values() for file in files):
-            with _noting(problems):
-                read_sealed(backend, file.path, Seal(file.size, file.checksum))
+            for key, seal in file.objects.items():
+                with _noting(problems):
+                    read_sealed(backend, key, seal)
         claims = _claims(snapshot)
         verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(claims)
         meter().begin("Verifying", verdict["episodes"])

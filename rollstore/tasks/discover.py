@@ -64,7 +64,8 @@ def is_gone(location: str) -> bool:
     if is_remote(location):
         return remote.examine("", location).verdict is not None
     try:
-        os.stat(location)
+        if stat.S_ISDIR(os.stat(location).st_mode):  # A folder whose shards may all be gone.
+            return recognise(Path(location)) is None
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False

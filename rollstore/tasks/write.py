@@ -6,6 +6,7 @@ import numpy as np
 
 from rollstore.episode import Episodes
 from rollstore.errors import StoreError
+from rollstore.storage.catalog import tuples
 from rollstore.storage.part import PartInfo, Place, part_key
 from rollstore.storage.part_writer import PART_BYTES, PartWriter
 from rollstore.storage.snapshot import Snapshot
@@ -21,7 +22,7 @@ class EpisodeSink:
         self._closed: list[PartInfo] = []
 
     def add(self, episodes: Episodes, digests: Sequence[bytes]) -> list[Place]:
-        for digest, *place in self._base.with_digests(digests, "digest", *Place._fields):
+        for digest, *place in tuples(self._base.with_digests(digests), "digest", *Place._fields):
             self._places.setdefault(digest, Place(*place))
         firsts: dict[bytes, int] = {}
         for i, digest in enumerate(digests):

@@ -27,7 +27,8 @@ from rollstore.units import parse_seconds, show_bytes
 
 # What stands or falls together: a part, a catalog file, or a draft. Nothing else is ever removed.
 _UNIT = re.compile(
-    r"parts/[0-9a-f]{32}\.zarr(?=/)|catalog/\w+-[0-9a-f]{32}\.parquet$|\w+/\.[0-9a-f]{32}\.tmp$"
+    r"parts/[0-9a-f]{32}\.zarr(?=/)|catalog/\w+-[0-9a-f]{32}\.(parquet|digests)$"
+    r"|\w+/\.[0-9a-f]{32}\.tmp$"
 )
 
 
@@ -125,7 +126,9 @@ class _Needs:
     def add(self, versions: set[int]) -> None:
         for version in versions - self._versions:
             require_known(self._backend, manifest := read_manifest(self._backend, version))
-            self.units.update(file.path for files in manifest.catalog.values() for file in files)
+            self.units.update(
+                k for files in manifest.catalog.values() for f in files for k in f.objects
+            )
             for file in set(manifest.catalog["parts"]) - self._files:
                 names = read_table(self._backend, "parts", [file])["name"].to_pylist()
                 self.units.update(map(part_key, names))

@@ -32,7 +32,8 @@ def restore(store: Location, ids: Iterable[int]) -> int:
 def _mark(store: Location, ids: Iterable[int], reason: str | None) -> int:
     if not isinstance(ids, Iterable) or isinstance(ids, str):
         raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
-    wanted = pa.array({whole_number("An episode id", each, 0) for each in ids}, pa.int64())
+    numbers = {min(whole_number("An episode id", each, 0), 2**63 - 1) for each in ids}
+    wanted = pa.array(numbers, pa.int64())
     mark = pa.scalar(reason, pa.string())
 
     def edit(table: pa.Table) -> pa.Table:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 import rollstore
+from rollstore import upkeep
 from rollstore.storage import catalog, part_writer
 from rollstore.storage.backend import open_backend
 from rollstore.storage.local import LocalBackend
@@ -170,3 +171,19 @@ def test_a_table_from_a_later_release_can_be_read_past_but_not_written_away(work
     assert len(work.store) == 1
     with pytest.raises(rollstore.RollstoreError, match="'notes' from a newer rollstore"):
         work.ingest()
+
+
+def test_an_append_reads_only_the_files_that_may_hold_its_episodes(work, monkeypatch):
+    monkeypatch.setattr(catalog, "FILE_ROWS", 20)
+    monkeypatch.setattr(catalog, "INDEXED_ROWS", 10)
+    work.read(episodes(*[2] * 80), "[split]\nval = 0.0")
+    files = work.store._snapshot.manifest.catalog["episodes"]
+    upkeep.gc(work.path, grace=0)
+    real, read = catalog._read, set()
+    with monkeypatch.context() as patch:
+        patch.setattr(catalog, "_read", lambda backend, file: read.add(file) or real(backend, file))
+        path = work.save("more.pkl", episodes(2, first=45) + episodes(2, first=90))
+        counts = rollstore.ingest(path, work.path)["episodes"]
+    assert (counts["added"], counts["duplicate"], read & set(files)) == (1, 1, {files[2]})
+    (work.path / files[0].index_path).unlink()
+    assert [each["object"] for each in verify_store(work.path)["problems"]] == [files[0].index_path]

@@ -15,9 +15,11 @@ from tests.tasks.test_writer import named, numbers
 
 def test_a_file_that_may_still_be_being_written_waits(work):
     assert rollstore.ingest(work.logs / "*.pkl", work.path, settle=60)["version"] is None
+    work.save("README", b"words")
+    assert rollstore.ingest(work.logs, work.path, settle=60)["version"] is None
     os.utime(young := work.save("young.pkl", episodes(2)))
     summary = rollstore.ingest(work.logs, work.path, settle="1m")
-    assert "waits for the next run" in summary["sources"][0]["reason"]
+    assert "waits for the next run" in summary["sources"][-1]["reason"]
     assert not work.path.exists()
 
     os.utime(work.save("wrong_clock.pkl", episodes(2, first=1)), (time.time() + 9999,) * 2)
@@ -101,9 +103,35 @@ def test_a_mirror_leaves_alone_what_its_patterns_do_not_cover(work):
     assert numbers(work) == [3, 0]
 
 
-def test_a_mirror_of_an_empty_folder_is_refused(work):
+def test_a_mirror_spares_a_disk_that_is_away(work):
+    for number, name in enumerate(["a/1.pkl", "b/2.pkl", "disk/3.pkl"]):
+        work.save(name, [episode(number, 2)])
+    (work.logs / "a" / "link").symlink_to(work.logs / "disk")
+    sources = [work.logs / "a", work.logs / "b"]
+    rollstore.ingest(sources, work.path)
+    (work.logs / "disk").rename(work.logs / "away")
+    (work.logs / "b" / "2.pkl").unlink()
+    work.save("b/bad.pkl", b"\x80\x04")
+    assert "Is it mounted?" in rollstore.ingest(sources, work.path, mirror=True)["warnings"][0]
+    assert len(work.store) == 3
+
+
+def test_a_mirror_waits_for_a_copy_to_settle(work):
+    work.save("keep.pkl", episodes(2, first=1))
     work.read(episodes(2))
     (work.logs / "log.pkl").unlink()
-    with pytest.raises(rollstore.RollstoreError, match="Check that the sources are mounted"):
-        work.ingest(mirror=True)
-    assert work.store.version == 1
+    os.utime(work.save("copy.pkl", episodes(2)))
+    assert not work.ingest(mirror=True, settle=60)["committed"]
+    work.ingest(mirror=True)
+    assert work.column("id") == [0, 1]
+
+
+def test_a_mirror_follows_a_file_s_past_through_a_move(work):
+    work.read(episodes(2))
+    work.save("bad.pkl", b"\x80\x04")
+    work.read(episodes(2, first=1))
+    (work.logs / "log.pkl").rename(work.logs / "moved.pkl")
+    (work.logs / "bad.pkl").unlink()
+    work.ingest(mirror=True)
+    assert numbers(work) == [1]
+    assert work.store._snapshot.table("sources")["status"].to_pylist()[-1] == "deleted"

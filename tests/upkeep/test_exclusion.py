@@ -51,3 +51,28 @@ def test_it_stays_out_under_a_new_recipe(work, recipe, expected):
     upkeep.exclude(work.path, [1])
     assert ingest(work, recipe)["committed"]
     assert served(work) == expected
+
+
+@pytest.mark.parametrize("name", ["a copy.pkl", "moved.pkl"])
+def test_it_stays_out_when_a_copy_or_a_moved_log_is_cut_anew(work, name):
+    work.read(log := flat(episodes(2, 4, 2)))
+    upkeep.exclude(work.path, [1])
+    work.save(name, log)
+    if name == "moved.pkl":
+        (work.logs / "log.pkl").unlink()
+    ingest(work)
+    ingest(work, "[cut]\nmax_length = 2")
+    assert served(work) == [[1, 2], [2001, 2002]]
+
+
+def test_it_stays_out_after_a_spell_of_absence(work):
+    work.save("other.pkl", episodes(2, first=2))
+    work.read(log := episodes(2, 4))
+    upkeep.exclude(work.path, [1])
+    ingest(work, "[bounds.length]\nmax = 3")
+    ingest(work, "")
+    (work.logs / "log.pkl").unlink()
+    rollstore.ingest(work.logs, work.path, mirror=True)
+    work.save("log.pkl", log)
+    ingest(work)
+    assert served(work) == [[2001, 2002], [1, 2]]

@@ -21,8 +21,9 @@ def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     while True:  # Each lost race is another writer's commit, so the store as a whole moves on.
         try:
             change, summary = reconcile(plan, receipts, head)
-            if plan.request.settle is not None and not (plan.batches or head.manifest.version):
-                return summary  # The first logs are yet to come.
+            empty = not (head.manifest.version or summary["episodes"]["added"])
+            if plan.request.settle is not None and empty:  # The first good logs are yet to come.
+                break
             _require_something_read(summary, change, watching=plan.request.settle is not None)
         except TransientError:
             raise  # Another try needs the parts.

@@ -1,39 +1,44 @@
-"""Which episodes go when a store mirrors its sources."""
+"""Which episodes go when a store mirrors its sources. In doubt, they stay."""
 
+import os
 from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from rollstore.errors import UsageError
 from rollstore.storage.catalog import WRITER
+from rollstore.storage.ledger import LEFT
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.committing.bookkeeping import Bookkeeper
 from rollstore.tasks.discover import covers, is_gone
-from rollstore.tasks.plan import Plan
+from rollstore.tasks.plan import STILL_CHANGING, Plan
 
 
-def orphans(plan: Plan, head: Snapshot, books: Bookkeeper) -> set[int]:
-    """The episodes that the run's sources once held, and that no source holds now.
-
-    Only what the run's patterns cover counts as deleted, so another disk may be away.
-    """
-    ledger, once = books.ledger, set[int]()
-    found = {source.location for source in plan.sources}
-    covered = covers(plan.request.patterns)
-    for location, states in list(ledger.ingested.items()):
-        if location in found or covered(location):
-            once.update(episode for state in states for episode in state.ids)
-            if location not in found and is_gone(location):
-                books.note(replace(states[-1], status="deleted", episodes=(), partial=()))
+def orphans(plan: Plan, head: Snapshot, books: Bookkeeper) -> tuple[set[int], list[str]]:
+    """The episodes that the run's sources once held and no source holds now, and any warnings."""
+    ledger, found = books.ledger, {source.location: source for source in plan.sources}
+    unknown = (s for s in plan.sources if s.location not in ledger.latest and s.verdict)
+    if any(source.verdict == ("ignored", STILL_CHANGING) for source in unknown):
+        return set(), []  # It may be a copy of a file that has gone.
+    unreachable = tuple(
+        s.location + os.sep for s in plan.sources if s.verdict and s.verdict[0] == "refused"
+    )
+    once, warnings = set[int](), []
+    for pattern in plan.request.patterns:
+        covered = list(filter(covers([pattern]), ledger.latest))
+        if not any(place in found and place in ledger.ingested for place in covered):
+            if any(place in ledger.ingested for place in covered):
+                warnings.append(f"{pattern} has no logs, so it was not mirrored. Is it mounted?")
+            continue
+        for place in covered:
+            once.update(episode for state in ledger.history[place] for episode in state.ids)
+            absent = place not in found and not place.startswith(unreachable)
+            if absent and ledger.latest[place].status not in LEFT and is_gone(place):
+                books.note(replace(ledger.latest[place], status="deleted", episodes=(), partial=()))
     for *_, state in ledger.ingested.values():
         once.difference_update(state.ids)
-    stored = head.table("episodes").select(["id", "source"])
-    once.intersection_update(
-        stored.filter(pc.not_equal(stored["source"], WRITER))["id"].to_pylist()
-    )
-    if once and all(source.verdict and source.verdict[0] == "ignored" for source in plan.sources):
-        raise UsageError(
-            f"No logs were found, so mirroring would remove {len(once):,} episodes. Nothing was "
-            "committed. Check that the sources are mounted."
-        )
-    return once
+    if not once:
+        return once, warnings
+    # An excluded episode stays, so that it is still excluded if its log comes back.
+    stored = head.table("episodes")
+    may_go = pc.and_(pc.not_equal(stored["source"], WRITER), stored["excluded"].is_null())
+    return once.intersection(stored["id"].filter(may_go).to_pylist()), warnings

@@ -64,7 +64,7 @@ def refuse_if_lost(head: Snapshot, previous: SourceState, findings: Findings) ->
 def refuse_if_mixed(head: Snapshot, schema: Schema, survivors: pa.Table, added: pa.Table) -> None:
     if len(head.table("episodes")) and not len(survivors) + len(added):
         raise RecipeError(
-            f"The new recipe would leave the store with no episodes. {_NOTHING} "
+            f"This run would leave the store with no episodes. {_NOTHING} "
             "`rollstore inspect --recipe` shows why they fail."
         )
     if len(survivors) and (difference := schema_difference(head.manifest.schema, schema)):

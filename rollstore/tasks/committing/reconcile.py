@@ -19,6 +19,7 @@ from rollstore.summary import Summary
 from rollstore.tasks.batch import Reading, Receipt
 from rollstore.tasks.committing import recipe_change
 from rollstore.tasks.committing.bookkeeping import Bookkeeper
+from rollstore.tasks.committing.exclusions import Succession
 from rollstore.tasks.committing.mirroring import orphans
 from rollstore.tasks.committing.revision import Revision
 from rollstore.tasks.committing.roster import Admission, Roster
@@ -60,7 +61,7 @@ class _Run:
         self._revision = Revision(head, plan.recipe, parts)
         self._superseded: set[int] = set()
         self._claimed: set[int] = set()
-        self._heirs: dict[int, int] = {}
+        self._succession = Succession({}, {})
         self.tally = Tally(head.manifest.version, self._roster.first_new_id)
 
     def record(self, reading: Reading) -> None:
@@ -91,13 +92,16 @@ class _Run:
 
     def conclude(self) -> tuple[Change | None, Summary]:
         retired = self._superseded - self._books.still_held(self._superseded)
+        warnings: list[str] = []
         if self._plan.request.mirror:
-            retired |= orphans(self._plan, self._head, self._books)
-        revision = self._revision
-        gone = revision.set_episodes(self._roster.additions, retired, self._heirs)
-        recipe_change.refuse_if_mixed(self._head, self._schema, revision.survivors, revision.added)
+            unheld, warnings = orphans(self._plan, self._head, self._books)
+            retired |= unheld
+        revision, schema = self._revision, self._schema
+        gone = revision.set_episodes(self._roster.additions, retired, self._succession, schema)
+        if gone or (self._head.manifest.schema and schema != self._head.manifest.schema):
+            recipe_change.refuse_if_mixed(self._head, schema, revision.survivors(), revision.added)
         summary = self.tally.total(len(revision.added), gone)
-        summary["warnings"] += [*self._plan.warnings, *revision.warnings()]
+        summary["warnings"] += [*self._plan.warnings, *warnings, *revision.warnings()]
         return revision.change(self._schema, self._roster.next_id, self._books.states), summary
 
     def _record_episodes(self, reading: Reading, same: SourceState | None) -> None:
@@ -141,5 +145,6 @@ class _Run:
             admission = self._roster.readmit(found, state.path, previous, only, afresh)
             admission = admission if old.split == new.split else admission._replace(heirs={})
         self._superseded |= admission.superseded
-        self._heirs |= admission.heirs
+        self._succession.heirs.update(admission.heirs)
+        self._succession.rereads.update(dict.fromkeys(admission.superseded, admission.ids))
         return admission, replace(state, episodes=as_runs(admission.ids), partial=admission.partial)

@@ -1,19 +1,22 @@
-"""Turning the outcome of an ingestion into a change to the catalog's tables."""
+"""Turning the outcome of an ingestion into a change to the catalog's tables.
 
-from collections.abc import Mapping
+A run that only adds episodes reads next to nothing of the episodes table, however large that is.
+"""
+
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
 from rollstore.episode import SPLITS, Schema
 from rollstore.recipe import Recipe
-from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table, without
+from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table, read_table, without
 from rollstore.storage.commit import Change
 from rollstore.storage.ledger import SourceState, states_to_table
 from rollstore.storage.part import PartInfo
 from rollstore.storage.promotion import concat
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Quarantined
-from rollstore.tasks.committing.exclusions import inherit_exclusions
+from rollstore.tasks.committing.exclusions import Succession, inherit_exclusions
 from rollstore.tasks.committing.splitting import inherit_splits, label_splits
 from rollstore.tasks.plan import stored_recipe
 
@@ -21,33 +24,35 @@ from rollstore.tasks.plan import stored_recipe
 class Revision:
     def __init__(self, head: Snapshot, recipe: Recipe, parts: Mapping[str, PartInfo]) -> None:
         self.added = TABLES["episodes"].empty_table()
-        self.survivors = head.table("episodes")
         self._head, self._recipe, self._parts = head, recipe, parts
         self._resplit = recipe.split != stored_recipe(head).split
         self._retired: set[int] = set()
         self._quarantine: dict[str, list[Quarantined]] = {}
 
+    def survivors(self) -> pa.Table:
+        return self._edit_episodes(self._head.table("episodes"))
+
     def set_quarantine(self, source: str, entries: list[Quarantined]) -> None:
         self._quarantine[source] = entries
 
     def set_episodes(
-        self, additions: list[pa.Table], retired: set[int], heirs: Mapping[int, int]
+        self, additions: list[pa.Table], retired: set[int], succession: Succession, schema: Schema
     ) -> set[int]:
         """Returns the ids that the store had, and now has not."""
-        stored, self._retired = self.survivors, retired
-        self.survivors = self._edit_episodes(stored)
-        if additions and len(added := without(concat(additions), "id", retired)):
-            added = inherit_exclusions(
-                added.append_column("excluded", pa.nulls(len(added), pa.string())),
-                stored,
-                retired,
-                heirs,
-            )
-            added = label_splits(
-                inherit_splits(added, stored, self.survivors, heirs), self._recipe.split
-            )
+        head = self._head
+        added = without(concat([self.added, *additions]), "id", retired)
+        if retired or succession.heirs or succession.rereads:
+            stored = head.table("episodes")
+        else:  # Only copies of the new episodes matter.
+            stored = head.with_digests(added["digest"])
+        added, childless = inherit_exclusions(added, stored, succession)
+        # Such a one keeps its row, so that it is still excluded if a later recipe lets it back.
+        self._retired = retired = retired - childless if schema == head.manifest.schema else retired
+        if len(added):
+            added = inherit_splits(added, stored, self._edit_episodes(stored), succession.heirs)
             meta = [name for name in added.column_names if name.startswith(META)]
-            self.added = added.select([*TABLES["episodes"].names, *meta])
+            labelled = label_splits(added, self._recipe.split)
+            self.added = labelled.select([*TABLES["episodes"].names, *meta])
         return retired.intersection(stored["id"].to_numpy().tolist()) if retired else set()
 
     def warnings(self) -> list[str]:
@@ -56,11 +61,16 @@ class Revision:
             or self._recipe.checks.get("empty_split") == "off"
         ):
             return []
-        present = {s for t in (self.survivors, self.added) for s in t["split"].unique().to_pylist()}
+        shares = zip(SPLITS, self._recipe.split.fractions, strict=True)
+        wanted, present = [split for split, share in shares if share], set[str]()
+        for table in self._pieces():
+            present.update(table["split"].unique().to_pylist())
+            if present.issuperset(wanted):
+                break
         return [
             f"The {split} split is empty. Add episodes, or raise split.{split} in a recipe."
-            for split, fraction in zip(SPLITS, self._recipe.split.fractions, strict=True)
-            if fraction and present and split not in present
+            for split in wanted
+            if present and split not in present
         ]
 
     def change(
@@ -82,14 +92,16 @@ class Revision:
         }
         edit: dict[str, Edit] = {"quarantine": lambda t: without(t, "source", self._quarantine)}
         if self._retired or self._resplit:
-            unused = (
-                self._head.parts.keys() - used - set(self.survivors["part"].unique().to_pylist())
-            )
-            edit |= {
-                "episodes": self._edit_episodes,
-                "parts": lambda t: without(t, "name", unused),
-            }
+            kept = self.survivors()["part"].unique().to_pylist()
+            unused = self._head.parts.keys() - used - set(kept)
+            edit |= {"episodes": self._edit_episodes, "parts": lambda t: without(t, "name", unused)}
         return Change("ingest", schema, settings, next_episode_id, append, edit)
+
+    def _pieces(self) -> Iterator[pa.Table]:
+        """The next version's episodes, with the smallest files first."""
+        yield self.added
+        for file in sorted(self._head.manifest.catalog.get("episodes", []), key=lambda f: f.rows):
+            yield self._edit_episodes(read_table(self._head.backend, "episodes", [file]))
 
     def _edit_episodes(self, episodes: pa.Table) -> pa.Table:
         episodes = without(episodes, "id", self._retired)

@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollstore.storage.catalog import tuples
 from rollstore.storage.ledger import SourceState
 from rollstore.storage.part import Part, PartInfo, Place
 from rollstore.storage.snapshot import Snapshot
@@ -48,8 +50,8 @@ class Roster:
         retired = retired.filter(
             pc.is_in(retired["digest"], pa.array(digests, retired["digest"].type))
         )
-        known = [tuple(row.values()) for row in retired.to_pylist()]
-        for digest, *copy in [*known, *head.with_digests(digests, "digest", *_Copy._fields)]:
+        known = (tuples(t, "digest", *_Copy._fields) for t in (retired, head.with_digests(digests)))
+        for digest, *copy in chain(*known):
             self._copies[digest].append(_Copy(*copy))
 
     def admit(

@@ -1,0 +1,103 @@
+"""How fast logs go in, and how that holds up as they and the store grow."""
+
+import itertools
+import os
+
+import numpy as np
+import peers
+import simulated
+from timing import Row, compare, microseconds
+
+import rollstore
+from rollstore.loaders import SegmentLoader
+
+ONCE = {"calls": 1, "rounds": 5}
+
+
+def afresh(convert, path, scratch):
+    """Each call writes a new folder. They are removed outside the timed part, at the end."""
+    numbers = itertools.count()
+    return lambda: convert(path, scratch / f"{convert.__name__}-{path.stem}-{next(numbers)}")
+
+
+def saved(log, path):
+    path.parent.mkdir(exist_ok=True)
+    np.savez(path, **log)
+    return path
+
+
+def ingestion(data, scratch):
+    logs = {
+        "state": simulated.halfcheetah(data, 1_000_000),
+        "pixels": simulated.atari(data, 54_000),
+    }
+    ours = {name: afresh(rollstore.ingest, path, scratch) for name, path in logs.items()}
+    for name, path in logs.items():
+        theirs = afresh(peers.zarr_conversion, path, scratch)
+        yield compare(f"Ingesting {name}", ours[name], "zarr-python alone", theirs, 1, **ONCE)
+    state = simulated.arrays(logs["state"])
+    variants = {
+        "Ingesting 20-step episodes": (simulated.in_episodes_of(state, 20), 3),
+        "Ingesting 10 times the data": (simulated.repeated(state, 10), 11),
+    }
+    for name, (log, target) in variants.items():
+        run = afresh(rollstore.ingest, saved(log, scratch / f"{target}.npz"), scratch)
+        yield compare(name, run, "ingesting state", ours["state"], target, calls=1, rounds=3)
+
+
+def many_episodes(data, scratch):
+    state = simulated.arrays(simulated.halfcheetah(data, 1_000_000))
+    large, small = scratch / "large", scratch / "small"
+    rollstore.ingest(
+        saved(simulated.in_episodes_of(simulated.repeated(state, 4), 4), scratch / "a.npz"), large
+    )
+    rollstore.ingest(simulated.halfcheetah(data, 1_000_000), small)
+    assert len(rollstore.open(large)) == 1_000_000
+
+    def first_batch():
+        return next(SegmentLoader(rollstore.open(large), 2, 256))
+
+    times = microseconds({"": first_batch}, 5, calls=1)[""]
+    yield Row("Opening 1M episodes, to the first batch", times, "a second", [1e6] * 5, 1)
+
+    def appender(store):
+        log = {key: values[:10_000] for key, values in state.items()}
+        files = [
+            saved(log | {"rewards": log["rewards"] - n}, store.with_suffix(".logs") / f"{n}.npz")
+            for n in range(1, 11)
+        ]
+        return lambda: rollstore.ingest(files.pop(), store)
+
+    yield compare(
+        "Appending a file to 1M episodes",
+        appender(large),
+        "to 1,000",
+        appender(small),
+        2,
+        calls=1,
+        rounds=9,
+    )
+
+
+def many_files(data, scratch):
+    state, logs = simulated.arrays(simulated.halfcheetah(data, 1_000_000)), scratch / "files"
+    state = simulated.in_episodes_of(state, 100)
+    for number in range(10_000):
+        saved({k: v[100 * number :][:100] for k, v in state.items()}, logs / f"{number}.npz")
+    rollstore.ingest(logs, scratch / "of-files")
+
+    def listing():
+        return [entry.stat() for entry in os.scandir(logs)]
+
+    def again():
+        assert not rollstore.ingest(logs, scratch / "of-files")["committed"]
+
+    yield compare(
+        "Re-ingesting 10,000 unchanged files",
+        again,
+        "listing and stat",
+        listing,
+        5,
+        calls=1,
+        rounds=9,
+    )
