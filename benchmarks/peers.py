@@ -57,7 +57,7 @@ def minari_slices(log, segments, length, folder):
     import gymnasium
     import minari
 
-    os.environ["MINARI_DATASETS_PATH"] = str(folder)
+    os.environ["MINARI_DATASETS_PATH"] = str(folder.resolve())
     pieces = {key: values.reshape(-1, 1000, *values.shape[1:]) for key, values in log.items()}
     buffers = [
         minari.data_collector.EpisodeBuffer(

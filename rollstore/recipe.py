@@ -187,6 +187,8 @@ class Recipe(_Settings):
             own = parse_recipe(settings, "The recipe").settings()
             return json.dumps(own, sort_keys=True, separators=(",", ":"))
 
+        if not self.sources:
+            return lambda root, path: merged(())
         return lambda root, path: merged(
             tuple(i for i, override in enumerate(self.sources) if override.matches(root, path))
         )

@@ -28,7 +28,7 @@ def set_priorities(draws: Draws, source: Any, episode: Any, start: Any, priority
             "each step with max or mean."
         )
     keys = join_key(sources.astype(np.int64), episodes.astype(np.int64))
-    priorities = np.broadcast_to(priorities.astype(np.float64), keys.shape)
+    priorities = priorities + np.zeros(keys.shape)
     return draws.update(keys, starts.astype(np.int64), priorities)
 
 

@@ -183,9 +183,11 @@ class SegmentLoader(IterableDataset[Batch]):
         An address that has no window, such as one that has been evicted, is passed over.
         """
         with self._supply.held():
-            if not self.ready:
+            try:
+                draws = self._current().stream.draws
+            except TooFewError:
                 return 0
-            return set_priorities(self._current().stream.draws, source, episode, start, priority)
+            return set_priorities(draws, source, episode, start, priority)
 
     def refresh(self) -> bool:
         """Make the same selection from each store's newest version. Returns whether one was newer.

@@ -11,7 +11,7 @@ from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.plan import Plan
 from rollstore.loaders.fields.span import Segments, Span
 from rollstore.loaders.fields.sums import Horizon, Sums
-from rollstore.loaders.parcel import Parcel, Pending, finish, merge
+from rollstore.loaders.parcel import Deferred, Parcel, Pending, finish, merge
 from rollstore.loaders.placement.policy import Policy
 from rollstore.loaders.population import Population, split_key
 from rollstore.loaders.source import Source
@@ -34,7 +34,6 @@ class Reader:
         self._several = several
         self._plan, self._window, self._edge, self._policy = plan, window, edge, policy
         self._offsets = None if window.length is None else Offsets(np.arange(window.length))
-        self._inside = window.length is not None and not (window.before or window.after)
         self._notes = Notes(tuple(plan.origins.items()), edge)
         self._placed: dict[int, tuple[Source, list[_Group]]] = {}
 
@@ -77,20 +76,29 @@ class Reader:
         return parcel
 
     def unpack(self, parcel: Parcel, tensor_of: TensorOf) -> Batch:
-        fields, masks, segments = (
-            {name: finish(value, tensor_of) for name, value in group.items()} for group in parcel
-        )
+        fields, masks, segments = [
+            {
+                name: finish(value, tensor_of) if isinstance(value, Deferred) else tensor_of(value)
+                for name, value in group.items()
+            }
+            for group in parcel
+        ]
         return Batch(fields, masks, self._notes, **segments)
 
     def _read_group(
         self, group: _Group, episode: Ints, start: Ints, serial: Ints, offsets: Offsets
     ) -> Parcel:
         segments = Segments(group.source, group.sums, episode, start, serial, self._edge)
-        whole = Span(segments, offsets, self._inside)
-        spans = {own: Span(segments, own) for own in set(self._plan.offsets.values())}
+        whole, plan = Span(segments, offsets), self._plan
+        columns, rows = group.source.columns, whole.rows
+        if plan.plain:
+            return Parcel(
+                {n: columns[n].read(rows) for n in plan.origins}, {}, {"mask": whole.mask}
+            )
+        spans = {own: Span(segments, own) for own in set(plan.offsets.values())}
         parcel = Parcel({}, {}, {"mask": whole.mask})
-        for output in self._plan.outputs:
-            own = self._plan.offsets.get(output.name)
+        for output in plan.outputs:
+            own = plan.offsets.get(output.name)
             parcel.fields[output.name], mask = output.read(spans[own] if own else whole)
             if mask is not whole.mask:
                 parcel.masks[output.name] = mask

@@ -1,11 +1,11 @@
 """Which steps to copy for a batch, in terms that hold for every field and placement."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from rollstore.episode import Bools, Ints
+from rollstore.loaders.kernels import mask_runs
 
 _NONE: Ints = np.arange(0)
 
@@ -32,46 +32,25 @@ class Points:
         return self._located[locate]
 
 
-class Edges(NamedTuple):
-    """The step that each place of padding repeats."""
-
-    episode: Ints
-    step: Ints
-
-
 class Runs:
     """`width` consecutive steps for each segment, which can be copied in one piece."""
 
-    __slots__ = ("_lengths", "_points", "edges", "episode", "first", "mask", "padding", "width")
+    __slots__ = ("_points", "edge", "episode", "first", "lengths", "mask", "width")
 
-    def __init__(
-        self, episode: Ints, first: Ints, width: int, lengths: Ints | None, edge: bool
-    ) -> None:
-        """`lengths` are those of the segments' episodes, or None if no run can leave its own."""
-        self.episode, self.first, self.width, self._lengths = episode, first, width, lengths
-        self.mask: Bools = np.ones((len(first), width), bool)
-        self.padding = _NONE  # Positions in the flattened mask.
-        self.edges: Edges | None = None
+    def __init__(self, episode: Ints, first: Ints, width: int, lengths: Ints, edge: bool) -> None:
+        """`lengths` are those of the segments' episodes. With `edge`, padding repeats a step."""
+        self.episode, self.first, self.width = episode, first, width
+        self.lengths, self.edge = lengths, edge
+        self.mask: Bools = np.empty((len(first), width), bool)
+        mask_runs(first, lengths, self.mask)
         self._points: Points | None = None
-        if lengths is None:
-            return
-        padded = ((first < 0) | (first > lengths - width)).nonzero()[0]
-        if not len(padded):
-            return
-        steps = first[padded, None] + np.arange(width)
-        outside = steps.view(np.uint64) >= lengths[padded, None].view(np.uint64)
-        self.mask[padded] = ~outside
-        self.padding = (~self.mask).ravel().nonzero()[0]
-        if edge:
-            segment = self.padding // width
-            self.edges = Edges(episode[segment], (steps[outside] >= 0) * (lengths[segment] - 1))
 
     def points(self) -> Points:
         if self._points is None:
-            steps = self.first[:, None] + np.arange(self.width)
-            if self._lengths is not None and len(self.padding):
-                steps = steps.clip(0, self._lengths[:, None] - 1)
-            blank = self.padding if self.edges is None else _NONE
+            steps, blank = self.first[:, None] + np.arange(self.width), _NONE
+            if not self.mask.all():
+                steps = steps.clip(0, self.lengths[:, None] - 1)
+                blank = _NONE if self.edge else np.flatnonzero(~self.mask)
             self._points = Points(self.episode[:, None], steps, blank)
         return self._points
 

@@ -36,6 +36,7 @@ class Stream:
         self.draws = sampler.bind(space)
         self.epoch = self.batch = 0  # Of the next batch to be consumed.
         self._ahead: list[Addresses] = []  # Drawn and not yet consumed.
+        self._outdated = False  # Whether some of those may be of episodes that have gone.
 
     @property
     def ends(self) -> bool:
@@ -57,7 +58,8 @@ class Stream:
             addresses, skipped = self._share(addresses)
             first += skipped
         serial = np.arange(first, first + len(addresses.episode))
-        return Order(addresses, serial, bool(addresses.episode.min() == FILLER))
+        may_fill = batches is not None or self._outdated
+        return Order(addresses, serial, may_fill and bool(addresses.episode.min() == FILLER))
 
     def advance(self) -> None:
         if self._ahead:
@@ -84,6 +86,7 @@ class Stream:
         self.space = space
         kept = self._ahead if isinstance(self.draws, Adaptive) else []
         self._ahead = [self._adopted(addresses, old) for addresses in kept]
+        self._outdated |= bool(kept)
 
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = {"epoch": self.epoch, "batch": self.batch}
@@ -101,6 +104,7 @@ class Stream:
         if isinstance(self.draws, Adaptive):
             self.draws.load(state["sampler"])
             self._ahead = [Addresses(*addresses) for addresses in state["ahead"]]
+            self._outdated = True
         elif "epoch_episodes" in state:
             self.draws = self._sampler.bind(self.space.over(Population(*state["epoch_episodes"])))
 

@@ -2,21 +2,26 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from rollstore.episode import FLAGS, SPLITS, Episodes, Ints, Values
+from rollstore.episode import FLAGS, SPLITS, TEXT, Episodes, Ints, Values, ranges
 from rollstore.storage.promotion import as_json
 
 DIGEST_BYTES = 16
+_SHORT_BYTES = 16 << 10
 
 
 def digests(episodes: Episodes) -> list[bytes]:
     """A hash of each episode's signature and decoded values."""
     signature = episodes.signature
+    size = sum(field.row_bytes for field in signature.fields.values())
+    numeric = all(field.dtype != TEXT for field in signature.fields.values())
+    lengths = np.unique(episodes.lengths)
+    if numeric and size * lengths[-1] <= _SHORT_BYTES and len(episodes) >= 16 * len(lengths):
+        return _short_digests(episodes, lengths)
     steps = np.append(episodes.starts, episodes.lengths.sum())
     columns = [_bytes(episodes.data[name], steps) for name in signature.fields]
     each = np.arange(len(episodes) + 1)
@@ -30,6 +35,24 @@ def digests(episodes: Episodes) -> list[bytes]:
             state.update(data[edges[i] : edges[i + 1]])
         result.append(state.digest())
     return result
+
+
+def _short_digests(episodes: Episodes, lengths: Ints) -> list[bytes]:
+    """The same hashes. Episodes of one length become the rows of one array."""
+    signature, found = episodes.signature, np.empty(len(episodes), object)
+    for length in lengths.tolist():
+        which = np.flatnonzero(episodes.lengths == length)
+        steps = ranges(episodes.starts[which], episodes.lengths[which])
+        head = np.frombuffer(signature.text.encode() + struct.pack("<Q", length), np.uint8)
+        pieces = [np.broadcast_to(head, (len(which), len(head)))]
+        pieces += [
+            episodes.data[n].take(steps, 0) if len(lengths) > 1 else episodes.data[n]
+            for n in signature.fields
+        ]
+        pieces += [episodes.final[name][which] for name in signature.finals]
+        rows = np.concatenate([piece.reshape(len(which), -1).view(np.uint8) for piece in pieces], 1)
+        found[which] = np.fromiter(map(xxhash.xxh3_128_digest, rows), object, len(which))
+    return list(found)
 
 
 def _bytes(values: Values, edges: Ints) -> tuple[memoryview, list[int]]:
@@ -59,9 +82,8 @@ def step_hashes(episodes: Episodes, rows: Ints) -> list[int]:
         n for n in episodes.signature.fields if n not in FLAGS and episodes.data[n].dtype != object
     ]
     pieces = [episodes.data[name][rows].reshape(len(rows), -1).view(np.uint8) for name in names]
-    data = np.concatenate([np.empty((len(rows), 0), np.uint8), *pieces], axis=1).tobytes()
-    edges = (np.arange(len(rows) + 1) * (len(data) // len(rows))).tolist()
-    return [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(edges)]
+    data = np.concatenate([np.empty((len(rows), 0), np.uint8), *pieces], axis=1)
+    return list(map(xxhash.xxh3_64_intdigest, data))
 
 
 def group_key(value: object) -> int:

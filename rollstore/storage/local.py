@@ -18,9 +18,15 @@ class LocalBackend:
     location: str
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
-        with self._reading(key) as path, path.open("rb") as file:
-            file.seek(start)
-            return file.read(-1 if stop is None else stop - start)
+        try:  # Plainly, because a batch of compressed segments makes dozens of these calls.
+            with open(f"{self.location}/{key}", "rb", buffering=0) as file:
+                if stop is None:
+                    file.seek(start)
+                    return file.readall()
+                return os.pread(file.fileno(), stop - start, start)
+        except OSError:
+            with self._reading(key):
+                raise
 
     def size(self, key: str) -> int:
         with self._reading(key) as path:

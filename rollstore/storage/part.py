@@ -82,8 +82,8 @@ class Part:
         array = self.arrays[name]
         out = np.empty((stop - start, *array.field.shape), array.field.numpy_dtype)
         for chunk in range(start // array.chunk_rows, -(-stop // array.chunk_rows)):
-            with self._fetching(array, chunk) as data:
-                rows = array.decode_chunk(data, chunk)
+            with self._checking(array.shard_key(chunk // array.shard_chunks)):
+                rows = array.decode_chunk(self._fetch(array, chunk), chunk)
             first = chunk * array.chunk_rows
             low, high = max(start, first), min(stop, first + len(rows))
             out[low - start : high - start] = rows[low - first : high - first]
@@ -91,8 +91,12 @@ class Part:
 
     def decode(self, name: str, chunk: int, out: Values) -> None:
         """Decode a chunk of numbers into `out`, which has the height of a full chunk."""
-        with self._fetching(self.arrays[name], chunk) as data:
-            decode_into(data, out)
+        array = self.arrays[name]
+        try:
+            decode_into(self._fetch(array, chunk), out)
+        except ChecksumError:
+            with self._checking(array.shard_key(chunk // array.shard_chunks)):
+                raise
 
     def scan(self, name: str) -> Iterator[Values]:
         """A whole array, one chunk at a time."""
@@ -118,13 +122,11 @@ class Part:
             },
         )
 
-    @contextmanager
-    def _fetching(self, array: ZarrArray, chunk: int) -> Iterator[bytes]:
+    def _fetch(self, array: ZarrArray, chunk: int) -> bytes:
         shard, slot = divmod(chunk, array.shard_chunks)
         key = array.shard_key(shard)
-        with self._checking(key):
-            offset, size = self._index(array, key)[slot].tolist()
-            yield self._backend.read(key, offset, offset + size)
+        offset, size = self._index(array, key)[slot].tolist()
+        return self._backend.read(key, offset, offset + size)
 
     def _index(self, array: ZarrArray, key: str) -> NDArray[np.uint64]:
         if key not in self._indexes:

@@ -4,18 +4,22 @@ import json
 import re
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
 from rollstore.episode import Episodes, Field, Signature, Values
+from rollstore.parallel import in_shares
 from rollstore.storage.backend import Backend
 from rollstore.storage.objects import Seal, write_sealed
 from rollstore.storage.part import EPISODE_ENDS, PartInfo, Place, part_key
 from rollstore.storage.zarr_array import ZarrArray, chunking
 
 PART_BYTES = 1 << 30  # A part is closed at this size, before compression.
+_EARLY_FLUSH_BYTES = 4 << 20
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
@@ -29,6 +33,8 @@ class PartWriter:
         self._signature = signature
         self._objects: dict[str, Seal] = {}
         self._episodes = self._rows = 0
+        self._flusher: ThreadPoolExecutor | None = None  # Its thread ends when it is dropped.
+        self._flushes: list[Future[None]] = []
         nodes = _node_names(list(signature.fields))
         self._arrays = {EPISODE_ENDS: _ArrayWriter(EPISODE_ENDS, Field("int64", ()), self._put)}
         for group, names in (("data", signature.fields), ("final", signature.finals)):
@@ -43,8 +49,8 @@ class PartWriter:
                 self._arrays[f"{group}/{name}"].append(values)
                 self.raw_bytes += values.nbytes
         self._arrays[EPISODE_ENDS].append(offsets + episodes.lengths)
-        spans = zip(offsets.tolist(), episodes.lengths.tolist(), strict=True)
-        places = [Place(self.name, i, *span) for i, span in enumerate(spans, self._episodes)]
+        spans = count(self._episodes), offsets.tolist(), episodes.lengths.tolist()
+        places = list(map(Place._make, zip(repeat(self.name), *spans, strict=False)))
         self._episodes += len(episodes)
         self._rows += int(episodes.lengths.sum())
         return places
@@ -67,6 +73,9 @@ class PartWriter:
         objects = {key: seal._asdict() for key, seal in self._objects.items()}
         inventory = {"arrays": arrays, "objects": objects}
         self._put_json("zarr.json", {**_GROUP, "attributes": {"rollstore": inventory}})
+        for flush in self._flushes:  # A second fsync would not report the first one's error.
+            flush.result()
+        self._flusher = None
         self._backend.flush(f"{part_key(self.name)}/{key}" for key in self._objects)
         return PartInfo(
             name=self.name,
@@ -79,13 +88,18 @@ class PartWriter:
 
     def _put(self, key: str, pieces: Sequence[bytes]) -> None:
         self._objects[key] = write_sealed(self._backend, f"{part_key(self.name)}/{key}", pieces)
+        if self._objects[key].size >= _EARLY_FLUSH_BYTES:  # The disk works while we compress.
+            self._flusher = self._flusher or ThreadPoolExecutor(1)
+            self._flushes.append(
+                self._flusher.submit(self._backend.flush, [f"{part_key(self.name)}/{key}"])
+            )
 
     def _put_json(self, key: str, document: dict[str, Any]) -> None:
         self._put(key, [json.dumps(document).encode()])
 
 
 class _ArrayWriter:
-    """Holds at most one chunk of raw rows and one shard of encoded chunks."""
+    """Holds at most one chunk of raw rows and two shards of encoded chunks."""
 
     def __init__(self, path: str, field: Field, put: Callable[[str, list[bytes]], None]) -> None:
         self._array = ZarrArray(path, field, 0, *chunking(field))
@@ -96,6 +110,7 @@ class _ArrayWriter:
 
     def append(self, rows: Values) -> None:
         size = self._array.chunk_rows
+        whole, total = [], rows.nbytes
         while len(rows):
             room = size - self._rows % size
             piece, rows = rows[:room], rows[room:]
@@ -103,8 +118,12 @@ class _ArrayWriter:
             if len(piece) < room:
                 self._loose.append(piece.copy())  # A view would keep its whole source alive.
             else:
-                self._loose.append(piece)
-                self._end_chunk()
+                whole.append(np.concatenate([*self._loose, piece]) if self._loose else piece)
+                self._loose = []
+        for start in range(0, len(whole), self._array.shard_chunks):
+            group = whole[start : start + self._array.shard_chunks]
+            for share in in_shares(self._encode, group, total * len(group) // len(whole)):
+                self._add(share)
 
     def close(self) -> ZarrArray:
         # An array smaller than one chunk or one shard gets a chunk or a shard of its own size.
@@ -112,17 +131,19 @@ class _ArrayWriter:
         array = replace(array, chunk_rows=min(array.chunk_rows, array.rows))
         self._array = replace(array, shard_chunks=min(array.shard_chunks, array.chunks))
         if self._loose:
-            self._end_chunk()
+            self._add(self._encode([np.concatenate(self._loose)]))
         if self._chunks:
             self._end_shard()
         return self._array
 
-    def _end_chunk(self) -> None:
-        rows = self._loose[0] if len(self._loose) == 1 else np.concatenate(self._loose)
-        self._chunks.append(self._array.encode_chunk(rows))
-        self._loose = []
-        if len(self._chunks) == self._array.shard_chunks:
-            self._end_shard()
+    def _encode(self, chunks: Sequence[Values]) -> list[bytes]:
+        return [self._array.encode_chunk(rows) for rows in chunks]
+
+    def _add(self, encoded: list[bytes]) -> None:
+        for chunk in encoded:
+            self._chunks.append(chunk)
+            if len(self._chunks) == self._array.shard_chunks:
+                self._end_shard()
 
     def _end_shard(self) -> None:
         index = self._array.encode_index([len(chunk) for chunk in self._chunks])

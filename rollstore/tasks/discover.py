@@ -6,7 +6,6 @@ import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -41,8 +40,8 @@ def discover(
         require_match(pattern, may_be_empty)
         expand, known = (remote.expand, afar) if is_remote(pattern) else (_expand, found)
         for source in expand(pattern, store):
-            if source.location not in known or source.named:
-                known[source.location] = source
+            if (location := source.location) not in known or source.named:
+                known[location] = source
     return in_natural_order([*_gather_datasets(found), *afar.values()])
 
 
@@ -94,9 +93,9 @@ def examine(root: str, path: str) -> Source:
     newest = max((status.st_mtime_ns for status in statuses), default=0)
     source = Source(root, path, sum(status.st_size for status in statuses), newest, is_folder)
     if not all(stat.S_ISREG(status.st_mode) for status in statuses):
-        return replace(source, verdict=("ignored", "It is not a regular file."))
+        return source._replace(verdict=("ignored", "It is not a regular file."))
     if printable(location) != location:
-        return replace(source, verdict=("refused", "Its path is not valid UTF-8. Rename it."))
+        return source._replace(verdict=("refused", "Its path is not valid UTF-8. Rename it."))
     return source
 
 
@@ -105,7 +104,7 @@ def cannot_open(error: OSError) -> str:
 
 
 def printable(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def require_match(pattern: str, may_be_empty: bool = False) -> None:
@@ -131,7 +130,7 @@ def _expand(pattern: str, store: str | None) -> Iterator[Source]:
         yield from _walk(os.path.realpath(pattern), "", store, ())
     elif os.path.lexists(pattern):
         folder, name = os.path.split(pattern)
-        yield replace(examine(os.path.realpath(folder), name), named=True)
+        yield examine(os.path.realpath(folder), name)._replace(named=True)
     else:
         fixed = _fixed_part(pattern)
         root = os.path.realpath(fixed)
@@ -160,13 +159,26 @@ def _walk(root: str, path: str, store: str | None, ancestors: tuple[str, ...]) -
         yield examine(*itself)
     else:
         for entry in entries:
-            inner = os.path.join(path, entry.name)
+            inner = f"{path}/{entry.name}" if path else entry.name
             if entry.name.startswith("."):  # Also the drafts of rsync and of editors.
                 yield Source(root, inner, verdict=("ignored", "It is hidden."))
+            elif (source := _plain_file(root, inner, entry)) is not None:
+                yield source
             elif entry.is_dir():
                 yield from _walk(root, inner, store, (*ancestors, folder))
             else:
                 yield examine(root, inner)
+
+
+def _plain_file(root: str, path: str, entry: os.DirEntry[str]) -> Source | None:
+    """What `examine` would give for an ordinary file, which is nearly all of a large folder."""
+    try:
+        if entry.is_file() and path.isascii() and root.isascii():
+            status = entry.stat()
+            return Source(root, path, status.st_size, status.st_mtime_ns)
+    except OSError:
+        pass
+    return None
 
 
 def _gather_datasets(found: dict[str, Source]) -> Iterator[Source]:

@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 
@@ -76,22 +76,22 @@ def make_plan(request: Request) -> Plan:
     ledger = Ledger(base.table("sources"))
     reading = recipe.readings()
     there = discover(request.patterns, base.backend.location, request.settle is not None)
-    found = {source.location: source for source in there}
-    for location in (
-        ledger.ingested.keys() - found.keys()
-    ):  # A recipe applies to every known source.
-        state = ledger.latest[location]
-        if state.recipe != reading(state.root, state.path) and not is_gone(location):
-            found[location] = examine(state.root, state.path)
-    sources = name_sources(in_natural_order(found.values()), ledger)
+    # A recipe applies to every known source.
+    others = [
+        examine(state.root, state.path)
+        for location in ledger.ingested.keys() - {source.location for source in there}
+        if (state := ledger.latest[location]).recipe != reading(state.root, state.path)
+        and not is_gone(location)
+    ]
+    sources = name_sources(in_natural_order([*there, *others]) if others else there, ledger)
     sources = [
         _judge(s, ledger.latest.get(s.location), reading(s.root, s.path), request.retry)
         for s in sources
     ]
     if request.settle:
         sources = [_defer(source, request.settle) for source in sources]
-    known = [(s.root, s.path) for s in sources] + [(s.root, s.path) for s in ledger.latest.values()]
-    unused = [o.match for o in recipe.sources if not any(o.matches(*name) for name in known)]
+    known: list[Source | SourceState] = [*sources, *ledger.latest.values()]
+    unused = [o.match for o in recipe.sources if not any(o.matches(s.root, s.path) for s in known)]
     warnings = [f"The recipe's pattern '{pattern}' matches no source." for pattern in unused]
 
     unread = [source for source in sources if source.verdict is None]
@@ -122,7 +122,7 @@ def name_sources(sources: list[Source], ledger: Ledger) -> list[Source]:
         if (state := ledger.latest.get(source.location)) is None:
             new.append(i)
         elif state.root != source.root:
-            named[i] = replace(source, root=state.root, path=state.path)
+            named[i] = source._replace(root=state.root, path=state.path)
     while new:
         uses = Counter(named[i].path for i in new)
         clashing = [i for i in new if uses[named[i].path] > 1 or named[i].path in taken]
@@ -138,7 +138,7 @@ def _with_parent(source: Source) -> Source:
     if is_remote(source.location) and not is_remote(root):
         root = folder = ""
     path = os.path.join(folder, source.path) if folder else source.location
-    return replace(source, root=root, path=path)
+    return source._replace(root=root, path=path)
 
 
 def _judge(source: Source, state: SourceState | None, reading: str, retry: bool) -> Source:
@@ -148,23 +148,25 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
     if (state.size, state.mtime_ns, state.recipe) != (source.size, source.mtime_ns, reading):
         return source
     if state.status == "ingested":
-        return replace(source, verdict=("unchanged", ""))
+        return Source(*source[:-1], ("unchanged", ""))
     if retry or state.reader != reader_name() or (state.status == "ignored" and source.named):
         return source
     if state.status == "ignored":
-        return replace(source, verdict=("ignored", state.reason or ""))
-    return replace(source, verdict=("unchanged", f"{REFUSED_BEFORE} {state.reason}"))
+        return source._replace(verdict=("ignored", state.reason or ""))
+    return source._replace(verdict=("unchanged", f"{REFUSED_BEFORE} {state.reason}"))
 
 
 def _defer(source: Source, settle: float) -> Source:
     """A time far in the future is a wrong clock, and must not hold a file back for good."""
     if source.verdict is None and abs(time.time() - source.mtime_ns / 1e9) < settle:
-        return replace(source, verdict=("ignored", STILL_CHANGING))
+        return source._replace(verdict=("ignored", STILL_CHANGING))
     return source
 
 
 def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:
     """A new file with one of these digests was moved. While the original remains, it is a copy."""
+    if not sizes:
+        return {}
     states = [states[-1] for states in ledger.ingested.values() if states[-1].size in sizes]
     remaining = {state.digest for state in states if is_intact(state)}
     vacated = defaultdict(list)

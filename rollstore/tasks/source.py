@@ -1,13 +1,12 @@
 """`Source`: one raw log, as it was found."""
 
-import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from rollstore.storage.ledger import location_of
 from rollstore.summary import Status
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     root: str
     path: str
     size: int = 0
@@ -18,4 +17,4 @@ class Source:
 
     @property
     def location(self) -> str:
-        return os.path.join(self.root, self.path)
+        return location_of(self.root, self.path)

@@ -5,6 +5,9 @@ import struct
 import numpy as np
 import xxhash
 
+from rollstore.episode import Episodes
+from rollstore.storage.digest import digests
+
 
 def test_digest_and_split_follow_the_specification(work):
     log = {"obs": np.float32([1, 2, 3]), "note": ["a", "é"], "truncated": [False, True]}
@@ -21,3 +24,13 @@ def test_digest_and_split_follow_the_specification(work):
         point = xxhash.xxh3_64_intdigest(salt.encode() + digest[:8]) / 2**64
         assert work.column("digest") == [digest.hex()]
         assert work.column("split") == ["train" if point < 0.5 else "val"]
+
+
+def test_many_short_episodes_hash_as_each_does_alone():
+    lengths = np.tile([2, 3], 40)
+    steps = np.arange(lengths.sum())
+    data = {"observation": np.stack([steps, -steps], 1).astype("f4"), "terminated": steps % 2 == 0}
+    episodes = Episodes(lengths, data, {"observation": data["observation"][:80] + 1})
+    alone = [digests(episodes.where(np.arange(80) == number))[0] for number in range(80)]
+    assert digests(episodes) == alone
+    assert digests(episodes.where(lengths == 2)) == alone[::2]

@@ -67,3 +67,9 @@ def test_chunks_of_zeros_are_written_too(tmp_path):
 def test_image_chunks_hold_many_frames():
     assert zarr_array.chunking(Field("uint8", (64, 64, 3)))[0] == 32
     assert zarr_array.chunking(Field("uint8", (480, 640, 3)))[0] > 1
+
+
+def test_a_part_that_is_large_enough_for_threads_reads_back(work):
+    frames = np.random.default_rng(0).integers(0, 256, (700, 64, 64, 3), np.uint8)
+    work.read({"obs": frames, "acts": np.arange(700)})
+    assert np.array_equal(np.concatenate(list(work.store._selection.blocks("observation"))), frames)

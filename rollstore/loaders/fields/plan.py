@@ -46,6 +46,8 @@ class Plan:
         self.outputs = list(outputs.values())
         self.offsets = assign_offsets(offsets, outputs)
         self.origins = {each.name: each.origin for each in self.outputs if each.origin}
+        # Whether it is only stored fields at the window's own steps, which takes a shorter way.
+        self.plain = not self.offsets and all(each.name == each.origin for each in self.outputs)
         self.horizons = {each.horizon for each in self.outputs if each.horizon}
         self.needs = Needs(
             now=frozenset(each.origin for each in self.outputs if each.origin and not each.later),

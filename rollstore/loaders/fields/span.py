@@ -31,11 +31,10 @@ class Segments(NamedTuple):
 class Span:
     __slots__ = ("mask", "rows", "segments")
 
-    def __init__(self, segments: Segments, offsets: Offsets, inside: bool = False) -> None:
-        """`inside` promises that no step lies outside its episode."""
+    def __init__(self, segments: Segments, offsets: Offsets) -> None:
         self.segments = segments
         episode, start, edge = segments.episode, segments.start, segments.edge
-        lengths = None if inside else segments.source.lengths[episode]
+        lengths = segments.source.lengths[episode]
         self.rows: Rows
         if offsets.consecutive:
             first = start + offsets.first if offsets.first else start
@@ -44,7 +43,7 @@ class Span:
             return
         shape = (-1, *[1] * offsets.values.ndim)
         wanted = start.reshape(shape) + offsets.values
-        steps = wanted.clip(0, segments.source.lengths[episode].reshape(shape) - 1)
+        steps = wanted.clip(0, lengths.reshape(shape) - 1)
         self.mask = steps == wanted
         self.rows = Points(episode.reshape(shape), steps, self._blank(self.mask))
 

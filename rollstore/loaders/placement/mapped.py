@@ -1,9 +1,11 @@
 """The `mmap` placement: fields served from their decoded copies in the cache."""
 
-from functools import lru_cache, partial
+from functools import partial
+
+import numpy as np
 
 from rollstore.episode import Ints, Values
-from rollstore.loaders.placement.gather import MOST_WINDOW_BYTES, Gather
+from rollstore.loaders.kernels import copy_runs
 from rollstore.loaders.placement.host import HostColumn, Table
 from rollstore.loaders.rows import Rows, Runs
 from rollstore.storage.decoded import map_array
@@ -14,20 +16,17 @@ class FlatColumn:
     """A field whose episodes each lie in one piece of one array."""
 
     def __init__(self, values: Values, firsts: Ints, finals: Table | None = None) -> None:
-        self._firsts = firsts
+        self._firsts, self._bytes = firsts, values.reshape(-1).view(np.uint8)
+        self._row, self._shape, self._dtype = values[0].nbytes, values.shape[1:], values.dtype
         self._scattered = HostColumn(_table(values, firsts), finals)
-        self._gather = lru_cache(16)(partial(Gather, values))
-        self._widest = MOST_WINDOW_BYTES // values[0].nbytes
 
     def read(self, rows: Rows) -> Values:
-        if not isinstance(rows, Runs) or rows.width > self._widest:
+        if not isinstance(rows, Runs):
             return self._scattered.read(rows)
-        firsts, gather = self._firsts[rows.episode] + rows.first, self._gather(rows.width)
-        if not len(rows.padding):
-            return gather.windows(firsts)
-        edges = rows.edges
-        nearest = None if edges is None else self._firsts[edges.episode] + edges.step
-        return gather.padded(firsts, rows.padding, nearest)
+        out = np.empty(rows.mask.size * self._row, np.uint8)
+        runs = rows.episode, rows.first, rows.lengths, rows.width, rows.edge
+        copy_runs(self._bytes, self._row, self._firsts, *runs, out)
+        return np.ndarray(rows.mask.shape + self._shape, self._dtype, out)
 
 
 def mapped_column(selection: Selection, name: str, finals: bool) -> FlatColumn:

@@ -11,8 +11,11 @@ from rollstore.errors import UsageError
 from rollstore.loaders.population import find
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
 from rollstore.loaders.samplers.per_window import PerWindow
-from rollstore.loaders.samplers.tree import Tree
+from rollstore.loaders.samplers.tree import SumTree
 from rollstore.loaders.window import Addresses
+
+# With alpha up to 4, no sum of weights then overflows.
+_HIGHEST = 1e70
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Prioritized(Sampler):
     listens: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "alpha", number("alpha", self.alpha, 0, 100))
+        object.__setattr__(self, "alpha", number("alpha", self.alpha, 0, 4))
         object.__setattr__(self, "beta", number("beta", self.beta, 0, 1))
         if self.anneal is not None:
             object.__setattr__(self, "anneal", whole_number("anneal", self.anneal, 1))
@@ -49,52 +52,40 @@ class PriorityDraws(PerWindow):
         super().__init__(space, vacant=0.0, fresh=1.0)
 
     def plant(self) -> None:
-        self._sums = Tree(self.arena.values, _sum, 0)
-        self._least = Tree(self.arena.values, _least_positive, 0)
+        self._tree = SumTree(self.arena.values)
 
     def changed(self, places: Ints) -> None:
-        self._sums.update(places)
-        self._least.update(places)
+        self._tree.update(places)
 
     def draw(self, epoch: int, batch: int) -> Addresses:
-        least, beta = self._least.root, self._spec.beta
-        if not least:
+        least, beta = self._tree.least, self._spec.beta
+        if least == np.inf:
             raise UsageError(
                 "Every window has priority 0, so none can be drawn. Add a small constant to the "
                 "priorities that you set."
             )
         if self._spec.anneal:
             beta += (1 - beta) * min(self.drawn / self._spec.anneal, 1)
-        places = self._sums.draw(self.random(self.space.batch_size))
+        places = self._tree.draw(self.random(self.space.batch_size))
         self.drawn += 1
         weight = (least / self.arena.values[places]) ** beta
         return self.addresses(places, weight.astype(np.float32))
 
     def update(self, keys: Ints, starts: Ints, priorities: Floats) -> int:
         """Set the priorities of those addresses that have a window, and give their number."""
-        with np.errstate(all="ignore"):
-            leaves = np.where(priorities == 0, 0, priorities**self._spec.alpha)
         arena = self.arena
         episodes, found = find(arena.keys, keys)
         numbers = starts + self.space.window.before
         found &= (numbers >= arena.low[episodes]) & (numbers < arena.high[episodes])
-        bad = found & ~((priorities >= 0) & (priorities < np.inf) & (leaves < 1e290))
-        if bad.any():
+        places, priorities = (arena.base[episodes] + numbers)[found], priorities[found]
+        if not (priorities.min(initial=0) >= 0 and priorities.max(initial=0) < _HIGHEST):
             raise UsageError(
-                f"Priorities must be finite and not negative, and one is {priorities[bad][0]}. "
-                "None was set. Give absolute errors, and check that the loss has not diverged."
+                "Priorities must be finite and not negative, and these run from "
+                f"{priorities.min()} to {priorities.max()}. None was set. Give absolute errors, "
+                "and check that the loss has not diverged."
             )
-        places, leaves = (arena.base[episodes] + numbers)[found], leaves[found]
+        leaves = priorities**self._spec.alpha * (priorities > 0)
         arena.values[places] = leaves
         self.fresh = float(leaves.max(initial=self.fresh))
         self.changed(places)
         return len(places)
-
-
-def _sum(rows: Floats) -> Floats:
-    return np.asarray(rows.sum(axis=1))
-
-
-def _least_positive(rows: Floats) -> Floats:
-    """0 where a row has none. Bits order as positive floats do, and 0 less 1 wraps to the top."""
-    return np.asarray((rows.view(np.uint64) - 1).min(axis=1) + 1).view(np.float64)

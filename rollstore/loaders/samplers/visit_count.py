@@ -9,7 +9,7 @@ from rollstore.episode import Floats, Ints
 from rollstore.errors import TooFewError
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
 from rollstore.loaders.samplers.per_window import PerWindow
-from rollstore.loaders.samplers.tree import Tree
+from rollstore.loaders.samplers.tree import VisitTree
 from rollstore.loaders.window import Addresses
 
 # Beyond these, the temperature makes no difference that any run could show.
@@ -33,16 +33,13 @@ class VisitCount(Sampler):
 
 
 class _VisitDraws(PerWindow):
-    """A node holds the visits of one window that would weigh as much as all those below it. Unlike
-    the weights themselves, that never underflows. A window that cannot be drawn holds infinity."""
-
     def __init__(self, space: Space, temperature: float) -> None:
         self._temperature = temperature
         _require_windows(space)
         super().__init__(space, vacant=np.inf, fresh=0.0)
 
     def plant(self) -> None:
-        self._tree = Tree(self.arena.values, self._combine, np.inf)
+        self._tree = VisitTree(self.arena.values, self._temperature)
 
     def changed(self, places: Ints) -> None:
         self._tree.update(places)
@@ -57,7 +54,7 @@ class _VisitDraws(PerWindow):
         chosen: list[tuple[Ints, Floats]] = []
         try:
             while missing:
-                places = self._tree.draw(self.random(missing, len(chosen)), self._weigh)
+                places = self._tree.draw(self.random(missing, len(chosen)))
                 places = places[np.sort(np.unique(places, return_index=True)[1])]
                 chosen.append((places, visits[places]))
                 if missing := missing - len(places):
@@ -70,19 +67,6 @@ class _VisitDraws(PerWindow):
         self.changed(places)
         self.drawn += 1
         return self.addresses(places)
-
-    def _weigh(self, rows: Floats) -> Floats:
-        return self._relative(rows)[1]
-
-    def _combine(self, rows: Floats) -> Floats:
-        least, weights = self._relative(rows)
-        with np.errstate(divide="ignore"):
-            return np.asarray(least - self._temperature * np.log(weights.sum(axis=1)))
-
-    def _relative(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Each row's fewest visits, and its weights relative to theirs."""
-        least = np.minimum(rows.min(axis=1), 1e300)
-        return least, np.exp((least[:, None] - rows) / self._temperature)
 
 
 def _require_windows(space: Space) -> None:

@@ -26,12 +26,14 @@ from rollstore.tasks.committing.roster import Admission, Roster
 from rollstore.tasks.committing.schema import conforming
 from rollstore.tasks.committing.tally import Tally
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.plan import Plan
+from rollstore.tasks.plan import Plan, stored_recipe
 
 
 def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Change | None, Summary]:
     """The change to commit, or None if there is nothing to record, and the run's summary."""
     recipe_change.refuse_if_raced(plan, head)
+    if not (plan.batches or plan.request.mirror) and plan.recipe == stored_recipe(head):
+        return None, _idle(plan, head)
     readings = {r.state.location: r for receipt in receipts for r in receipt.readings}
     written = {part.name: part for receipt in receipts for part in receipt.parts}
     run = _Run(plan, head, readings, {**plan.base.parts, **head.parts, **written})
@@ -41,6 +43,16 @@ def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Chan
         else:
             run.tally.source(source.path, *source.verdict)
     return run.conclude()
+
+
+def _idle(plan: Plan, head: Snapshot) -> Summary:
+    tally = Tally(head.manifest.version, head.manifest.next_episode_id)
+    for source in plan.sources:
+        assert source.verdict is not None
+        tally.source(source.path, *source.verdict)
+    summary = tally.total(0, set())
+    summary["warnings"] += plan.warnings
+    return summary
 
 
 class _Run:

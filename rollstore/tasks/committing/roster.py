@@ -43,7 +43,8 @@ class Roster:
         self.additions: list[pa.Table] = []
         self._head, self._parts, self._found = head, parts, found
         self._open_parts: dict[str, Part] = {}
-        self._copies: dict[bytes, list[_Copy]] = defaultdict(list)
+        self._known: dict[bytes, list[_Copy]] = defaultdict(list)
+        self._listed = 0  # How many of the additions are in it.
         digests = [digest for table in found for digest in table["digest"].to_pylist()]
         # What a writer's cap has retired still counts as known, or its log would bring it back.
         retired = head.table("retired")
@@ -52,7 +53,7 @@ class Roster:
         )
         known = (tuples(t, "digest", *_Copy._fields) for t in (retired, head.with_digests(digests)))
         for digest, *copy in chain(*known):
-            self._copies[digest].append(_Copy(*copy))
+            self._known[digest].append(_Copy(*copy))
 
     def admit(
         self, found: pa.Table, source: str, previous: SourceState | None, only: set[int] | None
@@ -109,6 +110,14 @@ class Roster:
                 partial.append(whole["id"])
         return grown, partial
 
+    def _copies(self) -> dict[bytes, list[_Copy]]:
+        """By digest. A source's episodes enter only once another source needs them."""
+        for table in self.additions[self._listed :]:
+            for digest, *copy in tuples(table, "digest", *_Copy._fields):
+                self._known[digest].append(_Copy(*copy))
+        self._listed = len(self.additions)
+        return self._known
+
     @cached_property
     def _endings(self) -> set[tuple[bytes, str]]:
         """Each digest with the endings that this run's sources give it."""
@@ -117,17 +126,18 @@ class Roster:
 
     def _forget(self, found: pa.Table, held: set[int], afresh: bool) -> None:
         """A recipe can change an ending and no value, as from `done` to `terminated`."""
+        copies = self._copies()
         for digest in set(found["digest"].to_pylist()):
-            self._copies[digest] = [
+            copies[digest] = [
                 copy
-                for copy in self._copies[digest]
+                for copy in copies[digest]
                 if copy.id not in held or (not afresh and (digest, copy.ending) in self._endings)
             ]
 
     def _match(self, found: pa.Table, only: set[int] | None) -> list[int | None]:
         """The nth repeat in a source is the nth copy in the store, if there are that many."""
-        digests = found["digest"].to_pylist()
-        pools = {digest: self._copies[digest] for digest in digests if digest in self._copies}
+        copies, digests = self._copies(), found["digest"].to_pylist()
+        pools = {digest: copies[digest] for digest in digests if digest in copies}
         if only is not None:
             pools = {digest: [c for c in pool if c.id in only] for digest, pool in pools.items()}
         seen: Counter[bytes] = Counter()
@@ -143,10 +153,6 @@ class Roster:
         given = range(self.next_id, self.next_id + len(rows))
         if rows:
             new = found if len(rows) == len(found) else found.take(rows)
-            for copy in zip(
-                new["digest"].to_pylist(), given, new["ending"].to_pylist(), strict=True
-            ):
-                self._copies[copy[0]].append(_Copy(*copy[1:]))
             new = new.append_column("id", pa.array(np.arange(given.start, given.stop)))
             self.additions.append(new.append_column("source", pa.repeat(source, len(rows))))
             self.next_id = given.stop

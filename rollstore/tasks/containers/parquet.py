@@ -20,7 +20,7 @@ def recognises(path: Path, head: bytes) -> bool:
 
 def may_be_shard(path: str) -> bool:
     """Going by its name alone. Spark and Dask leave `_metadata` files, which are Parquet too."""
-    name = os.path.basename(path).lower()
+    name = path.rpartition("/")[2].lower()
     return not (name.startswith((".", "_")) or name.endswith(_OTHER_SUFFIXES))
 
 

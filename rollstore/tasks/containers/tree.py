@@ -48,7 +48,11 @@ def refusing(subject: str, *errors: type[Exception]) -> Iterator[None]:
         raise SourceError(f"{subject} is truncated or corrupt ({error}). {AGAIN}") from error
 
 
+_NUMBER = re.compile(r"([0-9]{1,40})")
+
+
 def natural_key(name: str) -> tuple[list[int | str], str]:
     """Sorts `ep2` before `ep10`."""
-    pieces = re.split(r"([0-9]{1,40})", name)
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
+    pieces: list[Any] = _NUMBER.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name

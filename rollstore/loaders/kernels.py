@@ -1,0 +1,138 @@
+"""The loops that NumPy cannot make fast, compiled by Numba when this module is imported.
+
+Copying small segments from random places is bound by the latency of memory. The loop here asks for
+later segments while it copies one, which NumPy's indexing does not. It runs on one thread, because
+a team of threads stalls whenever another process has a core.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_AHEAD_BYTES = 6144
+_LINE_BYTES = 64
+_POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
+_BYTES, _INTS = (numba.types.Array(t, 1, "C", readonly=True) for t in (numba.uint8, numba.int64))
+_NODES = numba.float64[:, ::1]
+
+
+def _compiled(*arguments: Any) -> Callable[[Any], Any]:
+    def compile(function: Any) -> Any:
+        try:
+            return numba.njit(numba.void(*arguments), nogil=True, cache=True)(function)
+        except RuntimeError:  # There is no folder to keep the result in.
+            return numba.njit(numba.void(*arguments), nogil=True)(function)
+
+    return compile
+
+
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [_POINTER, _INT, _INT, _INT])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_l2, as_data = _INT(0), _INT(2), _INT(1)
+        builder.call(
+            hint, [builder.inttoptr(arguments[0], _POINTER), for_reading, into_l2, as_data]
+        )
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64), emit
+
+
+@intrinsic
+def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, source = (builder.inttoptr(address, _POINTER) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64, numba.int64), emit
+
+
+@_compiled(
+    _BYTES, numba.int64, _INTS, _INTS, _INTS, _INTS, numba.int64, numba.boolean, numba.uint8[::1]
+)
+def copy_runs(
+    values: Any,
+    row: int,
+    firsts: Any,
+    episode: Any,
+    start: Any,
+    lengths: Any,
+    width: int,
+    edge: bool,
+    out: Any,
+) -> None:
+    """`width` rows of `row` bytes for each segment. Only rows of its own episode are read."""
+    source, target, size = (
+        numba.int64(values.ctypes.data),
+        numba.int64(out.ctypes.data),
+        width * row,
+    )
+    ahead = min(max(_AHEAD_BYTES // size, 1), 16)
+    for i in range(len(episode)):
+        if i + ahead < len(episode):  # A hint never faults, wherever it points.
+            later = source + (firsts[episode[i + ahead]] + start[i + ahead]) * row
+            for line in range(0, min(size + _LINE_BYTES - 1, _AHEAD_BYTES), _LINE_BYTES):
+                _prefetch(later + line)
+        first, here = firsts[episode[i]], i * size
+        if first < 0 or (first + lengths[i]) * row > len(values):
+            raise IndexError("An episode lies outside its array.")
+        low = min(max(-start[i], 0), width)
+        high = max(min(lengths[i] - start[i], width), low)
+        _copy(
+            target + here + low * row, source + (first + start[i] + low) * row, (high - low) * row
+        )
+        if high - low == width:
+            continue
+        if not edge:
+            out[here : here + low * row] = 0
+            out[here + high * row : here + size] = 0
+            continue
+        for step in range(low):
+            _copy(target + here + step * row, source + first * row, row)
+        for step in range(high, width):
+            _copy(target + here + step * row, source + (first + lengths[i] - 1) * row, row)
+
+
+@_compiled(_INTS, _INTS, numba.boolean[:, ::1])
+def mask_runs(start: Any, lengths: Any, out: Any) -> None:
+    for i in range(len(start)):
+        low, high = -start[i], lengths[i] - start[i]
+        for step in range(out.shape[1]):
+            out[i, step] = (step >= low) & (step < high)
+
+
+@_compiled(_NODES, numba.float64[::1], numba.int64[::1])
+def descend(level: Any, fractions: Any, nodes: Any) -> None:
+    """Move each node to the child that has this fraction of its weight. That never weighs 0."""
+    width = level.shape[1]
+    for i in range(len(nodes)):
+        if i + 8 < len(nodes):
+            for line in range(0, 8 * width + _LINE_BYTES - 1, _LINE_BYTES):
+                _prefetch(numba.int64(level.ctypes.data) + 8 * width * nodes[i + 8] + line)
+        node, total = nodes[i], 0.0
+        for child in range(width):
+            total += level[node, child]
+        target, total, passed = fractions[i] * total, 0.0, 0
+        for child in range(width - 1):
+            total += level[node, child]
+            passed += total <= target
+        nodes[i] = node * width + passed
+
+
+@_compiled(_NODES, _NODES, _INTS, numba.float64[::1], numba.float64[::1])
+def tally(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> None:
+    """For some nodes, the sum of their children, and the least of them above 0 or else infinity."""
+    for node in nodes:
+        total, least = 0.0, math.inf
+        for child in range(sums.shape[1]):
+            total += sums[node, child]
+            least = min(least, leasts[node, child] if leasts[node, child] > 0 else math.inf)
+        sum_of[node], least_of[node] = total, least
