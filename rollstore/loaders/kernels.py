@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_AHEAD_BYTES = 6144
+_AHEAD_BYTES = 8192  # The processor sees for itself what a longer segment needs next.
 _LINE_BYTES = 64
 _POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
 _BYTES, _INTS = (numba.types.Array(t, 1, "C", readonly=True) for t in (numba.uint8, numba.int64))
@@ -55,6 +55,19 @@ def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return numba.void(numba.int64, numba.int64, numba.int64), emit
 
 
+@numba.njit(inline="always")
+def _copy_ahead(target: int, source: int, size: int, later: int) -> None:
+    """A hint with each line, because a burst of them would wait for the first ones to be served."""
+    done = 0
+    while done + _LINE_BYTES <= size:
+        _prefetch(later + done)
+        _copy(target + done, source + done, _LINE_BYTES)
+        done += _LINE_BYTES
+    _prefetch(later + done)
+    _prefetch(later + size - 1)
+    _copy(target + done, source + done, size - done)
+
+
 @_compiled(
     _BYTES, numba.int64, _INTS, _INTS, _INTS, _INTS, numba.int64, numba.boolean, numba.uint8[::1]
 )
@@ -75,22 +88,20 @@ def copy_runs(
         numba.int64(out.ctypes.data),
         width * row,
     )
-    ahead = min(max(_AHEAD_BYTES // size, 1), 16)
+    ahead = min(max(_AHEAD_BYTES // size, 1), 32)
     for i in range(len(episode)):
-        if i + ahead < len(episode):  # A hint never faults, wherever it points.
-            later = source + (firsts[episode[i + ahead]] + start[i + ahead]) * row
-            for line in range(0, min(size + _LINE_BYTES - 1, _AHEAD_BYTES), _LINE_BYTES):
-                _prefetch(later + line)
         first, here = firsts[episode[i]], i * size
         if first < 0 or (first + lengths[i]) * row > len(values):
             raise IndexError("An episode lies outside its array.")
         low = min(max(-start[i], 0), width)
         high = max(min(lengths[i] - start[i], width), low)
-        _copy(
-            target + here + low * row, source + (first + start[i] + low) * row, (high - low) * row
-        )
-        if high - low == width:
+        if high - low == width and size <= _AHEAD_BYTES:
+            j = min(i + ahead, len(episode) - 1)  # A hint never faults, wherever it points.
+            later = source + (firsts[episode[j]] + start[j]) * row
+            _copy_ahead(target + here, source + (first + start[i]) * row, size, later)
             continue
+        real = source + (first + start[i] + low) * row
+        _copy(target + here + low * row, real, (high - low) * row)
         if not edge:
             out[here : here + low * row] = 0
             out[here + high * row : here + size] = 0

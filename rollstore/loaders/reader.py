@@ -1,9 +1,11 @@
 """From addresses to the arrays of a batch, whichever sources the segments lie in."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from rollstore.episode import NEXT, Ints
 from rollstore.loaders.batch import Batch, Notes
@@ -76,13 +78,7 @@ class Reader:
         return parcel
 
     def unpack(self, parcel: Parcel, tensor_of: TensorOf) -> Batch:
-        fields, masks, segments = [
-            {
-                name: finish(value, tensor_of) if isinstance(value, Deferred) else tensor_of(value)
-                for name, value in group.items()
-            }
-            for group in parcel
-        ]
+        fields, masks, segments = map(partial(_finished, tensor_of), parcel)
         return Batch(fields, masks, self._notes, **segments)
 
     def _read_group(
@@ -151,3 +147,10 @@ class Reader:
                 number += 1
             first += len(source.ids)
         return owner, local
+
+
+def _finished(tensor_of: TensorOf, group: dict[str, Pending]) -> dict[str, Tensor]:
+    return {
+        name: finish(value, tensor_of) if isinstance(value, Deferred) else tensor_of(value)
+        for name, value in group.items()
+    }

@@ -1,7 +1,6 @@
 """The ledger: every state in which a source was seen, and the episodes that it held then."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -72,17 +71,17 @@ class Ledger:
     def __init__(self, table: pa.Table | None = None) -> None:
         self.latest: dict[str, SourceState] = {}
         self.ingested: dict[str, list[SourceState]] = {}
-        self.history: dict[str, list[SourceState]] = defaultdict(list)  # Which no move ends.
+        self.states: list[SourceState] = []  # All of them, also from before a move.
         columns = [] if table is None else [_listed(table[n]) for n in TABLES["sources"].names]
         for row in zip(*columns, strict=True):
             self.add(SourceState(*row))
 
     def add(self, state: SourceState) -> None:
         location = state.location
+        self.states.append(state)
         self.latest[location] = state
         if state.status == "ingested":
             self.ingested.setdefault(location, []).append(state)
-            self.history[location].append(state)
         elif state.status in LEFT:
             self.ingested.pop(location, None)
 
@@ -96,6 +95,6 @@ def _listed(column: pa.ChunkedArray) -> list[Any]:
     """`to_pylist`, without a detour through an Arrow scalar for each value."""
     if not pa.types.is_list(column.type):
         return list(column.to_numpy().tolist())
-    values = pc.list_flatten(column).to_numpy().tolist()
+    values = tuple(pc.list_flatten(column).to_numpy().tolist())
     ends = np.cumsum(pc.list_value_length(column).to_numpy()).tolist()
     return [values[start:stop] for start, stop in pairwise([0, *ends])]

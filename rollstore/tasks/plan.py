@@ -1,9 +1,11 @@
 """Deciding from the ledger which sources to read, and in which batches."""
 
+import gc
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -69,6 +71,20 @@ def cost(source: Source) -> int:
     return source.size + BYTES_PER_FILE
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A plan makes some objects for each file, and no cycles. Python's searches for those would
+    take as long as all the rest."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def make_plan(request: Request) -> Plan:
     base = Snapshot.head(open_backend(request.into))
     recipe = stored_recipe(base) if request.recipe is None else load_recipe(request.recipe)

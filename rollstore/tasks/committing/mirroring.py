@@ -24,13 +24,13 @@ def orphans(plan: Plan, head: Snapshot, books: Bookkeeper) -> tuple[set[int], li
     )
     once, warnings = set[int](), []
     for pattern in plan.request.patterns:
-        covered = list(filter(covers([pattern]), ledger.latest))
+        covered = dict.fromkeys(filter(covers([pattern]), ledger.latest))
         if not any(place in found and place in ledger.ingested for place in covered):
             if any(place in ledger.ingested for place in covered):
                 warnings.append(f"{pattern} has no logs, so it was not mirrored. Is it mounted?")
             continue
+        once.update(i for state in ledger.states if state.location in covered for i in state.ids)
         for place in covered:
-            once.update(episode for state in ledger.history[place] for episode in state.ids)
             absent = place not in found and not place.startswith(unreachable)
             if absent and ledger.latest[place].status not in LEFT and is_gone(place):
                 books.note(replace(ledger.latest[place], status="deleted", episodes=(), partial=()))
