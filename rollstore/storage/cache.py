@@ -8,6 +8,7 @@ import fcntl
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -106,8 +107,9 @@ class Cache:
 
 
 def mark_used(path: Path) -> None:
+    now = time.time_ns()  # The file system's own clock moves in ticks of several milliseconds.
     with suppress(OSError):  # Another user's file, or a read-only disk.
-        os.utime(path)
+        os.utime(path, ns=(now, now))
 
 
 def _is_idle(path: Path) -> bool:

@@ -6,6 +6,7 @@ import torch
 
 import rollstore
 from rollstore.loaders import SegmentLoader
+from rollstore.storage.cache import Cache, mark_used
 from tests.support import cli, episodes, flip_bit
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -157,3 +158,15 @@ def test_a_limit_that_is_no_size_is_explained(work, monkeypatch):
     monkeypatch.setenv("ROLLSTORE_CACHE_LIMIT", "plenty")
     with pytest.raises(rollstore.RollstoreError, match="such as 500M"):
         loader_of(work.store)
+
+
+def test_uses_in_quick_succession_keep_their_order(cache):
+    with (shared := Cache()).locked():
+        files = [shared.folder / f"{number:032x}.bin" for number in range(50)]
+        for file in files:
+            file.write_bytes(b"x")
+        for file in files:
+            mark_used(file)
+        shared.limit = 50
+        shared.make_room(25, "A test")
+    assert sorted(shared.folder.glob("*.bin")) == files[25:]
