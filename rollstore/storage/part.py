@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from rollstore.episode import Episodes, Field, Ints, Signature, Values
 from rollstore.errors import DamagedStoreError
 from rollstore.storage.backend import Backend
 from rollstore.storage.objects import Seal, check_size, read_sealed
-from rollstore.storage.zarr_array import ChecksumError, ZarrArray, decode_into
+from rollstore.storage.zarr_array import ChecksumError, ZarrArray, checked
 
 EPISODE_ENDS = "meta/episode_ends"
 
@@ -81,22 +80,28 @@ class Part:
         """Some rows of an array. Only the chunks that hold them are fetched and checked."""
         array = self.arrays[name]
         out = np.empty((stop - start, *array.field.shape), array.field.numpy_dtype)
-        for chunk in range(start // array.chunk_rows, -(-stop // array.chunk_rows)):
-            with self._checking(array.shard_key(chunk // array.shard_chunks)):
-                rows = array.decode_chunk(self._fetch(array, chunk), chunk)
-            first = chunk * array.chunk_rows
+        chunks = range(start // array.chunk_rows, -(-stop // array.chunk_rows))
+        for chunk, frame in zip(chunks, self.frames(name, chunks), strict=True):
+            rows, first = array.decode_chunk(frame, chunk), chunk * array.chunk_rows
             low, high = max(start, first), min(stop, first + len(rows))
             out[low - start : high - start] = rows[low - first : high - first]
         return out
 
-    def decode(self, name: str, chunk: int, out: Values) -> None:
-        """Decode a chunk of numbers into `out`, which has the height of a full chunk."""
+    def frames(self, name: str, chunks: range) -> Iterator[bytes]:
+        """Consecutive chunks, checked but still compressed. It takes one read for each shard."""
         array = self.arrays[name]
-        try:
-            decode_into(self._fetch(array, chunk), out)
-        except ChecksumError:
-            with self._checking(array.shard_key(chunk // array.shard_chunks)):
-                raise
+        while chunks:
+            shard, slot = divmod(chunks[0], array.shard_chunks)
+            key = array.shard_key(shard)
+            try:
+                spans = self._index(array, key)[slot : slot + len(chunks)].tolist()
+                start = spans[0][0]
+                data = self._backend.read(key, start, sum(spans[-1]))
+                for offset, size in spans:
+                    yield checked(data, offset - start, size)
+            except ChecksumError:
+                raise self._damaged(key) from None
+            chunks = chunks[len(spans) :]
 
     def scan(self, name: str) -> Iterator[Values]:
         """A whole array, one chunk at a time."""
@@ -105,10 +110,12 @@ class Part:
             key = array.shard_key(shard)
             data = read_sealed(self._backend, key, self.objects[key])
             chunks = range(shard * array.shard_chunks, array.chunks)
-            with self._checking(key):
+            try:
                 index = array.decode_index(data[-array.index_bytes :]).tolist()
                 for chunk, (offset, size) in zip(chunks, index, strict=False):
-                    yield array.decode_chunk(data[offset : offset + size], chunk)
+                    yield array.decode_chunk(checked(data, offset, size), chunk)
+            except ChecksumError:
+                raise self._damaged(key) from None
 
     def episodes(self, position: int, offset: int, lengths: Ints) -> Episodes:
         """Consecutive episodes, with all their fields."""
@@ -122,12 +129,6 @@ class Part:
             },
         )
 
-    def _fetch(self, array: ZarrArray, chunk: int) -> bytes:
-        shard, slot = divmod(chunk, array.shard_chunks)
-        key = array.shard_key(shard)
-        offset, size = self._index(array, key)[slot].tolist()
-        return self._backend.read(key, offset, offset + size)
-
     def _index(self, array: ZarrArray, key: str) -> NDArray[np.uint64]:
         if key not in self._indexes:
             seal = self.objects[key]
@@ -136,9 +137,5 @@ class Part:
             self._indexes[key] = array.decode_index(tail)
         return self._indexes[key]
 
-    @contextmanager
-    def _checking(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except ChecksumError:
-            raise DamagedStoreError(self._backend.location, key, "fails its checksum") from None
+    def _damaged(self, key: str) -> DamagedStoreError:
+        return DamagedStoreError(self._backend.location, key, "fails its checksum")

@@ -99,8 +99,8 @@ class ZarrArray:
         raw = VLenUTF8().encode(flat) if text else flat.view(np.uint8)
         return _with_crc(zstd.compress(raw, ZSTD_LEVEL))
 
-    def decode_chunk(self, data: bytes, chunk: int) -> Values:
-        raw = zstd.decompress(_without_crc(data))
+    def decode_chunk(self, frame: bytes, chunk: int) -> Values:
+        raw = zstd.decompress(frame)
         text = self.field.dtype == TEXT
         flat: Values = VLenUTF8().decode(raw) if text else np.frombuffer(raw, self.field.dtype)
         rows = flat.reshape(self.chunk_rows, *self.field.shape)
@@ -114,19 +114,21 @@ class ZarrArray:
 
     def decode_index(self, data: bytes) -> NDArray[np.uint64]:
         """The offset and the size of each chunk in a shard."""
-        return np.frombuffer(_without_crc(data), "<u8").reshape(self.shard_chunks, 2)
+        return np.frombuffer(checked(data, 0, len(data)), "<u8").reshape(self.shard_chunks, 2)
 
 
-def decode_into(data: bytes, out: Values) -> None:
-    zstd.decompress(_without_crc(data), out.reshape(-1).view(np.uint8))
+def checked(data: bytes, offset: int, size: int) -> bytes:
+    """What this span of the data holds before its checksum."""
+    end = offset + size
+    body = data[offset : end - 4]
+    if not body or struct.pack("<I", google_crc32c.value(body)) != data[end - 4 : end]:
+        raise ChecksumError
+    return body
+
+
+def decode_into(frame: bytes, out: Values) -> None:
+    zstd.decompress(frame, out)
 
 
 def _with_crc(data: bytes) -> bytes:
     return data + struct.pack("<I", google_crc32c.value(data))
-
-
-def _without_crc(data: bytes) -> bytes:
-    body = data[:-4]
-    if not body or struct.pack("<I", google_crc32c.value(body)) != data[-4:]:
-        raise ChecksumError
-    return body

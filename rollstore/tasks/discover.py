@@ -77,9 +77,9 @@ def on_disk(source: Source) -> AbstractContextManager[Path]:
 
 def in_natural_order(sources: Iterable[Source]) -> list[Source]:
     listed = list(sources)
-    roots = {source.root for source in listed}
-    shared = len(roots.pop()) if len(roots) == 1 else 0  # That would only slow the sort.
-    return sorted(listed, key=lambda source: natural_key(source.location[shared:]))
+    if len({source.root for source in listed}) == 1:  # Which would only slow the sort.
+        return sorted(listed, key=lambda source: natural_key(source.path))
+    return sorted(listed, key=lambda source: natural_key(source.location))
 
 
 def examine(root: str, path: str) -> Source:

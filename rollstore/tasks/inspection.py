@@ -11,7 +11,6 @@ from rollstore.episode import Episodes, Schema, Signature, schema_to_json
 from rollstore.progress import meter, metering
 from rollstore.recipe import Recipe, load_recipe, parse_recipe, recipe_of
 from rollstore.storage.catalog import META
-from rollstore.storage.ledger import Ledger
 from rollstore.storage.part import Place
 from rollstore.summary import Quarantined, RowCounts, empty_summary
 from rollstore.tasks.committing.schema import conforming, majority_schema
@@ -55,7 +54,8 @@ def inspect(
     patterns = as_patterns(sources, recipe)
     settings = Recipe() if recipe is None else load_recipe(recipe)
     check_names(settings)
-    found = name_sources(discover(patterns, None), Ledger())
+    found = discover(patterns, None)
+    found = name_sources(found, [None] * len(found), set())
     signatures: dict[str, Signature] = {}
     reading = settings.readings()
     with metering(lines=False):

@@ -4,7 +4,7 @@ import gc
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -72,9 +72,9 @@ def cost(source: Source) -> int:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A plan makes some objects for each file, and no cycles. Python's searches for those would
-    take as long as all the rest."""
+def collector_paused() -> Iterator[None]:
+    """For work that makes some objects for each file, and no cycles. Python's searches for those
+    would take as long as all the rest."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -84,7 +84,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def make_plan(request: Request) -> Plan:
     base = Snapshot.head(open_backend(request.into))
     recipe = stored_recipe(base) if request.recipe is None else load_recipe(request.recipe)
@@ -99,10 +99,12 @@ def make_plan(request: Request) -> Plan:
         if (state := ledger.latest[location]).recipe != reading(state.root, state.path)
         and not is_gone(location)
     ]
-    sources = name_sources(in_natural_order([*there, *others]) if others else there, ledger)
+    sources = in_natural_order([*there, *others]) if others else there
+    latest = [ledger.latest.get(source.location) for source in sources]
+    sources = name_sources(sources, latest, {state.path for state in ledger.latest.values()})
     sources = [
-        _judge(s, ledger.latest.get(s.location), reading(s.root, s.path), request.retry)
-        for s in sources
+        _judge(source, state, reading(source.root, source.path), request.retry)
+        for source, state in zip(sources, latest, strict=True)
     ]
     if request.settle:
         sources = [_defer(source, request.settle) for source in sources]
@@ -130,12 +132,13 @@ def is_intact(state: SourceState) -> bool:
     return (now.size, now.mtime_ns) == (state.size, state.mtime_ns)
 
 
-def name_sources(sources: list[Source], ledger: Ledger) -> list[Source]:
+def name_sources(
+    sources: list[Source], latest: Sequence[SourceState | None], taken: set[str]
+) -> list[Source]:
     """A known source keeps its path. A new one takes on parent folders until it is unique."""
-    taken = {state.path for state in ledger.latest.values()}
     named, new = list(sources), []
-    for i, source in enumerate(sources):
-        if (state := ledger.latest.get(source.location)) is None:
+    for i, (source, state) in enumerate(zip(sources, latest, strict=True)):
+        if state is None:
             new.append(i)
         elif state.root != source.root:
             named[i] = source._replace(root=state.root, path=state.path)

@@ -26,7 +26,7 @@ from rollstore.tasks.committing.roster import Admission, Roster
 from rollstore.tasks.committing.schema import conforming
 from rollstore.tasks.committing.tally import Tally
 from rollstore.tasks.findings import Findings
-from rollstore.tasks.plan import Plan, stored_recipe
+from rollstore.tasks.plan import Plan, collector_paused, stored_recipe
 
 
 def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Change | None, Summary]:
@@ -45,6 +45,7 @@ def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Chan
     return run.conclude()
 
 
+@collector_paused()
 def _idle(plan: Plan, head: Snapshot) -> Summary:
     tally = Tally(head.manifest.version, head.manifest.next_episode_id)
     for source in plan.sources:

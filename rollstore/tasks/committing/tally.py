@@ -19,7 +19,7 @@ class Tally:
         self._swaps: list[tuple[int, set[int]]] = []
 
     def source(self, path: str, status: Status, reason: str | None) -> None:
-        result = SourceResult(path=printable(path), status=status, reason=reason or None)
+        result: SourceResult = {"path": printable(path), "status": status, "reason": reason or None}
         self._summary["sources"].append(result)
 
     def episodes(
