@@ -86,6 +86,10 @@ class Field(NamedTuple):
 Schema = Mapping[str, Field]
 
 
+def step_bytes(schema: Schema) -> int:
+    return sum(field.row_bytes for field in schema.values())
+
+
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     return {name: {"dtype": f.dtype, "shape": list(f.shape)} for name, f in sorted(schema.items())}
 

@@ -13,16 +13,16 @@ from torch.utils.data import Dataset
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from rollstore.arguments import one_of, whole_number
+from rollstore.episode import Ints
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.fields.output import Available
-from rollstore.loaders.fields.plan import Fields, Plan
-from rollstore.loaders.placement.policy import Placement, Policy
+from rollstore.loaders.fields.plan import Fields
+from rollstore.loaders.placement.policy import Placement
 from rollstore.loaders.population import Population
-from rollstore.loaders.reader import Reader
+from rollstore.loaders.reader import Reader, Wanted
 from rollstore.loaders.samplers.lookup import WindowIndex
-from rollstore.loaders.stream import serials
-from rollstore.loaders.supply import Supply, count_skipped
+from rollstore.loaders.stream import first_serial
+from rollstore.loaders.supply import Supply, require_windows, warn_of_skipped
 from rollstore.loaders.window import Pad, Window
 from rollstore.progress import metering
 from rollstore.storage.store import Store
@@ -51,11 +51,13 @@ class SegmentDataset(Dataset[Batch]):
         supply, window = Supply(store), Window.of(length, pad)
         if supply.live:
             raise UsageError("A buffer's windows keep changing, so sample it with SegmentLoader.")
-        self._window, self._transform, self._epoch = window, transform, 0
-        edge = one_of("fill", fill, ("zeros", "edge")) == "edge"
-        self._arguments = store, fields, offsets, whole_number("seed", seed, 0), edge, placement
-        self._build()
-        self.skipped = count_skipped(self._population, window, warn=True)
+        self._store, self._transform, self._epoch = store, transform, 0
+        edge, seed = (
+            one_of("fill", fill, ("zeros", "edge")) == "edge",
+            whole_number("seed", seed, 0),
+        )
+        self._wanted = Wanted(window, seed, fields, offsets, edge, placement, torch.device("cpu"))
+        self.skipped = warn_of_skipped(self._build(supply), window)
         """How many episodes are too short for a segment."""
 
     def set_epoch(self, epoch: int) -> None:
@@ -74,33 +76,29 @@ class SegmentDataset(Dataset[Batch]):
         for bad in numbers[(numbers < -len(self)) | (numbers >= len(self))][:1]:
             raise BoundsError(f"There is no window {bad}: the dataset has {len(self):,}.")
         numbers %= len(self)
-        addresses = self._index.addresses(numbers, self._window)
-        parcel = self._reader.read(addresses, serials(self._epoch, numbers), has_filler=False)
+        addresses = self._index.addresses(numbers, self._wanted.window)
+        parcel = self._reader.read(addresses, first_serial(self._epoch) + numbers, has_filler=False)
         batch = self._reader.unpack(parcel, torch.from_numpy)
         return _Items(batch if self._transform is None else self._transform(batch), len(numbers))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the maps, which would be pickled by value."""
-        built = ("_supply", "_reader", "_index", "_population")
+        built = ("_supply", "_reader", "_index")
         return {name: value for name, value in vars(self).items() if name not in built}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._build()
+        self._build(Supply(self._store))
 
-    def _build(self) -> None:
-        store, fields, offsets, seed, edge, placement = self._arguments
-        self._supply = supply = Supply(store)  # Which holds the leases.
-        supply.require_episodes()
-        sources, policy = supply.sources(), Policy(placement, torch.device("cpu"))
-        available, self._population = Available(sources), Population.of(sources)
-        plan = Plan(available, fields, offsets, seed)
-        policy.check(available.numeric)
-        count_skipped(self._population, self._window, warn=False)
-        self._index = WindowIndex(self._window.counts(self._population.lengths))
-        self._reader = Reader(plan, self._window, edge, policy, supply.several)
+    def _build(self, supply: Supply) -> Ints:
+        """Gives how many windows each episode has."""
+        self._supply, self._reader = supply, Reader(supply, self._wanted)  # It holds the leases.
+        population = Population.of(supply.sources())
+        require_windows(population, self._wanted.window)
+        self._index = WindowIndex(counts := self._wanted.window.counts(population.lengths))
         with metering(lines=False):
-            self._reader.follow(sources, self._population)
+            self._reader.follow(supply.sources(), population)
+        return counts
 
 
 class _Items(Sequence[Batch]):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -19,9 +19,10 @@ from rollstore.loaders.fields.plan import Fields
 from rollstore.loaders.pipeline import Pipeline, Settings
 from rollstore.loaders.placement.policy import Placement
 from rollstore.loaders.ranks import given_group, joined_group
+from rollstore.loaders.reader import Wanted
 from rollstore.loaders.samplers import Sampler, Uniform
 from rollstore.loaders.samplers.base import Adaptive
-from rollstore.loaders.supply import Stores, Supply, count_skipped
+from rollstore.loaders.supply import Stores, Supply, warn_of_skipped
 from rollstore.loaders.transfer import usable_device
 from rollstore.loaders.trees import converted
 from rollstore.loaders.window import Pad, Window
@@ -86,22 +87,19 @@ class SegmentLoader(IterableDataset[Batch]):
             raise UsageError(f"transform must be a function of a batch, not {transform!r}.")
         if prefetch is not None and whole_number("prefetch", prefetch, 0) and supply.live:
             raise UsageError("A buffer is sampled as it is at each call, so drop prefetch.")
-        settings = Settings(
+        wanted = Wanted(
             window.tiled() if sampler.tiles else window,
-            whole_number("batch_size", batch_size, 1),
             whole_number("seed", seed, 0),
             fields,
             offsets,
             one_of("fill", fill, ("zeros", "edge")) == "edge",
-            sampler,
             placement,
             usable_device(device),
-            prefetch,
-            given_group(rank, world_size),
         )
-        self._build(supply, settings, transform)
+        size, group = whole_number("batch_size", batch_size, 1), given_group(rank, world_size)
+        self._build(supply, Settings(wanted, size, sampler, prefetch, group), transform)
         if not supply.live:
-            count_skipped(self._current().stream.space.population, settings.window, warn=True)
+            warn_of_skipped(self._current().stream.space.counts, wanted.window)
 
     def __next__(self) -> Batch:
         settled = self._settings.group or not joined_group()
@@ -197,8 +195,8 @@ class SegmentLoader(IterableDataset[Batch]):
         with self._supply.held():
             old, self._supply = self._supply, self._supply.newest()
             try:
-                if self._supply is not old and not self.ready and not old.live:
-                    self._current()  # Which says what is missing.
+                with suppress(TooFewError) if old.live else nullcontext():  # It may yet fill.
+                    self._current()
             except BaseException:
                 self._supply = old
                 with suppress(TooFewError):
@@ -291,7 +289,7 @@ class SegmentLoader(IterableDataset[Batch]):
                 "A DataLoader's worker has a copy of the loader, so it would miss new steps and "
                 "priorities, and its visit counts would die with it. Use num_workers=0."
             )
-        if self._settings.device.type != "cpu":
+        if self._settings.wanted.device.type != "cpu":
             raise UsageError(
                 'Workers serve batches on the CPU. Use device="cpu", or num_workers=0.'
             )

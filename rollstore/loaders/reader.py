@@ -1,22 +1,25 @@
 """From addresses to the arrays of a batch, whichever sources the segments lie in."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from torch import Tensor
+import torch
+from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Ints
 from rollstore.loaders.batch import Batch, Notes
 from rollstore.loaders.fields.offsets import Offsets
-from rollstore.loaders.fields.plan import Plan
+from rollstore.loaders.fields.output import Available
+from rollstore.loaders.fields.plan import Fields, Plan
 from rollstore.loaders.fields.span import Segments, Span
 from rollstore.loaders.fields.sums import Horizon, Sums
 from rollstore.loaders.parcel import Deferred, Parcel, Pending, finish, merge
-from rollstore.loaders.placement.policy import Policy
+from rollstore.loaders.placement.policy import Placement, Policy
 from rollstore.loaders.population import Population, split_key
 from rollstore.loaders.source import Source
+from rollstore.loaders.supply import Supply
 from rollstore.loaders.transfer import TensorOf
 from rollstore.loaders.window import FILLER, Addresses, Window
 
@@ -29,14 +32,30 @@ class _Group(NamedTuple):
     sums: dict[Horizon, Sums]
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What each segment holds, and where it is read from and served."""
+
+    window: Window
+    seed: int
+    fields: Fields | None
+    offsets: Mapping[str, ArrayLike] | None
+    edge: bool
+    placement: Placement
+    device: torch.device
+
+
 class Reader:
-    def __init__(
-        self, plan: Plan, window: Window, edge: bool, policy: Policy, several: bool
-    ) -> None:
-        self._several = several
-        self._plan, self._window, self._edge, self._policy = plan, window, edge, policy
-        self._offsets = None if window.length is None else Offsets(np.arange(window.length))
-        self._notes = Notes(tuple(plan.origins.items()), edge)
+    def __init__(self, supply: Supply, wanted: Wanted, always: Sequence[str] = ()) -> None:
+        """This only checks what is wanted. No field is decoded until `follow`."""
+        supply.require_episodes()
+        available, length = Available(supply.sources()), wanted.window.length
+        self.plan = Plan(available, wanted.fields, wanted.offsets, wanted.seed, always)
+        self._policy = Policy(wanted.placement, wanted.device)
+        self._policy.check(available.numeric)
+        self._several, self._edge = supply.several, wanted.edge
+        self._offsets = None if length is None else Offsets(np.arange(length))
+        self._notes = Notes(tuple(self.plan.origins.items()), wanted.edge)
         self._placed: dict[int, tuple[Source, list[_Group]]] = {}
 
     def follow(self, sources: Sequence[Source], population: Population) -> None:
@@ -78,14 +97,21 @@ class Reader:
         return parcel
 
     def unpack(self, parcel: Parcel, tensor_of: TensorOf) -> Batch:
-        fields, masks, segments = map(partial(_finished, tensor_of), parcel)
+        """This uses the parcel up."""
+        group: dict[str, Any]
+        for group in parcel:
+            for name, value in group.items():
+                group[name] = (
+                    finish(value, tensor_of) if type(value) is Deferred else tensor_of(value)
+                )
+        fields, masks, segments = cast("Sequence[dict[str, torch.Tensor]]", parcel)
         return Batch(fields, masks, self._notes, **segments)
 
     def _read_group(
         self, group: _Group, episode: Ints, start: Ints, serial: Ints, offsets: Offsets
     ) -> Parcel:
         segments = Segments(group.source, group.sums, episode, start, serial, self._edge)
-        whole, plan = Span(segments, offsets), self._plan
+        whole, plan = Span(segments, offsets), self.plan
         columns, rows = group.source.columns, whole.rows
         if plan.plain:
             return Parcel(
@@ -120,7 +146,7 @@ class Reader:
     def _place(self, source: Source, earlier: list[_Group]) -> list[_Group]:
         if not len(source.ids):
             return []
-        needs, groups = self._plan.needs, []
+        needs, groups = self.plan.needs, []
 
         def twins(each: Source) -> set[str]:
             return {name for name in needs.later if NEXT + name in each.fields}
@@ -129,7 +155,7 @@ class Reader:
             was = next((group for group in earlier if twins(group.source) == twins(part)), None)
             part.place(needs, self._policy, was.source if was else None)
             sums = was.sums if was else {}
-            for horizon in self._plan.horizons:
+            for horizon in self.plan.horizons:
                 if horizon not in sums:
                     sums[horizon] = Sums(horizon, part.fields["reward"])
                 sums[horizon].follow(part)
@@ -147,10 +173,3 @@ class Reader:
                 number += 1
             first += len(source.ids)
         return owner, local
-
-
-def _finished(tensor_of: TensorOf, group: dict[str, Pending]) -> dict[str, Tensor]:
-    return {
-        name: finish(value, tensor_of) if isinstance(value, Deferred) else tensor_of(value)
-        for name, value in group.items()
-    }

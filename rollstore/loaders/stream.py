@@ -20,8 +20,8 @@ class Order(NamedTuple):
     has_filler: bool
 
 
-def serials(epoch: int, numbers: Ints) -> Ints:
-    return numbers + (epoch << _EPOCH_BITS)
+def first_serial(epoch: int) -> int:
+    return epoch << _EPOCH_BITS
 
 
 class Stream:
@@ -53,7 +53,7 @@ class Stream:
         addresses = self._ahead[distance]
         if self.draws.space is not self.space:
             addresses = self._adopted(addresses, self.draws.space.population)
-        first = (self.epoch << _EPOCH_BITS) + (self.batch + distance) * self.space.batch_size
+        first = first_serial(self.epoch) + (self.batch + distance) * self.space.batch_size
         if self._world_size > 1:
             addresses, skipped = self._share(addresses)
             first += skipped
@@ -64,8 +64,6 @@ class Stream:
     def advance(self) -> None:
         if self._ahead:
             del self._ahead[0]
-        elif isinstance(self.draws, Adaptive):
-            self.draws.draw(self.epoch, self.batch)
         self.batch += 1
         if self.batch == self.draws.batches(self.epoch):
             self.begin(self.epoch + 1)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 
+from rollstore.episode import Ints
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.population import Population
 from rollstore.loaders.replay.buffer import ReplayBuffer, lock_of, view_of
@@ -13,6 +14,8 @@ from rollstore.loaders.window import Window
 from rollstore.storage.store import Store, newest, selection_of
 
 Stores = Store | ReplayBuffer | Sequence[Store | ReplayBuffer]
+
+_REMEDY = 'Use a smaller length, or allow more padding, as with pad="after".'
 
 
 class Supply:
@@ -72,22 +75,23 @@ class Supply:
                 )
 
 
-def count_skipped(population: Population, window: Window, warn: bool) -> int:
-    """How many episodes have no window. It is an error if all of them do."""
-    lengths = population.lengths
-    skipped = len(lengths) - int(window.counts(lengths).astype(bool).sum())
-    remedy = 'Use a smaller length, or allow more padding, as with pad="after".'
-    if not len(lengths):
+def require_windows(population: Population, window: Window) -> None:
+    if not len(population.lengths):
         raise TooFewError("There are no steps to draw from. Add some first.")
-    if skipped == len(lengths):
+    longest = population.lengths.max(keepdims=True)
+    if not window.counts(longest)[0]:
         raise TooFewError(
             f"No episode is long enough for length={window.length}: the longest has "
-            f"{lengths.max()} steps. {remedy}"
+            f"{longest[0]} steps. {_REMEDY}"
         )
-    if skipped and warn:
+
+
+def warn_of_skipped(counts: Ints, window: Window) -> int:
+    """Give how many episodes have no window."""
+    if skipped := int((counts == 0).sum()):
         warnings.warn(
-            f"{skipped:,} of {len(lengths):,} episodes are too short for length={window.length}, "
-            f"and are left out. {remedy}",
+            f"{skipped:,} of {len(counts):,} episodes are too short for length={window.length}, "
+            f"and are left out. {_REMEDY}",
             stacklevel=3,
         )
     return skipped

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from rollstore.episode import FLAGS, SPLITS, TEXT, Episodes, Ints, Values, ranges
+from rollstore.episode import FLAGS, SPLITS, TEXT, Episodes, Ints, Values, ranges, step_bytes
 from rollstore.storage.promotion import as_json
 
 DIGEST_BYTES = 16
@@ -17,7 +17,7 @@ _SHORT_BYTES = 16 << 10
 def digests(episodes: Episodes) -> list[bytes]:
     """A hash of each episode's signature and decoded values."""
     signature = episodes.signature
-    size = sum(field.row_bytes for field in signature.fields.values())
+    size = step_bytes(signature.fields)
     numeric = all(field.dtype != TEXT for field in signature.fields.values())
     lengths = np.unique(episodes.lengths)
     if numeric and size * lengths[-1] <= _SHORT_BYTES and len(episodes) >= 16 * len(lengths):

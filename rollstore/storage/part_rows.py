@@ -35,7 +35,9 @@ class PartRows:
     def take(self, rows: Ints) -> Values:
         """Each chunk that holds any of these rows is fetched, checked and decoded once."""
         out = np.empty((len(rows), *self.field.shape), self.field.dtype)
-        runs, frames, held = [], {}, 0
+        runs: list[_Run] = []
+        frames: dict[int, bytes] = {}
+        held = 0
         for chunks, some in self._stretches(rows):
             part, first = self._parts[self._owners[chunks[0]]], int(self._numbers[chunks[0]])
             fetched = list(part.frames(self._name, range(first, first + len(chunks))))
@@ -76,7 +78,8 @@ class PartRows:
     def _stretches(self, rows: Ints) -> Iterator[tuple[range, list[_Run]]]:
         """Chunks that follow each other in one part, and so take one read, with their runs."""
         most = max(_BLOCK_BYTES // (self._tallest * self.field.row_bytes), 1)
-        chunks, runs = range(0), []
+        runs: list[_Run] = []
+        chunks = range(0)
         for run in self._runs(rows):
             chunk = run[0]
             if chunk not in chunks:

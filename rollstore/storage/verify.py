@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from rollstore.episode import groups_of
+from rollstore.episode import groups_of, step_bytes
 from rollstore.errors import DamagedStoreError
 from rollstore.progress import meter
 from rollstore.storage.backend import Backend, open_backend
@@ -109,9 +109,8 @@ def _check_episodes(backend: Backend, part: Part, claims: list[tuple[int, Place,
     ends = part.read(EPISODE_ENDS, 0, info.episodes)
     lengths = np.diff(ends, prepend=0)
     starts = ends - lengths
-    row_bytes = sum(field.row_bytes for field in info.signature.fields.values())
     found: list[bytes] = []
-    for group in groups_of(lengths * row_bytes, BLOCK_BYTES):
+    for group in groups_of(lengths * step_bytes(info.signature.fields), BLOCK_BYTES):
         found += digests(part.episodes(group.start, int(starts[group.start]), lengths[group]))
     held = set(zip(range(len(ends)), starts.tolist(), lengths.tolist(), found, strict=True))
     for episode, place, digest in claims:

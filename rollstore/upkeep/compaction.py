@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.episode import Episodes, groups_of
+from rollstore.episode import Episodes, groups_of, step_bytes
 from rollstore.progress import meter, metering
 from rollstore.storage.backend import Location, open_backend
 from rollstore.storage.catalog import parts_to_table, with_column, without
@@ -71,10 +71,6 @@ def _places(table: pa.Table) -> list[Place]:
     return list(map(Place, *(table[name].to_pylist() for name in Place._fields)))
 
 
-def _row_bytes(part: PartInfo) -> int:
-    return sum(field.row_bytes for field in part.signature.fields.values())
-
-
 def _worth_rewriting(head: Snapshot) -> Iterator[list[list[Place]]]:
     """For each signature, the places in use of each part that is to go. Copies share a place."""
     used: dict[str, dict[Place, None]] = defaultdict(dict)
@@ -85,7 +81,7 @@ def _worth_rewriting(head: Snapshot) -> Iterator[list[list[Place]]]:
         part = head.parts[name]
         if sparse := 2 * sum(place.length for place in places) < part.rows:
             wasteful.add(part.signature.text)
-        if sparse or part.rows * _row_bytes(part) < SMALL_BYTES:
+        if sparse or part.rows * step_bytes(part.signature.fields) < SMALL_BYTES:
             chosen[part.signature.text].append(sorted(places))
     return (group for text, group in chosen.items() if len(group) > 1 or text in wasteful)
 
@@ -107,7 +103,7 @@ def _blocks(part: Part, places: list[Place]) -> Iterator[tuple[list[Place], Epis
     positions, lengths = np.array([(place.position, place.length) for place in places]).T
     gaps = np.flatnonzero(np.diff(positions) != 1) + 1
     for run in np.split(np.arange(len(places)), gaps):
-        for group in groups_of(lengths[run] * _row_bytes(part.info), _BLOCK_BYTES):
+        for group in groups_of(lengths[run] * step_bytes(part.info.signature.fields), _BLOCK_BYTES):
             block = [places[i] for i in run[group]]
             yield block, part.episodes(block[0].position, block[0].offset, lengths[run[group]])
 

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollstore.episode import FLAGS, NEXT, Bools, Schema, groups_of, ranges, schema_from_json
+from rollstore.episode import (
+    FLAGS,
+    NEXT,
+    Bools,
+    Schema,
+    groups_of,
+    ranges,
+    schema_from_json,
+    step_bytes,
+)
 from rollstore.errors import UsageError
 from rollstore.given.steps import Steps
 from rollstore.loaders.fields.output import Available
@@ -94,7 +103,7 @@ def _episodes(selection: Selection, fields: Schema) -> Iterator[tuple[int, str, 
     known: dict[str, Bools] = {name: selection.has_final(name) for name in fields}
     steps = {name: selection.rows(f"data/{name}") for name in fields}
     finals = {name: selection.rows(f"final/{name}") for name in fields if known[name].any()}
-    for group in groups_of(lengths * sum(f.row_bytes for f in fields.values()), _BLOCK_BYTES):
+    for group in groups_of(lengths * step_bytes(fields), _BLOCK_BYTES):
         stops = np.cumsum(lengths[group])[:-1]
         data = {
             name: np.split(rows.take(ranges(firsts[group], lengths[group])), stops)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rollstore.episode import Ints, Schema, Values
+from rollstore.episode import Ints, Schema, Values, step_bytes
 from rollstore.loaders.parcel import Pending
 from rollstore.loaders.placement.resident import allocate, look_up, put, select
 
@@ -19,7 +19,7 @@ class Pool:
 
     def __init__(self, fields: Schema, device: torch.device) -> None:
         self.fields, self.device = fields, device
-        self.row_bytes = sum(field.row_bytes for field in fields.values())
+        self.row_bytes = step_bytes(fields)
         self.on_host = device.type in NUMPY_DEVICES
         self._tensors = {name: allocate(1, field, device) for name, field in fields.items()}
         self.size = 0  # The rows that can be handed out.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rollstore.episode import Ints, Schema, Values, schema_to_json
+from rollstore.episode import Ints, Schema, Values, schema_to_json, step_bytes
 from rollstore.errors import EpisodeError, UsageError, listing
 from rollstore.given.steps import Steps, require_same
 from rollstore.loaders.replay.capacity import Capacity, Load
@@ -123,7 +123,7 @@ class State:
                 f"{listing(pieces[0].fields, 40)}. Give the same fields every time."
             )
         pieces = [steps.fitted(fields) for steps in pieces]
-        row_bytes = sum(field.row_bytes for field in fields.values())
+        row_bytes = step_bytes(fields)
         for number, steps in enumerate(pieces):
             length = steps.length
             if self.ring and env is not None:
