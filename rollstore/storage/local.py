@@ -18,12 +18,17 @@ class LocalBackend:
     location: str
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+        path = f"{self.location}/{key}"
         try:  # Plainly, because a batch of compressed segments makes dozens of these calls.
-            with open(f"{self.location}/{key}", "rb", buffering=0) as file:
-                if stop is None:
+            if stop is None:
+                with open(path, "rb", buffering=0) as file:
                     file.seek(start)
                     return file.readall()
-                return os.pread(file.fileno(), stop - start, start)
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                return os.pread(descriptor, stop - start, start)
+            finally:
+                os.close(descriptor)
         except OSError:
             with self._reading(key):
                 raise

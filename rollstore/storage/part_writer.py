@@ -4,15 +4,16 @@ import json
 import re
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
 from rollstore.episode import Episodes, Field, Signature, Values
-from rollstore.parallel import in_shares
+from rollstore.parallel import aside, in_shares
 from rollstore.storage.backend import Backend
 from rollstore.storage.objects import Seal, write_sealed
 from rollstore.storage.part import EPISODE_ENDS, PartInfo, Place, part_key
@@ -33,7 +34,6 @@ class PartWriter:
         self._signature = signature
         self._objects: dict[str, Seal] = {}
         self._episodes = self._rows = 0
-        self._flusher: ThreadPoolExecutor | None = None  # Its thread ends when it is dropped.
         self._flushes: list[Future[None]] = []
         nodes = _node_names(list(signature.fields))
         self._arrays = {EPISODE_ENDS: _ArrayWriter(EPISODE_ENDS, Field("int64", ()), self._put)}
@@ -75,7 +75,6 @@ class PartWriter:
         self._put_json("zarr.json", {**_GROUP, "attributes": {"rollstore": inventory}})
         for flush in self._flushes:  # A second fsync would not report the first one's error.
             flush.result()
-        self._flusher = None
         self._backend.flush(f"{part_key(self.name)}/{key}" for key in self._objects)
         return PartInfo(
             name=self.name,
@@ -89,9 +88,8 @@ class PartWriter:
     def _put(self, key: str, pieces: Sequence[bytes]) -> None:
         self._objects[key] = write_sealed(self._backend, f"{part_key(self.name)}/{key}", pieces)
         if self._objects[key].size >= _EARLY_FLUSH_BYTES:  # The disk works while we compress.
-            self._flusher = self._flusher or ThreadPoolExecutor(1)
             self._flushes.append(
-                self._flusher.submit(self._backend.flush, [f"{part_key(self.name)}/{key}"])
+                aside(partial(self._backend.flush, [f"{part_key(self.name)}/{key}"]))
             )
 
     def _put_json(self, key: str, document: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from rollstore.storage.local import LocalBackend
 from rollstore.storage.snapshot import Snapshot
 from rollstore.storage.verify import verify_store
 from rollstore.tasks import plugins
-from tests.support import assert_episodes, episode, episodes
+from tests.support import assert_episodes, episode, episodes, python
 
 NAMES = {"observations": "observation", "actions": "action", "rewards": "reward"}
 
@@ -241,3 +241,13 @@ def test_a_log_that_grows_does_not_bring_retired_episodes_back(work):
         writer.add(named(7, 2))
     work.read(episodes(2, 2, 2, 2))
     assert numbers(work) == [2, 7, 3]
+
+
+def test_a_large_episode_is_committed_when_python_exits(work):
+    script = """
+import sys, numpy as np, rollstore
+writer = rollstore.writer(sys.argv[1])
+writer.add({"observation": np.random.rand(100, 20_000), "action": np.arange(100)})
+"""
+    assert python("-c", script, work.path).stderr == ""
+    assert work.store.read(0)["observation"].shape == (100, 20_000)
