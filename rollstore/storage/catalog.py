@@ -69,6 +69,7 @@ TABLES = {
             "reason": _TEXT,
             "episodes": pa.list_(_INT),
             "partial": pa.list_(_INT),
+            "outcome": _TEXT,
         }
     ),
     "retired": pa.schema({"digest": pa.binary(DIGEST_BYTES), "id": _INT, "ending": _TEXT}),

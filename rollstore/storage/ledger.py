@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,17 @@ import pyarrow.compute as pc
 
 from rollstore.episode import ranges
 from rollstore.storage.catalog import TABLES
+from rollstore.summary import RowCounts
 
 # The statuses of a place where a source no longer is.
 LEFT = ("moved", "deleted")
+
+
+class Outcome(TypedDict):
+    """What a source's reading gave, as its run's summary told it."""
+
+    rows: RowCounts
+    warnings: list[str]
 
 
 @dataclass
@@ -32,6 +40,7 @@ class SourceState:
     reason: str | None = None
     episodes: Sequence[int] = ()  # Ids in source order, as runs: start, length, start, length...
     partial: Sequence[int] = ()  # The ids of which it held only a piece.
+    outcome: str | None = None  # An `Outcome` as JSON, if it was ingested.
 
     @property
     def location(self) -> str:

@@ -3,6 +3,7 @@
 This writes nothing and changes none of its inputs, so a writer that loses a race does it again.
 """
 
+import json
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -93,9 +94,8 @@ class _Run:
             self.tally.source(
                 state.path, "unchanged", f"It was moved from {same.path}." if moved else None
             )
-            self._books.note(
-                replace(state, episodes=same.episodes, partial=same.partial, reader=same.reader)
-            )
+            where = {name: getattr(state, name) for name in ("root", "path", "size", "mtime_ns")}
+            self._books.note(replace(same, **where))
         else:
             self.tally.source(
                 state.path, "ignored" if state.status == "ignored" else "refused", state.reason
@@ -136,12 +136,12 @@ class _Run:
         if previous is not None and previous.recipe != state.recipe and admission.superseded:
             recipe_change.refuse_if_lost(self._head, previous, findings)
         self._claimed.update(admission.ids)
-        self._books.note(state)
         self._revision.set_quarantine(state.path, findings.quarantine)
         self.tally.source(state.path, "ingested", None)
-        self.tally.episodes(
+        outcome = self.tally.episodes(
             findings, admission.ids, found["length"].to_pylist(), admission.superseded | superseded
         )
+        self._books.note(replace(state, outcome=json.dumps(outcome)))
 
     def _admit(
         self, found: pa.Table, state: SourceState, previous: SourceState | None

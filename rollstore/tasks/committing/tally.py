@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import cast
 
+from rollstore.storage.ledger import Outcome
 from rollstore.summary import RowCounts, SourceResult, Status, Summary, empty_summary
 from rollstore.tasks.discover import printable
 from rollstore.tasks.findings import Findings
@@ -24,18 +25,20 @@ class Tally:
 
     def episodes(
         self, findings: Findings, ids: Sequence[int], lengths: Sequence[int], superseded: set[int]
-    ) -> None:
+    ) -> Outcome:
         new = {episode for episode in ids if episode >= self._first_new_id} - self._counted
         self._counted |= new
         self._swaps.append((len(new), superseded))
-        self._rows.update(findings.rows)
+        rows = dict.fromkeys(self._rows, 0) | findings.rows
         for episode, length in zip(ids, lengths, strict=True):
-            self._rows["kept" if episode in new else "duplicate"] += length
+            rows["kept" if episode in new else "duplicate"] += length
+        self._rows.update(rows)
         self._summary["episodes"]["duplicate"] += len(ids) - len(new)
         self._summary["episodes"]["quarantined"] += len(findings.quarantine)
         self._summary["quarantine"] += findings.quarantine
         for warning in findings.warnings:
             self._warned[warning].append(findings.source)
+        return Outcome(rows=cast(RowCounts, rows), warnings=list(findings.warnings))
 
     def total(self, appended: int, retired: set[int]) -> Summary:
         """`retired` are the ids that the store had before this run, and has no longer."""

@@ -1,5 +1,6 @@
 """The ledger's rules for unchanged, grown, moved, overwritten and duplicate sources."""
 
+import json
 import os
 import shutil
 
@@ -9,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollstore
+from rollstore.storage.ledger import Ledger
+from rollstore.storage.store import selection_of
 from rollstore.storage.verify import verify_store
 from rollstore.tasks import batch
 from tests.support import episode, episodes, flat, rows
@@ -188,3 +191,16 @@ def test_an_ending_that_later_rows_explain_makes_no_second_copy(work):
     work.read(joined(pieces[:1]))
     work.read(joined(pieces))
     assert work.column("ending") == ["truncated", "terminated"]
+
+
+def test_the_ledger_keeps_where_a_sources_rows_went_even_when_it_moves(work):
+    log = episodes(3, 4, 5)
+    log[1]["rewards"][0] = np.nan
+    work.read([{**each, "note": object} for each in log])
+    rows = work.summary["rows"]
+    (work.logs / "log.pkl").rename(work.logs / "moved.pkl")
+    work.ingest()
+    *_, state = Ledger(selection_of(work.store).snapshot.table("sources")).states
+    outcome = json.loads(state.outcome)
+    assert (state.path, outcome["rows"], rows["quarantined"]) == ("moved.pkl", rows, 4)
+    assert "'note' was not stored" in outcome["warnings"][0]
