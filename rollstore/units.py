@@ -26,3 +26,7 @@ def parse_seconds(name: str, duration: str | float) -> float:
     if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", str(duration)):
         return float(match[1]) * _SECONDS[match[2]]
     raise UsageError(f"{name} must be a duration such as 30s, 10m, 12h or 7d, not {duration!r}.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,16 +1,21 @@
-"""The command's entry point."""
+"""The command and its subcommands."""
+
+from typing import Annotated
 
 import typer
 
 from rollstore.cli.cache import cache
 from rollstore.cli.episodes import exclude, quarantine, restore
+from rollstore.cli.export import export
 from rollstore.cli.history import diff, rollback, tag, versions
 from rollstore.cli.info import info
 from rollstore.cli.ingest import ingest
 from rollstore.cli.inspect import inspect
+from rollstore.cli.report import report
 from rollstore.cli.serve import serve
 from rollstore.cli.space import compact, gc
 from rollstore.cli.verify import verify
+from rollstore.release import __version__
 
 app = typer.Typer(
     help="Turn raw RL and robot logs into a versioned store of validated episodes.",
@@ -21,7 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(inspect, ingest, serve, info, verify),
+    *(inspect, ingest, serve),
+    *(info, report, export, verify),
     *(quarantine, exclude, restore),
     *(versions, diff, rollback, tag),
     *(compact, gc, cache),
@@ -29,5 +35,16 @@ for command in (
     app.command()(command)
 
 
-def main() -> None:
-    app(prog_name="rollstore")
+def _show_release(asked: bool) -> None:
+    if asked:
+        print(f"rollstore {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_release, help="Show rollstore's release.")
+    ] = False,
+) -> None:
+    pass

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rollstore import upkeep
-from rollstore.cli.options import JsonFlag, StoreArgument
+from rollstore.cli.options import JsonFlag, StoreArgument, version_of
 from rollstore.cli.output import as_ranges, columns, show, working
 from rollstore.errors import listing
 
@@ -40,7 +40,7 @@ def diff(
 ) -> None:
     """Show what changed from one version to another."""
     with working(as_json):
-        found = upkeep.diff(store, _version(old), _version(new) if new else None)
+        found = upkeep.diff(store, version_of(old), version_of(new))
     lines = [
         f"  {name:10}{len(ids):,} episodes: {as_ranges(ids)}"
         for name, ids in found.items()
@@ -58,7 +58,7 @@ def rollback(store: StoreArgument, version: VersionArgument, as_json: JsonFlag =
     The next ingestion reads again the logs that have come since, so move the bad ones away first.
     """
     with working(as_json):
-        number = upkeep.rollback(store, _version(version))
+        number = upkeep.rollback(store, version_of(version))
     show({"version": number}, f"The newest version is {number}, which is like {version}.", as_json)
 
 
@@ -76,10 +76,6 @@ def tag(
         if remove:
             number = upkeep.untag(store, name)
         else:
-            number = upkeep.tag(store, name, _version(version) if version else None)
+            number = upkeep.tag(store, name, version_of(version))
     text = f"'{name}' {'no longer names' if remove else 'names'} version {number}."
     show({"tag": name, "version": number}, text, as_json)
-
-
-def _version(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text

@@ -1,8 +1,10 @@
 """The arguments and options that several commands have."""
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
+
+_Text = TypeVar("_Text", bound=str | None)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 SourcesArgument = Annotated[
@@ -33,3 +35,11 @@ DaskOption = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help='Read on Dask: "local", or the address of a scheduler.'),
 ]
+VersionOption = Annotated[
+    str | None,
+    typer.Option(metavar="NUMBER|TAG", help="A version to use instead of the newest."),
+]
+
+
+def version_of(text: _Text) -> int | _Text:
+    return int(text) if isinstance(text, str) and text.isdecimal() else text

@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import version
 
 from rollstore.recipe import Recipe, load_recipe, parse_recipe
+from rollstore.release import __version__
 from rollstore.storage.backend import is_remote, open_backend
 from rollstore.storage.ledger import LEFT, Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot
@@ -54,17 +53,12 @@ class Plan:
 
 def reader_name() -> str:
     """What was refused is tried again when this changes."""
-    return "+".join([_release(), *plugins.layouts()])
+    return "+".join([__version__, *plugins.layouts()])
 
 
 def code_name() -> str:
     """A worker that differs in this from its flow would read or check sources differently."""
     return "+".join([reader_name(), *plugins.checks()])
-
-
-@cache
-def _release() -> str:
-    return version("rollstore")
 
 
 def cost(source: Source) -> int:

@@ -82,7 +82,7 @@ def test_the_temporary_server_never_outlives_the_command(work, stop):
     work.save("a.pkl", episodes(2))
     script = (
         "import rollstore, signal, time\n"
-        "from rollstore import progress; from rollstore.cli.app import main\n"
+        "from rollstore import progress; from rollstore.__main__ import main\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # As on a terminal.
         "def hold(episode):\n"
         "    from prefect.settings import PREFECT_API_URL as url; print(url.value(), flush=True)\n"

@@ -1,0 +1,5 @@
+"""`rollstore export`."""
+
+
+def export() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`rollstore report`."""
+
+
+def report() -> None:
+    raise NotImplementedError
