@@ -103,6 +103,21 @@ def peak_megabytes(log, store):
     return peak * 1024 / 1e6
 
 
+def print_growth(folder):
+    """State has many small rows, so whatever is kept for each row would show."""
+    rng = np.random.default_rng(0)
+    for rows in (1_000_000, 10_000_000):
+        log = {
+            "observations": rng.random((rows, 17), np.float32),
+            "actions": rng.random((rows, 6), np.float32),
+            "rewards": rng.random(rows, np.float32),
+            "timeouts": np.arange(1, rows + 1) % EPISODE == 0,
+        }
+        np.savez(folder / "state.npz", **log)
+        peak = peak_megabytes(folder / "state.npz", folder / f"{rows} steps")
+        print(f"{rows:,} steps of state take {peak:,.0f} MB.", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=4)
@@ -118,8 +133,9 @@ def main():
         size = sum(values.nbytes for values in log.values()) / 1e6
         write_pickle(folder / "tiny", {key: values[:2] for key, values in log.items()}, 5)
         base = peak_megabytes(folder / "tiny", folder / "tiny store")
-        print(f"{size:,.0f} MB of arrays. A log of two steps takes {base:,.0f} MB.\n")
-        print(f"{'':22}{'peak MB':>9}{'beyond that / size':>20}")
+        print(f"{size:,.0f} MB of arrays. A log of two steps takes {base:,.0f} MB.")
+        print_growth(folder)
+        print(f"\n{'':22}{'peak MB':>9}{'beyond that / size':>20}")
         for name, write in WRITERS.items():
             if args.only in name:
                 (place := folder / "case").mkdir()

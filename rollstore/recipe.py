@@ -49,7 +49,7 @@ class Roles(Section):
     fakes: Role = None
     ends: Role = None
     lengths: Role = None
-    splits: Role = None
+    indices: Role = None
     episode_id: Role = None
     time: Role = None
 

@@ -1,6 +1,8 @@
-"""Sizes and durations, as people write and read them."""
+"""Sizes, durations and counts, as people write and read them."""
 
 import re
+from collections.abc import Mapping
+from itertools import islice
 
 from pydantic import ByteSize, TypeAdapter
 
@@ -30,3 +32,8 @@ def parse_seconds(name: str, duration: str | float) -> float:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def show_fields(described: Mapping[str, str], most: int = 12) -> str:
+    shown = [f"{name} {text}" for name, text in islice(described.items(), most)]
+    return ", ".join(shown + [f"{len(described) - most:,} more"] * (len(described) > most))

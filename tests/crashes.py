@@ -15,7 +15,7 @@ from pathlib import Path
 
 import rollstore
 from rollstore import upkeep
-from rollstore.storage.verify import verify_store
+from rollstore.upkeep import verify
 from tests.support import episodes
 
 OPERATIONS = {
@@ -66,7 +66,7 @@ class Trial:
         """The store is whole, at the old or the new version, and a rerun converges."""
         found = outline(self.folder)
         assert found in (self.old, self.new)
-        assert verify_store(self.folder / "store")["problems"] == []
+        assert verify(self.folder / "store")["problems"] == []
         self.run(self.folder)
         assert outline(self.folder) == self.new
         return "new" if found != self.old else "old"

@@ -1,6 +1,13 @@
+import re
+import shlex
+from pathlib import Path
+
 import pytest
+import typer
+from typer.testing import CliRunner
 
 import rollstore
+from rollstore.cli.app import app
 from rollstore.recipe import Recipe, load_recipe
 from rollstore.tasks import plugins
 from rollstore.tasks.checks import LEVELS
@@ -12,24 +19,68 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # What each page's blocks leave behind.
 OUTCOMES = {
     "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
+    "architecture.md": lambda names: next(loader_with(names["Short"]())).mask.all(),
+    "exporting.md": lambda names: names["exported"]["episodes"] > 0,
     "format.md": lambda names: names["first_episode"].shape == (40, 2),
     "live.md": lambda names: len(names["buffer"]) == 11 and len(rollstore.open("cartpole")) > 4,
     "loading.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "logs.md": lambda names: plugins.layouts() and plugins.checks(),
     "operating.md": lambda names: names["changes"]["excluded"] == [3, 4],
     "sampling.md": lambda names: names["batch"].weight.shape == (256,),
+    "tutorial.md": lambda names: names["loss"] < 0.01 and Path("report.html").exists(),
 }
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_python_blocks_run(work, monkeypatch, page):
-    work.path = work.folder / "cheetah"
-    work.read(episodes(*[40] * 20))
+def loader_with(sampler):
+    from rollstore.loaders import SegmentLoader
+
+    return SegmentLoader(rollstore.open("cheetah"), 2, 2, sampler=sampler)
+
+
+def run_commands(block):
+    """Those of rollstore. Prefect has tests of its own, so what needs a server is only parsed."""
+    output = ""
+    for line in re.findall(r"^rollstore .*", block, re.MULTILINE):
+        command, _, target = line.partition(" > ")
+        name, *words = shlex.split(command, comments=True)[1:]
+        if name == "serve":
+            typer.main.get_command(app).commands[name].make_context(name, words)
+            continue
+        result = CliRunner().invoke(app, [name, *words, *["--direct"] * (name == "ingest")])
+        assert result.exit_code in (0, 3), result.output
+        output += result.stdout
+        if target:
+            Path(target).write_text(result.stdout)
+    return output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_blocks_run_in_order_and_the_links_lead_somewhere(work, monkeypatch, page):
     monkeypatch.setattr(plugins, "_registered", {"layouts": {}, "checks": {}})
     monkeypatch.chdir(work.folder)
-    names = {}
-    exec("\n".join(blocks(page, "python")), names)
-    assert OUTCOMES[page.name](names)
+    if page.name == "tutorial.md":
+        work.logs.rmdir()
+    else:
+        work.path = work.folder / "cheetah"
+        work.read(episodes(*[40] * 20))
+    names, printed = {}, None
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        elif language == "toml" and (named := re.match(r"# (\w+\.toml)\n", block)):
+            Path(named[1]).write_text(block)
+        elif language == "text" and printed:
+            assert printed == block
+        printed = run_commands(block) if language == "sh" else None
+    if blocks(page, "python"):
+        assert OUTCOMES[page.name](names)
+
+    for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", each.replace(" ", "-")) for each in headings]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from rollstore import upkeep
 from rollstore.errors import StoreError
 from rollstore.loaders import SegmentLoader, Sweep
 from rollstore.storage.manifest import list_versions
-from rollstore.storage.verify import verify_store
+from rollstore.upkeep import verify
 from tests.crashes import OPERATIONS, Trial, random_kills, start
 from tests.loaders.reference import PLACEMENTS
 from tests.support import episode, episodes, flip_bit
@@ -110,7 +110,7 @@ def assert_each_episode_once(path):
     firsts = [int(store.read(i)["action"][0]) // 1000 for i in store.episodes["id"].to_pylist()]
     assert sorted(firsts) == list(range(17))
     assert list_versions(store._snapshot.backend) == list(range(1, store.version + 1))
-    assert (store.version > 1, verify_store(path)["problems"]) == (True, [])
+    assert (store.version > 1, verify(path)["problems"]) == (True, [])
 
 
 def save_overlapping(work):
@@ -158,7 +158,7 @@ def test_damage_is_a_named_error_wherever_it_is_read(work, words, pattern):
     [path] = work.path.glob(f"parts/*/{pattern}")
     HARMS[words](path)
     key = str(path.relative_to(work.path))
-    assert [(p["object"], words in p["problem"]) for p in verify_store(work.path)["problems"]] == [
+    assert [(p["object"], words in p["problem"]) for p in verify(work.path)["problems"]] == [
         (key, True)
     ]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rollstore
-from rollstore.storage.verify import verify_store
+from rollstore.upkeep import verify
 from tests.support import ROOT, blocks
 
 LOGS = ROOT.parent / "shared" / "logs"
@@ -37,7 +37,7 @@ def test_the_episodes_are_as_expected(work, name):
         assert set(work.column("return")) == {None}
     else:
         assert sum(work.column("return")) == pytest.approx(expected["reward_sum"], rel=1e-5)
-    assert verify_store(work.path)["problems"] == []
+    assert verify(work.path)["problems"] == []
     assert not work.ingest()["committed"]
 
 

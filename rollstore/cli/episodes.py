@@ -50,7 +50,7 @@ def exclude(
 ) -> None:
     """Stop serving some episodes. They stay out when their logs are read again."""
     with working(as_json):
-        version = upkeep.exclude(store, ids, reason)
+        version = upkeep.exclude(store, ids, reason=reason)
     show({"version": version}, f"Version {version} leaves them out.", as_json)
 
 

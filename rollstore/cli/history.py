@@ -8,6 +8,7 @@ from rollstore import upkeep
 from rollstore.cli.options import JsonFlag, StoreArgument, version_of
 from rollstore.cli.output import as_ranges, columns, show, working
 from rollstore.errors import listing
+from rollstore.units import counted
 
 _VERSION = "A version's number, or a tag."
 VersionArgument = Annotated[str, typer.Argument(help=_VERSION)]
@@ -23,7 +24,7 @@ def versions(
 ) -> None:
     """List a store's versions."""
     with working(as_json):
-        listed = upkeep.versions(store, last)
+        listed = upkeep.versions(store, last=last)
     rows = [
         {key: each[key] for key in ("version", "created", "operation", "episodes")}
         | {"tags": "(removed by gc)" if each["expired"] else ", ".join(each["tags"])}
@@ -42,7 +43,7 @@ def diff(
     with working(as_json):
         found = upkeep.diff(store, version_of(old), version_of(new))
     lines = [
-        f"  {name:10}{len(ids):,} episodes: {as_ranges(ids)}"
+        f"  {name:10}{counted(len(ids), 'episode')}: {as_ranges(ids)}"
         for name, ids in found.items()
         if isinstance(ids, list) and ids and name != "sources"
     ]

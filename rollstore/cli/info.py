@@ -7,6 +7,7 @@ from rollstore.cli.output import show, working
 from rollstore.episode import schema_from_json
 from rollstore.storage.overview import overview
 from rollstore.storage.store import open_store
+from rollstore.units import counted, show_bytes
 
 
 def info(store: StoreArgument, version: VersionOption = None, as_json: JsonFlag = False) -> None:
@@ -18,7 +19,7 @@ def info(store: StoreArgument, version: VersionOption = None, as_json: JsonFlag 
 
 def _describe(facts: dict[str, Any]) -> str:
     rows = {
-        "episodes": f"{facts['episodes']:,}, with {facts['steps']:,} steps",
+        "episodes": f"{facts['episodes']:,}, with {counted(facts['steps'], 'step')}",
         **{
             name: "{min:,.6g} to {max:,.6g}, mean {mean:,.6g}".format(**facts[name])
             for name in ("length", "return")
@@ -33,7 +34,7 @@ def _describe(facts: dict[str, Any]) -> str:
             for name in ("quarantined", "excluded")
             if facts[name]
         },
-        "on disk": f"{facts['stored_bytes'] / 1e6:,.2f} MB",
+        "on disk": show_bytes(facts["stored_bytes"]),
         "per episode": ", ".join(facts["meta"]),
     }
     fields = {name: str(field) for name, field in schema_from_json(facts["fields"]).items()}

@@ -11,6 +11,7 @@ from rollstore.errors import UsageError
 from rollstore.summary import counts, explain
 from rollstore.tasks import inspection
 from rollstore.tasks.inspection import Report
+from rollstore.units import counted
 
 _SHOWN = 8
 
@@ -68,7 +69,8 @@ def _describe_all(reports: list[Report]) -> str:
         episodes = sum(report["episodes"] for report in reports)
         steps = sum(report["rows"]["kept"] for report in reports)
         lines.append(
-            f"In all: {episodes:,} episodes and {steps:,} steps, before duplicates are removed."
+            f"In all: {counted(episodes, 'episode')} and {counted(steps, 'step')}, before "
+            "duplicates are removed."
         )
     return "\n".join(lines or ["No files were found."])
 

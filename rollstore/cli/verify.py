@@ -2,14 +2,15 @@
 
 import typer
 
+from rollstore import upkeep
 from rollstore.cli.options import JsonFlag, StoreArgument
 from rollstore.cli.output import FAILED, show, working
-from rollstore.storage.verify import describe_verdict, verify_store
+from rollstore.upkeep.verification import describe_verdict
 
 
 def verify(store: StoreArgument, as_json: JsonFlag = False) -> None:
     """Check every object and episode of a store's newest version. Exits with 1 on damage."""
     with working(as_json):
-        verdict = verify_store(store)
+        verdict = upkeep.verify(store)
     show(verdict, describe_verdict(verdict), as_json)
     raise typer.Exit(FAILED if verdict["problems"] else 0)

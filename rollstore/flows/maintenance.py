@@ -4,17 +4,18 @@ from typing import TypedDict
 
 from prefect import flow, get_run_logger
 
+from rollstore import upkeep
 from rollstore.arguments import whole_number
 from rollstore.errors import StoreError
 from rollstore.flows.reports import leave, literal, table
 from rollstore.flows.unattended import prepare_unattended
-from rollstore.storage.verify import Verdict, describe_verdict, verify_store
 from rollstore.tasks.prefect_tasks import step
 from rollstore.units import parse_seconds
 from rollstore.upkeep.collection import Collection, describe_collection, gc
 from rollstore.upkeep.compaction import Compaction, compact, describe_compaction
+from rollstore.upkeep.verification import Verdict, describe_verdict
 
-_verify, _compact, _gc = step("verify", verify_store), step("compact", compact), step("gc", gc)
+_verify, _compact, _gc = step("verify", upkeep.verify), step("compact", compact), step("gc", gc)
 
 
 class Maintenance(TypedDict):

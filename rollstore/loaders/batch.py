@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from rollstore.errors import UsageError
+from rollstore.units import show_fields
 
 if TYPE_CHECKING:
     from tensordict import TensorDict
@@ -112,8 +113,13 @@ class Batch(MutableMapping[str, Tensor]):
         return len(self._fields)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name} {tuple(values.shape)}" for name, values in self.items())
-        return f"<Batch on {self.mask.device}: {fields}>"
+        fields = {
+            name: f"{str(values.dtype).removeprefix('torch.')} {tuple(values.shape)}"
+            if isinstance(values, Tensor)
+            else type(values).__name__  # A transform may put anything in.
+            for name, values in self.items()
+        }
+        return f"<Batch on {self.mask.device}: {show_fields(fields)}>"
 
 
 def notes_of(batch: Batch) -> Notes:

@@ -233,6 +233,11 @@ class SegmentLoader(IterableDataset[Batch]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        settings = self._settings
+        size = f"{settings.batch_size} x {settings.wanted.window.length or 'whole episodes'}"
+        return f"<SegmentLoader of {size} by {settings.sampler}, from {self.store}>"
+
     def __getstate__(self) -> tuple[Any, ...]:
         # As arrays, because a tensor that is sent to a process has to outlive the sending.
         state = None if self._supply.live else converted(self.state_dict())

@@ -22,6 +22,7 @@ from rollstore.storage.part import Part, Place
 from rollstore.storage.selection import Selection, resolve_fields
 from rollstore.storage.snapshot import Snapshot
 from rollstore.storage.statistics import Statistics, field_statistics
+from rollstore.units import counted, show_fields
 
 _PUBLIC_COLUMNS = ("id", "length", "return", "ending", "split", "source", "digest")
 
@@ -122,9 +123,11 @@ class Store:
         }
 
     def __repr__(self) -> str:
+        fields = show_fields({name: str(field) for name, field in self.fields.items()})
         return (
-            f"<Store {self._snapshot.backend.location!r}, version {self.version}: "
-            f"{len(self):,} episodes, {self.num_steps:,} steps>"
+            f"<Store {self._snapshot.backend.location!r}, version {self.version}"
+            f"{', a selection' if self._choices else ''}: "
+            f"{counted(len(self), 'episode')}, {counted(self.num_steps, 'step')}; {fields}>"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -147,8 +150,8 @@ class Store:
         row = int(np.searchsorted(ids, wanted))
         if row == len(ids) or ids[row] != wanted:
             raise UsageError(
-                f"{self!r} has no episode with id {wanted}. Ids are not positions: "
-                "take them from `store.episodes['id']`."
+                f"This {'selection' if self._choices else 'store'} has no episode with id "
+                f"{wanted}. Ids are not positions: take them from `store.episodes['id']`."
             )
         return row
 
@@ -163,7 +166,7 @@ def newest(store: Store) -> Store:
     backend = store._snapshot.backend
     snapshot = Snapshot.open(backend)
     if snapshot.manifest.store_id != store._snapshot.manifest.store_id:
-        raise StoreError(f"Another store has taken the place of {store!r}. Open that one afresh.")
+        raise StoreError(f"Another store has replaced {backend.location}. Open that one afresh.")
     if snapshot.manifest.version == store.version:
         return store
     if BUFFER in snapshot.manifest.catalog:

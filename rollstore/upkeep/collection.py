@@ -23,7 +23,7 @@ from rollstore.storage.manifest import CatalogFile, list_versions, manifest_key,
 from rollstore.storage.part import part_key
 from rollstore.storage.retention import EXPIRED, TAGS, read_expired, read_tags, record_expired
 from rollstore.storage.snapshot import Snapshot, require_known
-from rollstore.units import parse_seconds, show_bytes
+from rollstore.units import counted, parse_seconds, show_bytes
 
 # What stands or falls together: a part, a catalog file, or a draft. Nothing else is ever removed.
 _UNIT = re.compile(
@@ -96,9 +96,10 @@ def gc(
 
 
 def describe_collection(outcome: Collection) -> str:
+    verb, size = "Would remove" if outcome["dry_run"] else "Removed", show_bytes(outcome["bytes"])
     return (
-        f"{'Would remove' if outcome['dry_run'] else 'Removed'} {len(outcome['expired']):,} "
-        f"versions and {outcome['objects']:,} objects, of {show_bytes(outcome['bytes'])}."
+        f"{verb} {counted(len(outcome['expired']), 'version')} and "
+        f"{counted(outcome['objects'], 'object')}, of {size}."
     )
 
 

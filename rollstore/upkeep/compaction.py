@@ -16,6 +16,7 @@ from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.part import Part, PartInfo, Place, part_key
 from rollstore.storage.part_writer import PART_BYTES, PartWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
+from rollstore.units import counted
 
 # Before compression. A merged part is merged again until it has this size, and then left alone.
 SMALL_BYTES = 64 << 20
@@ -62,8 +63,8 @@ def describe_compaction(outcome: Compaction) -> str:
     if not outcome["committed"]:
         return f"Nothing to merge. The store stays at version {outcome['version']}."
     return (
-        f"Committed version {outcome['version']}, with {outcome['parts_after']:,} parts in place "
-        f"of {outcome['parts_before']:,}."
+        f"Committed version {outcome['version']}, with {counted(outcome['parts_after'], 'part')} "
+        f"in place of {outcome['parts_before']:,}."
     )
 
 

@@ -14,7 +14,7 @@ from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.snapshot import Snapshot, writer_lease
 
 
-def exclude(store: Location, ids: Iterable[int], reason: str = "") -> int:
+def exclude(store: Location, ids: Iterable[int], *, reason: str = "") -> int:
     """Commit a version that no longer serves these episodes, and give its number.
 
     They stay out when their logs are read again, grow or are copied.

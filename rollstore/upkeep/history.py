@@ -39,7 +39,7 @@ class Difference(TypedDict):
     recipe_changed: bool
 
 
-def versions(store: Location, last: int | None = None) -> list[Version]:
+def versions(store: Location, *, last: int | None = None) -> list[Version]:
     """Every version, or the last few, oldest first."""
     backend = Snapshot.open(open_backend(store)).backend
     tags, expired = read_tags(backend), read_expired(backend)[0]

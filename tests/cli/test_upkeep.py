@@ -25,12 +25,12 @@ def test_each_command_says_what_it_did(work):
     assert [len(each) for each in json.loads(run("quarantine", "--json")).values()] == [1, 1, 2]
     assert run("diff", "start").splitlines() == [
         "From version 1 to 3:",
-        "  added     1 episodes: 3",
+        "  added     1 episode: 3",
         "  excluded  2 episodes: 0-1",
         "  sources   'bad.pkl', 'more.pkl'",
     ]
     assert json.loads(run("restore", "0", "--json")) == {"version": 4}
-    assert run("compact") == "Committed version 5, with 1 parts in place of 2.\n"
+    assert run("compact") == "Committed version 5, with 1 part in place of 2.\n"
     assert run("rollback", "4") == "The newest version is 6, which is like 4.\n"
     assert run("gc", "--grace", "0", "--dry-run").startswith("Would remove 4 versions")
     assert run("gc", "--grace", "0", "--keep", "2").startswith("Removed 3 versions")

@@ -14,8 +14,8 @@ import rollstore
 from rollstore import flows
 from rollstore.flows.reports import EVENT, table
 from rollstore.storage import local
-from rollstore.storage.verify import verify_store
 from rollstore.tasks import plan, plugins, prefect_tasks
+from rollstore.upkeep import verify
 from tests.support import ask, episode, episodes, flip_bit, free_port, wait_for
 
 NASTY = "<b>__x__ | [a](javascript:1) `&amp;` \\*.pkl"
@@ -149,7 +149,7 @@ def test_a_dask_worker_that_is_killed_in_mid_run_costs_nothing(work, monkeypatch
         assert sorted(str(process.poll()) for process in processes) == ["-9", "None", "None"]
         assert summary == work.ingest(workers=1)
         assert rollstore.open(work.folder / "dask").episodes == work.store.episodes
-        assert verify_store(work.folder / "dask")["problems"] == []
+        assert verify(work.folder / "dask")["problems"] == []
 
         monkeypatch.setattr(plugins, "_registered", {"layouts": {}, "checks": {}})
         rollstore.register_check("mine", lambda episode: None)

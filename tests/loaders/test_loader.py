@@ -191,3 +191,11 @@ def test_an_empty_split_is_explained(work):
         SegmentLoader(empty, 3, 2)
     with pytest.raises(rollstore.RollstoreError, match="in store 1 of the list"):
         SegmentLoader([work.store, empty], 3, 2)
+
+
+def test_a_batch_and_its_loader_say_what_they_hold(work):
+    work.read(episodes(3))
+    batch = next(loader := SegmentLoader(work.store, 2, 5, fields=["observation"]))
+    batch["note"] = "added by a transform"
+    assert repr(batch) == "<Batch on cpu: observation float32 (5, 2, 2), note str>"
+    assert repr(loader).startswith("<SegmentLoader of 5 x 2 by Uniform(), from <Store")

@@ -131,7 +131,7 @@ def test_only_the_same_store_is_followed(work):
     loader, buffer = SegmentLoader(work.store, 2, 2), ReplayBuffer.from_store(work.store)
     shutil.rmtree(work.path)
     buffer.checkpoint(work.path)
-    with pytest.raises(rollstore.RollstoreError, match="taken the place"):
+    with pytest.raises(rollstore.RollstoreError, match="has replaced"):
         loader.refresh()
     loader = SegmentLoader(work.store, 2, 2)
     buffer.checkpoint(work.path)

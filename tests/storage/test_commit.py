@@ -12,11 +12,11 @@ from rollstore.storage import catalog, part_writer
 from rollstore.storage.backend import open_backend
 from rollstore.storage.local import LocalBackend
 from rollstore.storage.manifest import Manifest, publish, read_manifest
-from rollstore.storage.verify import verify_store
 from rollstore.tasks.batch import read_batch
 from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import make_plan
 from rollstore.tasks.request import Request
+from rollstore.upkeep import verify
 from tests.support import episode, episodes, flat, rows
 
 
@@ -119,7 +119,7 @@ def test_changing_one_episode_rewrites_one_catalog_file(work, monkeypatch):
 def test_committing_twice_loses_nothing(work):
     commit = prepared(work, work.save("a.pkl", episodes(2)))
     assert [commit()["committed"] for _ in range(2)] == [True, False]
-    assert verify_store(work.path)["problems"] == []
+    assert verify(work.path)["problems"] == []
 
 
 def test_a_part_that_has_vanished_is_never_published(work):
@@ -186,4 +186,4 @@ def test_an_append_reads_only_the_files_that_may_hold_its_episodes(work, monkeyp
         counts = rollstore.ingest(path, work.path)["episodes"]
     assert (counts["added"], counts["duplicate"], read & set(files)) == (1, 1, {files[2]})
     (work.path / files[0].index_path).unlink()
-    assert [each["object"] for each in verify_store(work.path)["problems"]] == [files[0].index_path]
+    assert [each["object"] for each in verify(work.path)["problems"]] == [files[0].index_path]

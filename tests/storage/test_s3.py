@@ -21,7 +21,7 @@ import rollstore
 from rollstore import upkeep
 from rollstore.errors import TransientError
 from rollstore.loaders import SegmentLoader
-from rollstore.storage.verify import verify_store
+from rollstore.upkeep import verify
 from tests.loaders.reference import PLACEMENTS, assert_same
 from tests.support import episodes, flat, free_port, wait_for
 from tests.test_durability import assert_each_episode_once, race, save_overlapping
@@ -127,7 +127,7 @@ def test_sources_and_a_store_in_s3_give_what_local_ones_do(work, bucket):
     assert rollstore.ingest(f"{bucket.url}/logs/", bucket.store) == work.ingest()
     store = rollstore.open(bucket.store)
     assert (len(store), store.episodes) == (6, work.store.episodes)
-    assert verify_store(bucket.store)["problems"] == []
+    assert verify(bucket.store)["problems"] == []
     for placement in PLACEMENTS:
         assert_same(
             next(SegmentLoader(store, 2, 8, placement=placement)),
@@ -161,7 +161,7 @@ def test_changes_within_a_second_a_mirror_and_upkeep(work, bucket):
     assert upkeep.compact(bucket.store)["parts_after"] == 1
     assert upkeep.gc(bucket.store, grace=0)["expired"] == [1, 2, 3, 4]
     assert len({key.split("/")[2] for key in bucket.keys("a store/parts/")}) == 1
-    assert (len(rollstore.open(bucket.store)), verify_store(bucket.store)["problems"]) == (3, [])
+    assert (len(rollstore.open(bucket.store)), verify(bucket.store)["problems"]) == (3, [])
 
 
 def test_racing_writers(work, bucket):

@@ -93,3 +93,9 @@ def test_a_newer_format_is_refused_by_name(work):
     for call in (lambda: work.store, lambda: rollstore.ingest(work.logs, work.path)):
         with pytest.raises(rollstore.RollstoreError, match="format version 2"):
             call()
+
+
+def test_a_store_says_what_it_holds(work):
+    work.read(episodes(3, 1))
+    assert "version 1: 2 episodes, 4 steps; action int64 (), observation" in repr(work.store)
+    assert "a selection: 1 episode, 1 step;" in repr(work.store.select(ids=[1]))

@@ -11,8 +11,8 @@ import rollstore
 from rollstore.errors import StoreError
 from rollstore.storage.local import LocalBackend
 from rollstore.storage.snapshot import Snapshot
-from rollstore.storage.verify import verify_store
 from rollstore.tasks import plugins
+from rollstore.upkeep import verify
 from tests.support import assert_episodes, episode, episodes, python
 
 NAMES = {"observations": "observation", "actions": "action", "rewards": "reward"}
@@ -40,7 +40,7 @@ def test_a_writer_stores_what_ingestion_would(work, fresh):
     (other := fresh()).read(pieces)
     assert work.store.episodes.drop("source") == other.store.episodes.drop("source")
     assert_episodes(work, pieces)
-    assert verify_store(work.path)["problems"] == []
+    assert verify(work.path)["problems"] == []
 
 
 def test_text_nested_fields_twins_and_values_for_the_whole_episode(work):
@@ -148,7 +148,7 @@ def test_a_killed_collector_loses_only_what_it_had_not_flushed(work):
             os.kill(os.getpid(), signal.SIGKILL)
 
     in_child(collect).join()
-    assert (numbers(work), verify_store(work.path)["problems"]) == ([0], [])
+    assert (numbers(work), verify(work.path)["problems"]) == ([0], [])
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_failed_commit_is_made_up_for_exactly_once(work, monkeypatch, step, do
             with pytest.raises(StoreError):
                 writer.add(named(0, 2))
         writer.add(named(1, 2))
-    assert (numbers(work), verify_store(work.path)["problems"]) == ([0, 1], [])
+    assert (numbers(work), verify(work.path)["problems"]) == ([0, 1], [])
 
 
 def test_processes_and_threads_write_to_one_store_at_once(work):
@@ -186,7 +186,7 @@ def test_processes_and_threads_write_to_one_store_at_once(work):
     writer.close()
     assert [child.exitcode for child in children] == [0] * 3
     assert sorted(numbers(work)) == work.column("id") == list(range(46))
-    assert verify_store(work.path)["problems"] == []
+    assert verify(work.path)["problems"] == []
 
 
 def test_the_loser_of_a_race_for_the_schema_is_told(work):

@@ -20,7 +20,7 @@ def test_versions_are_listed_with_their_tags(three):
     upkeep.exclude(three.path, [0])
     listed = [
         (v["version"], v["operation"], v["episodes"], v["tags"])
-        for v in upkeep.versions(three.path, 3)
+        for v in upkeep.versions(three.path, last=3)
     ]
     assert listed == [(2, "ingest", 2, ["paper"]), (3, "ingest", 3, []), (4, "exclude", 3, [])]
     assert rollstore.open(three.path, "paper").version == upkeep.untag(three.path, "paper") == 2

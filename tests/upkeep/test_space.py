@@ -10,8 +10,7 @@ import rollstore
 from rollstore import upkeep
 from rollstore.loaders import ReplayBuffer, SegmentLoader
 from rollstore.storage import leases
-from rollstore.storage.verify import verify_store
-from rollstore.upkeep import collection, compaction
+from rollstore.upkeep import collection, compaction, verify
 from tests.loaders.reference import PLACEMENTS, assert_same, take
 from tests.support import episodes, flip_bit
 from tests.tasks.test_writer import named
@@ -47,7 +46,7 @@ def test_compaction_changes_nothing_but_the_parts(work):
     assert (work.store.episodes, contents(work.store)) == (before.episodes, contents(before))
     assert not upkeep.compact(work.path)["committed"]
     upkeep.gc(work.path, grace=0)
-    assert (parts(work), verify_store(work.path)["problems"]) == (2, [])
+    assert (parts(work), verify(work.path)["problems"]) == (2, [])
     assert not work.ingest()["committed"]
 
 
@@ -75,7 +74,7 @@ def test_a_compaction_that_loses_a_race_keeps_the_winner_s_change(work, monkeypa
 
     monkeypatch.setattr(compaction, "try_commit", late)
     assert upkeep.compact(work.path)["parts_after"] == 2
-    assert (work.column("id"), verify_store(work.path)["problems"]) == ([2, 3, 4], [])
+    assert (work.column("id"), verify(work.path)["problems"]) == ([2, 3, 4], [])
 
 
 def test_gc_keeps_the_last_the_recent_and_the_tagged(work):
@@ -93,7 +92,7 @@ def test_gc_keeps_the_last_the_recent_and_the_tagged(work):
     kept = [each["version"] for each in upkeep.versions(work.path) if not each["expired"]]
     assert kept == [1, 5, 6]
     assert [list(contents(rollstore.open(work.path, v))) for v in kept] == [[0], [4], [5]]
-    assert (parts(work), stranger.exists(), verify_store(work.path)["problems"]) == (4, True, [])
+    assert (parts(work), stranger.exists(), verify(work.path)["problems"]) == (4, True, [])
     for call in (rollstore.open, upkeep.rollback):
         with pytest.raises(rollstore.RollstoreError, match=r"Version 3 .* was removed by gc"):
             call(work.path, 3)
@@ -149,7 +148,7 @@ def test_gc_spares_a_running_writer_s_parts_and_the_old_ones_that_it_reuses(work
     monkeypatch.setattr(rollstore.tasks.direct, "finish", meanwhile)
     rollstore.ingest(work.logs, work.path)
     upkeep.gc(work.path, grace=0)
-    assert (work.column("length"), verify_store(work.path)["problems"]) == ([3, 4, 3, 4], [])
+    assert (work.column("length"), verify(work.path)["problems"]) == ([3, 4, 3, 4], [])
 
 
 @pytest.mark.parametrize("claim", ["loader", "tag", "rollback"])

@@ -23,6 +23,7 @@ from rollstore.loaders.replay.view import BufferView
 from rollstore.loaders.transfer import usable_device
 from rollstore.storage.selection import resolve_fields
 from rollstore.storage.store import Store
+from rollstore.units import counted
 
 
 class _Stateful(Protocol):
@@ -78,7 +79,7 @@ class ReplayBuffer:
     def restore(
         cls,
         path: str | os.PathLike[str],
-        version: int | None = None,
+        version: int | str | None = None,
         *,
         device: str | torch.device = "cpu",
     ) -> Self:
@@ -215,8 +216,8 @@ class ReplayBuffer:
 
     def __repr__(self) -> str:
         return (
-            f"<ReplayBuffer on {self._state.device}: {self.num_episodes:,} episodes, "
-            f"{self.num_steps:,} steps, capacity {self._state.capacity}>"
+            f"<ReplayBuffer on {self._state.device}: {counted(self.num_episodes, 'episode')}, "
+            f"{counted(self.num_steps, 'step')}, capacity {self._state.capacity}>"
         )
 
     def __reduce__(self) -> Any:

@@ -63,7 +63,7 @@ def fill(state: State, store: Store, names: Sequence[str] | None) -> None:
 
 
 def restore_state(
-    path: str | os.PathLike[str], version: int | None, device: torch.device
+    path: str | os.PathLike[str], version: int | str | None, device: torch.device
 ) -> tuple[State, Saver, dict[str, Any] | None]:
     selection = selection_of(open_store(path, version))
     manifest = selection.snapshot.manifest

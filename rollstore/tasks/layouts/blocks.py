@@ -97,7 +97,7 @@ class Block:
         observation, action = self._observation, self._action
         if observation is None or action is None or observation.ndim < 3:
             return False
-        if {"ends", "splits", "episode_id"} & self._roles.key.keys():
+        if {"ends", "indices", "episode_id"} & self._roles.key.keys():
             return False
         # Three-channel images beside three-number actions share their second axis by chance.
         channels = observation.ndim == 4 and observation.shape[1] in (3, 4)

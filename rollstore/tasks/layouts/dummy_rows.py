@@ -138,7 +138,7 @@ def _shifted(tape: Tape, flags: Flags, first: Ints, last: Ints, side: str, recip
     for name, values in _end_flags(tape, flags, last, side).items():
         steps[name] = flag = np.zeros(lengths.sum(), bool)
         flag[ends - 1] = values
-    used = (*END_FLAGS, "first", "last", "ends", "lengths", "splits")
+    used = (*END_FLAGS, "first", "last", "ends", "lengths", "indices")
     cleared = {role: None for role in used if hasattr(recipe.roles, role)}
     pieces = tape.piece_of(first).tolist()
     return replace(

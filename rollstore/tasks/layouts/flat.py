@@ -52,7 +52,7 @@ def _sort(
     constants = {}
     for key, column in columns.items():
         if isinstance(column, ARRAYS):
-            if len(column) or roles.role.get(key) == "splits":
+            if len(column) or roles.role.get(key) == "indices":
                 arrays[key] = column
             else:
                 findings.left_out(key, f"it holds {EMPTY.what}")

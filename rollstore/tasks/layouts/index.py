@@ -9,7 +9,7 @@ from rollstore.errors import SourceError, listing
 from rollstore.tasks.arrays import Array
 from rollstore.tasks.layouts.roles import Roles
 
-_KINDS = ("ends", "lengths", "splits", "first", "episode_id")
+_KINDS = ("ends", "lengths", "indices", "first", "episode_id")
 
 
 def read_index(
@@ -47,7 +47,7 @@ def read_index(
 def _ends(role: str, key: str, values: Values, rows: int) -> Ints | None:
     if role == "episode_id":
         return _ends_of_runs(key, values) if len(values) == rows else None
-    if values.dtype == object or (len(values) == rows and role == "splits"):
+    if values.dtype == object or (len(values) == rows and role == "indices"):
         return None  # Any per-step field may be called `indices`.
     if len(values) == rows and values.max() <= 1 and role != "lengths":
         return np.flatnonzero(values) + 1 if role == "ends" and values.any() else None

@@ -25,7 +25,7 @@ _NAMES = {
     "ends": "episodeend episodeends | ends",
     "lengths": "trajlengths trajlens trajectorylengths episodelengths eplens eplengths pathlengths"
     " seqlens | lengths length lens",
-    "splits": "indices",
+    "indices": "indices",
     "episode_id": "episodeid episodeids episodeindex episodeidx epsid epid trajid trajids"
     " trajectoryid | episode",
     "time": "timestamp timestamps | time times timestep timesteps frameindex",

@@ -23,7 +23,7 @@ from rollstore.loaders import (
     Uniform,
     VisitCount,
 )
-from rollstore.storage.verify import verify_store
+from rollstore.upkeep import verify
 from tests.loaders.reference import assert_same
 
 ROW_BYTES = 8 + 8 + 1 + 1
@@ -169,7 +169,7 @@ class BufferMachine(RuleBasedStateMachine):
     def checkpoint_and_restore(self):
         path, ready = self.folder / "checkpoints", self.loader.ready
         self.buffer.checkpoint(path, self.loader if ready else None)
-        assert verify_store(path)["problems"] == []
+        assert verify(path)["problems"] == []
         assert rollstore.open(path).episodes["id"].to_pylist() == self.buffer.ids
         before, self.buffer = self.loader, ReplayBuffer.restore(path)
         self.loader = self.make_loader(self.buffer)

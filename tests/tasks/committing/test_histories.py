@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rollstore.storage.verify import verify_store
+from rollstore.upkeep import verify
 from tests.support import episodes, flat, rows
 
 RECIPES = ["", "cut.time_limit = 99", 'checks.unfinished = "off"', "split.val = 0.5"]
@@ -47,4 +47,4 @@ def test_random_histories(fresh, events, ring):
         if not copied:  # A copy keeps the unfinished episode that it holds.
             assert max(stored.values()) == 1
     assert not work.ingest()["committed"]
-    assert verify_store(work.path)["problems"] == []
+    assert verify(work.path)["problems"] == []

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import rollstore
 from rollstore.storage.ledger import Ledger
 from rollstore.storage.store import selection_of
-from rollstore.storage.verify import verify_store
 from rollstore.tasks import batch
+from rollstore.upkeep import verify
 from tests.support import episode, episodes, flat, rows
 from tests.tasks.cutting.test_multi_agent import joined, mamba
 
@@ -67,7 +67,7 @@ def test_a_growing_log_ends_up_as_if_it_had_been_read_once(fresh, lengths, repea
         assert work.store.num_steps == stop
     once.read(log, 'cut.absorbing = "none"')
     assert work.column("digest") == once.column("digest")
-    assert verify_store(work.path)["problems"] == []
+    assert verify(work.path)["problems"] == []
 
 
 def test_a_grown_episode_replaces_its_shorter_self_and_keeps_its_split(work):

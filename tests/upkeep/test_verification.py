@@ -1,8 +1,8 @@
 import pytest
 
 import rollstore
-from rollstore.storage.verify import verify_store
 from rollstore.tasks import read
+from rollstore.upkeep import verify
 from tests.support import episodes, flip_bit
 
 DAMAGE = {
@@ -17,7 +17,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_object_is_named(work, damage):
     work.read(episodes(30, 40))
-    assert verify_store(work.path) == {"version": 1, "episodes": 2, "parts": 1, "problems": []}
+    assert verify(work.path) == {"version": 1, "episodes": 2, "parts": 1, "problems": []}
     objects = [path for path in work.path.rglob("*") if path.is_file()]
     assert len(objects) > 20
     for path in objects:
@@ -25,7 +25,7 @@ def test_damage_to_any_object_is_named(work, damage):
             continue  # Without its only manifest, the folder is no store.
         whole = path.read_bytes()
         DAMAGE[damage](path)
-        [problem] = verify_store(work.path)["problems"]
+        [problem] = verify(work.path)["problems"]
         assert problem["object"] == str(path.relative_to(work.path))
         path.write_bytes(whole)
 
@@ -43,7 +43,7 @@ def test_a_gap_in_the_versions_is_found(work):
     for length in (2, 3, 4):
         work.read(episodes(length))
     (work.path / "versions/00000002.json").unlink()
-    assert verify_store(work.path)["problems"] == [
+    assert verify(work.path)["problems"] == [
         {"object": "versions/00000002.json", "problem": "is missing"}
     ]
 
@@ -52,5 +52,5 @@ def test_episodes_are_checked_against_their_digests(work, monkeypatch):
     digests = read.digests
     monkeypatch.setattr(read, "digests", lambda block: digests(block)[::-1])
     work.read(episodes(2, 3))
-    [problem] = verify_store(work.path)["problems"]
+    [problem] = verify(work.path)["problems"]
     assert "does not hold episode 0" in problem["problem"]

@@ -1,6 +1,5 @@
 """Checking that a store holds exactly what was committed."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ import numpy as np
 from rollstore.episode import groups_of, step_bytes
 from rollstore.errors import DamagedStoreError
 from rollstore.progress import meter
-from rollstore.storage.backend import Backend, open_backend
+from rollstore.storage.backend import Backend, Location, open_backend
 from rollstore.storage.digest import digests
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.objects import read_sealed
@@ -33,9 +32,9 @@ class Verdict(TypedDict):
     problems: list[Problem]
 
 
-def verify_store(path: str | os.PathLike[str]) -> Verdict:
+def verify(store: Location) -> Verdict:
     """Check every manifest, and decode every episode of the newest version against its digest."""
-    backend = open_backend(path)
+    backend = open_backend(store)
     versions = list_versions(backend)
     if not versions:
         Snapshot.open(backend)  # Says that there is no store.
