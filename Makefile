@@ -30,6 +30,7 @@ demo: install
 	$(BIN)/rollstore ingest build/demo/logs --into build/demo/cartpole
 	$(BIN)/rollstore info build/demo/cartpole
 	ROLLSTORE_CACHE=build/demo/cache $(BIN)/python examples/train_bc.py build/demo/cartpole
+	$(BIN)/rollstore report build/demo/cartpole --out build/demo/report.html
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/speed.py --chart build/bench/speed.png
