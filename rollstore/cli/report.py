@@ -1,5 +1,27 @@
 """`rollstore report`."""
 
+from typing import Annotated
 
-def report() -> None:
-    raise NotImplementedError
+import typer
+
+from rollstore import reporting
+from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption, version_of
+from rollstore.cli.output import show, working
+from rollstore.storage.store import open_store
+
+OutOption = Annotated[
+    str, typer.Option(metavar="FILE", help="The page to write. An earlier report is replaced.")
+]
+
+
+def report(
+    store: StoreArgument,
+    out: OutOption = "report.html",
+    version: VersionOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one HTML page that shows what a store holds, and needs no network."""
+    with working(as_json):
+        opened = open_store(store, version_of(version))
+        path = reporting.report(opened, out)
+    show({"path": str(path)}, f"Wrote a report on version {opened.version} to {path}", as_json)

@@ -1,1 +1,25 @@
 """A page that shows what a store holds."""
+
+from pathlib import Path
+
+from rollstore.reporting.destination import destination, save
+from rollstore.storage.backend import Location
+from rollstore.storage.store import Store, open_store, selection_of
+
+__all__ = ["report"]
+
+
+def report(store: Store | Location, out: Location) -> Path:
+    """Write one HTML page about a store or a selection, and give its absolute path.
+
+    The page needs no network. It replaces an earlier report at `out`, and no other file.
+    """
+    from rollstore.reporting.page import render  # Matplotlib would slow every command's start.
+
+    opened = store if isinstance(store, Store) else open_store(store)
+    snapshot = selection_of(opened).snapshot
+    path = destination(out, snapshot.backend.location)
+    with snapshot.lease():
+        page = render(opened)
+    save(page, path)
+    return path

@@ -1,0 +1,67 @@
+"""Where a report may go, and putting it there in one step."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rollstore.errors import UsageError
+from rollstore.storage.backend import Location
+
+# How every report starts. Later releases recognise earlier reports by it, so it must never change.
+OPENING = "<!DOCTYPE html>\n<!-- rollstore report -->\n"
+
+
+def destination(out: Location, store: str) -> Path:
+    if not isinstance(out, str | os.PathLike) or not (text := os.fspath(out)) or "\0" in text:
+        raise UsageError(f"out must be the path of a file, such as report.html, not {out!r}.")
+    if "://" in text or text.startswith("s3:/"):
+        raise UsageError(f"{text} is a URL. Write the report to a local file, and copy it there.")
+    path = Path(os.path.realpath(os.path.expanduser(text)))
+    if path.is_relative_to(store):
+        raise UsageError(f"{path} is inside the store. Write the report somewhere else.")
+    with _writing(path):
+        if text.endswith("/") or path.is_dir():
+            raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
+        _refuse_other_files(path)
+    return path
+
+
+def save(page: str, path: Path) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write((OPENING + page).encode())
+                file.flush()
+                os.fsync(file.fileno())
+            _refuse_other_files(path)  # One may have come while the page was drawn.
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _refuse_other_files(path: Path) -> None:
+    if path.exists() and not _is_report(path):
+        raise UsageError(
+            f"{path} exists and is not a rollstore report. Remove it, or choose another name."
+        )
+
+
+def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(OPENING)) == OPENING.encode()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"The report cannot be written to {path}: {error.strerror}. Choose another place."
+        ) from error

@@ -1,0 +1,58 @@
+"""The section on growth. It reads only manifests, which outlive `gc`."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from rollstore.reporting import charts
+from rollstore.reporting.measures import spaced
+from rollstore.storage.manifest import Manifest, read_manifest
+from rollstore.storage.retention import read_expired, read_tags
+from rollstore.storage.snapshot import Snapshot
+
+_PLOTTED = 200
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Commit:
+    manifest: Manifest
+    episodes: int
+    change: int
+    tags: list[str]
+    expired: bool
+
+
+@dataclass(frozen=True)
+class History:
+    chart: str
+    plotted: int
+    latest: list[Commit]
+
+
+def history_section(snapshot: Snapshot) -> History:
+    """Up to the snapshot's own version."""
+    backend, last = snapshot.backend, snapshot.manifest.version
+    manifest = cache(partial(read_manifest, backend))
+    tags, expired = read_tags(backend), read_expired(backend)[0]
+
+    def episodes(version: int) -> int:
+        files = manifest(version).catalog.get("episodes", []) if version else []
+        return sum(file.rows for file in files)
+
+    plotted = spaced(last, _PLOTTED) + 1
+    return History(
+        chart=charts.growth(plotted, np.array([episodes(each) for each in plotted.tolist()])),
+        plotted=len(plotted),
+        latest=[
+            Commit(
+                manifest=manifest(version),
+                episodes=episodes(version),
+                change=episodes(version) - episodes(version - 1),
+                tags=[name for name, tagged in tags.items() if tagged == version],
+                expired=version in expired and version not in tags.values(),
+            )
+            for version in range(last, 0, -1)[:_LISTED]
+        ],
+    )

@@ -1,0 +1,36 @@
+"""Text and numbers, as the page shows them."""
+
+import math
+
+
+def text(value: object, most: int = 120) -> str:
+    """Something from a log, with what is invisible spelled out and a long middle left out."""
+    whole = str(value)
+    if len(whole) <= most:
+        return _visible(whole)
+    head, tail = whole[: most // 2], whole[-(most // 2) :]
+    return f"{_visible(head)} … {_visible(tail)}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value:,}"
+    if math.isnan(value):
+        return "NaN"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:,.4g}"
+
+
+def percent(part: int, whole: int) -> str:
+    """It says 0% or 100% only when that is exact."""
+    if part in (0, whole):
+        return "100%" if part else "0%"
+    share = part / whole
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _visible(piece: str) -> str:
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in piece)
