@@ -50,7 +50,7 @@ def styled() -> Iterator[None]:
 
 def histogram(counts: Ints, edges: Floats, colour: str = COLOURS[0], height: int = 140) -> str:
     axes = _axes(height=height)
-    axes.stairs(counts, edges, fill=True, color=colour, alpha=0.85, linewidth=0)
+    axes.stairs(counts, edges, fill=True, color=colour, alpha=0.85, linewidth=0, zorder=3)
     if edges[1] - edges[0] == 1:
         _whole_x(axes)
     _counts_y(axes)

@@ -63,7 +63,7 @@ def _is_alpha(frame: Values) -> bool:
 
 
 def _encode(pixels: Values) -> str:
-    imsave(png := io.BytesIO(), pixels, format="png", metadata={"Software": None})
+    imsave(png := io.BytesIO(), pixels, format="png")
     if png.tell() <= _PNG_BYTES:
         return data_url("png", png.getvalue())
     imsave(jpeg := io.BytesIO(), pixels, format="jpeg", pil_kwargs={"quality": 80})

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,7 @@ def read_sources(snapshot: Snapshot) -> list[Source]:
 
 
 def sources_section(sources: list[Source], episodes: pa.Table) -> Sources:
-    counts = [dict(source.outcome["rows"]) for source in sources]
+    counts = [cast(dict[str, int], source.outcome["rows"]) for source in sources]
     runs = np.fromiter(chain.from_iterable(source.runs for source in sources), np.int64)
     held = np.isin(episodes["id"].to_numpy(), ranges(runs[0::2], runs[1::2]))
     others = episodes["length"].filter(~held)

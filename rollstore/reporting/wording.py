@@ -6,10 +6,9 @@ import math
 def text(value: object, most: int = 120) -> str:
     """Something from a log, with what is invisible spelled out and a long middle left out."""
     whole = str(value)
-    if len(whole) <= most:
-        return _visible(whole)
-    head, tail = whole[: most // 2], whole[-(most // 2) :]
-    return f"{_visible(head)} … {_visible(tail)}"
+    ends = whole if len(whole) <= 2 * most else whole[:most] + whole[-most:]
+    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in ends)
+    return shown if len(shown) <= most else f"{shown[: most // 2]} … {shown[-(most // 2) :]}"
 
 
 def number(value: float | None) -> str:
@@ -30,7 +29,3 @@ def percent(part: int, whole: int) -> str:
         return "100%" if part else "0%"
     share = part / whole
     return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
-
-
-def _visible(piece: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in piece)
