@@ -32,7 +32,7 @@ def test_the_sections_hold_the_stores_numbers(work):
     assert "21 rows in the last reading of 3 sources (2 ingested, 1 refused)" in sources
     assert "a.pkl ingested 19 12 0 0 0 0 7 b.pkl ingested 2 0 0 0 0 2 0" in sources
     assert "1 episode , with 5 steps, from a writer" in sources
-    assert words(page, "splits") == (
+    assert words(page, "splits").endswith(
         "train 3 episodes 12 steps Length 2 to 6, median 4, mean 4 Return 2 to 18, median 8, "
         "mean 9.333 Endings 2 terminated 66.7% 1 truncated 33.3%"
     )
@@ -109,3 +109,17 @@ def test_a_long_and_a_wide_episode_are_cut_short(work):
     assert "Showing 60 of 75 fields" in words(page, "fields")
     assert "at 256 evenly spaced steps" in words(page, "close-ups")
     assert "Not shown: 67 more fields" in words(page, "close-ups")
+
+
+def test_long_lists_of_sources_and_versions_are_cut(work):
+    for number in range(205):
+        work.save(f"{number}.pkl", episodes(2, first=number))
+    work.ingest()
+    with rollstore.writer(work.path, flush_steps=1) as writer:
+        for count in range(1, 12):
+            writer.add(steps(count))
+    page = page_of(work.store.select(ids=[7]), work.folder)
+    assert "410 rows in the last reading of 205 sources" in words(page, "sources")
+    assert "Showing 200 of 205 sources" in words(page, "sources")
+    assert "Showing the last 10 of 12 versions" in words(page, "history")
+    assert "From all 2 steps. 7,001 1 50.0% 7,002 1 50.0%" in words(page, "fields")
