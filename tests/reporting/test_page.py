@@ -39,7 +39,6 @@ def test_the_sections_hold_the_stores_numbers(work):
     assert "From all 12 steps. 1 2 16.7% 2 4 33.3% 3 6 50.0%" in words(page, "fields")
     problems = words(page, "problems")
     assert "a.pkl, rows 12:19: 'reward' failed the finite check" in problems
-    assert "'reward' has the same value at every step. b.pkl" in problems
     assert "Refused files 1 c.npz" in problems
     assert "Episode 3 of (writer) : a slip" in problems
     assert words(page, "history").endswith("ingest 3 +3")
@@ -123,3 +122,11 @@ def test_long_lists_of_sources_and_versions_are_cut(work):
     assert "Showing 200 of 205 sources" in words(page, "sources")
     assert "Showing the last 10 of 12 versions" in words(page, "history")
     assert "From all 2 steps. 7,001 1 50.0% 7,002 1 50.0%" in words(page, "fields")
+
+
+def test_a_warning_is_shown_once_with_its_sources(work):
+    work.save("a.pkl", episodes(1000))
+    work.save("b.pkl", episodes(1000, first=1))
+    work.ingest()
+    problems = words(page_of(work.store.select(ids=[0]), work.folder), "problems")
+    assert "Warnings 1 'reward' has the same value at every step. a.pkl and 1 more" in problems
