@@ -1,5 +1,58 @@
 """`rollstore export`."""
 
+import re
+from itertools import chain
+from typing import Annotated, Any
 
-def export() -> None:
-    raise NotImplementedError
+import typer
+
+from rollstore import exporting
+from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption, version_of
+from rollstore.cli.output import show, working
+from rollstore.storage.store import open_store
+from rollstore.units import counted
+
+_FORMATS = ", ".join(exporting.FORMATS)
+
+
+def export(
+    store: StoreArgument,
+    format: Annotated[str, typer.Option("--format", metavar="FORMAT", help=f"One of {_FORMATS}.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="The file or folder to write.")],
+    version: VersionOption = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this split: train, val or test.")
+    ] = None,
+    ids: Annotated[
+        str | None, typer.Option(metavar="1,2,5-9", help="Only the episodes with these ids.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace what is at PATH.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write episodes in a format that other tools read."""
+    if format not in exporting.FORMATS:
+        raise typer.BadParameter(f"'{format}' is not one of {_FORMATS}.", param_hint="--format")
+    wanted = None if ids is None else chain(*map(_as_range, ids.split(",")))
+    with working(as_json):
+        chosen = open_store(store, version_of(version)).select(split=split, ids=wanted)
+        exported = exporting.export(chosen, out, format=format, overwrite=overwrite)
+    show(exported, _describe(exported), as_json)
+
+
+def _as_range(text: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip())
+    if match and (ids := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        return ids
+    raise typer.BadParameter(f"'{text}' is neither an id nor a range like 5-9.", param_hint="--ids")
+
+
+def _describe(exported: dict[str, Any]) -> str:
+    size = f"{counted(exported['episodes'], 'episode')} ({counted(exported['steps'], 'step')})"
+    text = "Exported {size} of version {version} to {path}, as {format}.".format(
+        size=size, **exported
+    )
+    if warnings := exported["warnings"]:
+        text += "\n  ".join(["\nWarnings:", *warnings])
+    return text

@@ -1,0 +1,92 @@
+"""What the catalog knows of each episode: as arrays, or as warnings where it has no place."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.episode import Bools, Values
+from rollstore.errors import listing
+from rollstore.exporting.contents import Contents
+from rollstore.exporting.keys import Keys, names_a_role
+from rollstore.storage.catalog import META
+from rollstore.units import counted
+
+_OWN = {"rollstore_id": "id", "split": "split", "ending": "ending"}
+
+
+class PerEpisode(NamedTuple):
+    present: Bools
+    values: Values  # A row for each episode in which it is present.
+
+
+def per_episode(
+    contents: Contents, taken: Iterable[str], objection: Callable[[PerEpisode], str | None]
+) -> dict[str, PerEpisode]:
+    """Each episode's id, split, ending and `meta.*`, but for those that the format objects to."""
+    keys = Keys(contents.warnings, [*taken, *_OWN])
+    found = {}
+    for key, name in [*_OWN.items(), *((n.removeprefix(META), n) for n in _meta_names(contents))]:
+        column = contents.selection.column(name)
+        present, values = column.is_valid().to_numpy(), _as_array(column.drop_null())
+        if values is None:
+            contents.warnings.append(
+                f"Left out '{name}': its lists are empty, uneven or have gaps."
+            )
+        elif why := objection(value := PerEpisode(present, values)):
+            contents.warnings.append(f"Left out '{name}': {why}.")
+        elif name.startswith(META):
+            found[keys.claim(name, key, misleading=names_a_role(key))] = value
+        else:
+            found[key] = value
+    return found
+
+
+def warn_of_lost_catalog(contents: Contents, endings: dict[str, str]) -> None:
+    """For a format that has only steps. `endings` says what becomes of those that it lacks."""
+    counts = _counts(contents, "ending")
+    for ending, fate in endings.items():
+        if ending in counts:
+            contents.warnings.append(
+                f"The format has no ending '{ending}', so it shows "
+                f"{counted(counts[ending], 'episode')} {fate}."
+            )
+    if len(splits := _counts(contents, "split")) > 1:
+        contents.warnings.append(
+            f"The format has no splits, so {listing(sorted(splits))} are mixed. "
+            "To keep them apart, export one split at a time."
+        )
+    if names := _meta_names(contents):
+        contents.warnings.append(
+            f"Left out {listing(names)}: the format has no place for per-episode values. "
+            "zarr2 and minari have one."
+        )
+
+
+def _counts(contents: Contents, name: str) -> dict[str, int]:
+    counts = pc.value_counts(contents.selection.column(name)).to_pylist()
+    return {each["values"]: each["counts"] for each in counts}
+
+
+def _meta_names(contents: Contents) -> list[str]:
+    selection = contents.selection
+    names = [n for n in selection.snapshot.table("episodes").column_names if n.startswith(META)]
+    return [name for name in sorted(names) if selection.column(name).null_count < contents.episodes]
+
+
+def _as_array(column: pa.ChunkedArray) -> Values | None:
+    shape = [len(column)]
+    while pa.types.is_list(column.type):
+        widths = pc.list_value_length(column).unique().to_pylist()
+        column = pc.list_flatten(column)
+        if len(widths) > 1 or not len(column) or column.null_count:
+            return None
+        shape += widths
+    if pa.types.is_string(column.type):  # Episodes with the same text share one object.
+        texts = column.unique()
+        values = texts.to_numpy(zero_copy_only=False)[pc.index_in(column, texts).to_numpy()]
+    else:
+        values = column.to_numpy()
+    return np.asarray(values).reshape(shape)

@@ -1,0 +1,104 @@
+"""Where an export goes. It appears whole or not at all, and replaces only what it may."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from rollstore.errors import StoreError, UsageError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|s3:/")  # A `Path` drops the second slash.
+
+
+class Destination:
+    def __init__(
+        self,
+        out: str | os.PathLike[str],
+        overwrite: bool,
+        format: str,
+        is_dataset: Callable[[Path], bool],
+    ) -> None:
+        text = os.fspath(out) if isinstance(out, str | os.PathLike) else None
+        if not isinstance(text, str) or not text or "\0" in text:
+            raise UsageError(f"An export is named by its path, not by {out!r}.")
+        if _URL.match(text):
+            raise UsageError(f"{text} is a URL. Export to a local path, and upload the result.")
+        self._given = os.path.expanduser(text)
+        self.path = Path(os.path.realpath(self._given))
+        self._overwrite, self._format, self._is_dataset = overwrite, format, is_dataset
+
+    def check_apart_from(self, store: str) -> None:
+        if self.path.is_relative_to(store) or Path(store).is_relative_to(self.path):
+            raise UsageError(
+                f"Exporting to {self.path} would change the store at {store}. "
+                "Choose a path that is not in the store, and does not contain it."
+            )
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A hidden path to write to, which takes the place of `path` if the block succeeds."""
+        try:
+            with ExitStack() as undo:
+                self._check_free()
+                for parent in reversed(self.path.parents):
+                    if not parent.exists():
+                        parent.mkdir(exist_ok=True)
+                        undo.callback(_remove_if_empty, parent)
+                hidden = Path(tempfile.mkdtemp(prefix=".rollstore-export-", dir=self.path.parent))
+                undo.callback(self._clean_up, hidden)
+                yield hidden / "new"
+                _flush_all(hidden)
+                self._check_free()  # Something may have appeared there meanwhile.
+                if self.path.is_dir() or (self.path.exists() and (hidden / "new").is_dir()):
+                    self.path.rename(hidden / "old")  # A rename replaces only a file by a file.
+                (hidden / "new").replace(self.path)
+                _flush(self.path.parent)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {self.path}: {os.strerror(error.errno) if error.errno else error}. "
+                "Check the path, the free space and the permissions, then run again."
+            ) from error
+
+    def _check_free(self) -> None:
+        if not self._overwrite and (os.path.lexists(self._given) or self.path.exists()):
+            raise UsageError(
+                f"{self._given} exists. Choose another path, or replace it with --overwrite "
+                "(overwrite=True in Python)."
+            )
+        if self.path.is_dir():
+            replaceable = not any(self.path.iterdir()) or self._is_dataset(self.path)
+        else:
+            replaceable = self.path.is_file() or not self.path.exists()
+        if not replaceable:
+            raise UsageError(
+                f"{self._given} is not just a dataset in the format '{self._format}', so it is "
+                "never replaced. Choose another path, or remove it yourself."
+            )
+
+    def _clean_up(self, hidden: Path) -> None:
+        if (hidden / "old").exists() and (hidden / "new").exists():  # Stopped between the renames.
+            (hidden / "old").rename(self.path)
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _flush_all(folder: Path) -> None:
+    """Some file systems report a full disk only now."""
+    for parent, _, names in os.walk(folder):
+        for name in (*names, "."):
+            _flush(Path(parent, name))
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,74 @@
+"""A Zarr v2 group as Diffusion Policy's `ReplayBuffer` reads it: flat `data/` and `meta/`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numcodecs import Blosc, VLenUTF8
+
+from rollstore.exporting.catalog import PerEpisode, per_episode
+from rollstore.exporting.column import Column, begin_writing, block_rows
+from rollstore.exporting.contents import Contents
+from rollstore.exporting.keys import flat_columns
+
+_CHUNK_BYTES = 2_000_000  # What Diffusion Policy aims at.
+_MEMBERS = {".zgroup", ".zattrs", ".zmetadata", "data", "meta"}
+
+
+def is_dataset(folder: Path) -> bool:
+    marks = (folder / ".zgroup", folder / "meta/episode_ends/.zarray")
+    return all(map(Path.is_file, marks)) and set(os.listdir(folder)) <= _MEMBERS
+
+
+def write(contents: Contents, path: Path, out: Path) -> None:
+    data = flat_columns(contents, {}, ["episode_ends"])
+    meta = per_episode(contents, [*data, "episode_ends"], _objection)
+    if "action" not in data:
+        contents.warnings.append(
+            "The store has no single field 'action', which Diffusion Policy's datasets read."
+        )
+    columns = {
+        **{f"data/{key}": column for key, column in data.items()},
+        **{f"meta/{key}": Column.of(value.values) for key, value in meta.items()},
+        "meta/episode_ends": Column.of(contents.ends),
+    }
+    begin_writing(columns.values())
+    for group in (path, path / "data", path / "meta"):
+        _make_node(group, ".zgroup", {})
+    for key, column in columns.items():
+        _write_array(path / key, column)
+
+
+def _objection(value: PerEpisode) -> str | None:
+    return None if value.present.all() else "only some episodes have it, and an array has no gaps"
+
+
+def _make_node(folder: Path, name: str, metadata: dict[str, Any]) -> None:
+    folder.mkdir()
+    (folder / name).write_text(json.dumps({"zarr_format": 2, **metadata}, indent=2))
+
+
+def _write_array(folder: Path, column: Column) -> None:
+    shape, dtype = column.field.shape, column.field.numpy_dtype
+    height = min(block_rows(column.row_bytes, _CHUNK_BYTES), column.rows)
+    compressor, text = Blosc("zstd", clevel=1, shuffle=Blosc.SHUFFLE), VLenUTF8()
+    metadata = {
+        "shape": [column.rows, *shape],
+        "chunks": [height, *shape],
+        "dtype": dtype.str,
+        "order": "C",
+        "fill_value": None,
+        "filters": [text.get_config()] if column.is_text else None,
+        "compressor": compressor.get_config(),
+    }
+    _make_node(folder, ".zarray", metadata)
+    blocks = column.blocks(max(block_rows(column.row_bytes) // height, 1) * height)
+    chunks = (block[at : at + height] for block in blocks for at in range(0, len(block), height))
+    for number, chunk in enumerate(chunks):
+        if missing := height - len(chunk):  # Zarr stores the last chunk at full size too.
+            filler = np.full((missing, *shape), "" if column.is_text else 0, dtype)
+            chunk = np.concatenate([chunk, filler])
+        encoded = compressor.encode(text.encode(chunk) if column.is_text else chunk)
+        (folder / f"{number}{'.0' * len(shape)}").write_bytes(encoded)
