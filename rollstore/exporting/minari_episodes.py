@@ -3,7 +3,7 @@
 It goes through h5py's low-level interface, which costs a fraction as much for each small object.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 from rollstore.episode import TEXT, Field, Ints, Values
 from rollstore.exporting.catalog import PerEpisode
 from rollstore.exporting.column import Column, begin_writing, block_rows
+from rollstore.exporting.hdf5_file import write_hdf5
 
 
 def write_episodes(
@@ -21,17 +22,19 @@ def write_episodes(
 ) -> None:
     """A column has T rows for each episode, or T+1."""
     steps, rows = int(lengths.sum()), block_rows(sum(c.row_bytes for c in columns.values()))
-    datasets = [_Datasets(key, c, rows, int(c.rows > steps)) for key, c in columns.items()]
-    labels = [_Attributes(key, value) for key, value in attributes.items()]
-    begin_writing(columns.values())
-    # The format of HDF5 1.8 has smaller groups, and allows attributes of over 64 KiB.
-    with h5py.File(path, "w", libver=("v108", "v110"), locking=False) as file:
+
+    def fill(file: Any) -> Iterator[None]:
+        datasets = [_Datasets(key, c, rows, int(c.rows > steps)) for key, c in columns.items()]
+        labels = [_Attributes(key, value) for key, value in attributes.items()]
         for number, length in enumerate(map(int, lengths)):
-            group = h5g.create(file.id, b"episode_%d" % number)
-            for dataset in datasets:
-                dataset.add(group, length)
+            group = h5g.create(file, b"episode_%d" % number)
             for label in labels:
                 label.add(group, number)
+            for dataset in datasets:
+                yield from dataset.add(group, length)
+
+    begin_writing(columns.values())
+    write_hdf5(path, fill)
 
 
 class _Datasets:
@@ -48,7 +51,7 @@ class _Datasets:
         self._creation = h5p.create(h5p.DATASET_CREATE)
         self._creation.set_obj_track_times(False)
 
-    def add(self, group: Any, length: int) -> None:
+    def add(self, group: Any, length: int) -> Iterator[None]:
         rows, done = length + self._extra_rows, 0
         space = h5s.create_simple((rows, *self._shape))
         dataset = h5d.create(group, self._name, self._stored, space, self._creation, self._link)
@@ -62,6 +65,7 @@ class _Datasets:
                 space.select_hyperslab((done, *[0] * len(self._shape)), piece.shape)
                 dataset.write(h5s.create_simple(piece.shape), space, piece, self._given)
             done += len(piece)
+            yield
 
 
 class _Attributes:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numcodecs import Blosc, VLenUTF8
 
+from rollstore.episode import under
 from rollstore.exporting.catalog import PerEpisode, per_episode
 from rollstore.exporting.column import Column, begin_writing, block_rows
 from rollstore.exporting.contents import Contents
@@ -25,10 +26,8 @@ def is_dataset(folder: Path) -> bool:
 def write(contents: Contents, path: Path, out: Path) -> None:
     data = flat_columns(contents, {}, ["episode_ends"])
     meta = per_episode(contents, [*data, "episode_ends"], _objection)
-    if "action" not in data:
-        contents.warnings.append(
-            "The store has no single field 'action', which Diffusion Policy's datasets read."
-        )
+    if not any(under(key, "action") for key in data):
+        contents.warnings.append("The store has no action, which Diffusion Policy's datasets read.")
     columns = {
         **{f"data/{key}": column for key, column in data.items()},
         **{f"meta/{key}": Column.of(value.values) for key, value in meta.items()},
