@@ -1,6 +1,6 @@
 """Minari's HDF5 file, with a group for each episode.
 
-It goes through h5py's low-level interface, which costs a fraction as much for each small object.
+It goes through h5py's low-level interface, so that types are made once, not for each episode.
 """
 
 from collections.abc import Iterator, Mapping
