@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from functools import partial
 
 import numpy as np
 import peers
@@ -45,6 +46,22 @@ def ingestion(data, scratch):
         yield compare(name, run, "ingesting state", ours["state"], target, calls=1, rounds=3)
 
 
+def exports(data, scratch):
+    """Minari is left out, because these logs lack the final observations that it needs."""
+    logs = {
+        "state": simulated.halfcheetah(data, 1_000_000),
+        "pixels": simulated.atari(data, 54_000),
+    }
+    for name, path in logs.items():
+        rollstore.ingest(path, store := scratch / name)
+        for format in ("npz", "zarr2", "parquet"):
+            out = scratch / f"{name}.{format}"
+            export = partial(rollstore.export, store, out, format=format, overwrite=True)
+            ingest = afresh(rollstore.ingest, path, scratch / format)
+            work = f"Exporting {name} as {format}"
+            yield compare(work, export, "ingesting it", ingest, calls=1, rounds=1)
+
+
 def many_episodes(data, scratch):
     state = simulated.arrays(simulated.halfcheetah(data, 1_000_000))
     large, small = scratch / "large", scratch / "small"
@@ -59,6 +76,10 @@ def many_episodes(data, scratch):
 
     times = microseconds({"": first_batch}, 5, calls=1)[""]
     yield Row("Opening 1M episodes, to the first batch", times, "a second", [1e6] * 5, 1)
+
+    times = microseconds({"": lambda: rollstore.report(large, scratch / "a.html")}, 3, calls=1)[""]
+    size = (scratch / "a.html").stat().st_size / 1e6
+    yield Row(f"A report of {size:.1f} MB on 1M episodes", times, "a second", [1e6] * 3)
 
     def appender(store):
         log = {key: values[:10_000] for key, values in state.items()}

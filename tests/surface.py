@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 import tempfile
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -21,8 +22,7 @@ from tests.formats.contents import write_logs
 MODULES = ["", ".loaders", ".loaders.lightning", ".gymnasium", ".upkeep", ".flows"]
 # The classes that rollstore makes for its users, whose constructors are not public.
 MADE = ("Batch", "Store", "Writer", "Error")
-# What samplers and derived fields offer the loader.
-INTERNAL = {"bind", "tiles", "adds", "listens", "outputs", "extra_repr"}
+HOOKS = {"extra_repr", "on_before_batch_transfer"}  # Which torch and Lightning call.
 PROTOCOLS = {"__len__", "__iter__", "__next__", "__getitem__", "__setitem__", "__enter__"}
 # JSON objects whose keys come from the logs.
 NAMED_BY_LOGS = {"roles", "why", "dropped", "recipe"}
@@ -55,9 +55,9 @@ def names():
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             if not name.endswith(MADE):
                 yield f"{path}()", parameters(getattr(thing, "fn", thing))
-            if isinstance(thing, type):
+            if isinstance(thing, type) and not is_dataclass(thing):  # Those only have arguments.
                 own = [k for c in thing.__mro__ if "rollstore" in c.__module__ for k in vars(c)]
-                public = {k for k in own if k[0] != "_" or k in PROTOCOLS} - INTERNAL
+                public = {k for k in own if k[0] != "_" or k in PROTOCOLS} - HOOKS
                 yield path, sorted(public)
                 for member in sorted(public - PROTOCOLS):
                     if inspect.isroutine(method := getattr(thing, member)) and callable(method):
@@ -87,7 +87,7 @@ def settings(model, prefix=""):
 
 def keys(value, path=""):
     if isinstance(value, list):
-        return {key for each in value for key in keys(each, path)}
+        return {path}.union(*(keys(each, path) for each in value))
     if not isinstance(value, dict) or path.rpartition(".")[2] in NAMED_BY_LOGS:
         return {path}
     inner = {key: "*" if path.endswith("fields") else key for key in value}

@@ -34,10 +34,10 @@ def export(
     module = FORMATS[one_of("format", format, list(FORMATS))]
     store = store if isinstance(store, Store) else open_store(store)
     selection = selection_of(store)
-    destination = Destination(out, overwrite, format, module.is_dataset)
-    destination.check_apart_from(selection.snapshot.backend.location)
+    location = selection.snapshot.backend.location
+    destination = Destination(out, location, overwrite, format, module.is_dataset)
     if not len(store):
-        raise UsageError(f"{store!r} has nothing to export. Select some episodes.")
+        raise UsageError(f"No episode of {location} is selected, so there is nothing to export.")
     with metering(lines=False), destination.draft() as path, selection.snapshot.lease():
         contents = Contents(selection)
         module.write(contents, path, destination.path)

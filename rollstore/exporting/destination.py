@@ -1,7 +1,6 @@
 """Where an export goes. It appears whole or not at all, and replaces only what it may."""
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,33 +8,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rollstore.errors import StoreError, UsageError
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|s3:/")  # A `Path` drops the second slash.
+from rollstore.storage.outside import outside
 
 
 class Destination:
     def __init__(
         self,
         out: str | os.PathLike[str],
+        store: str,
         overwrite: bool,
         format: str,
         is_dataset: Callable[[Path], bool],
     ) -> None:
-        text = os.fspath(out) if isinstance(out, str | os.PathLike) else None
-        if not isinstance(text, str) or not text or "\0" in text:
-            raise UsageError(f"An export is named by its path, not by {out!r}.")
-        if _URL.match(text):
-            raise UsageError(f"{text} is a URL. Export to a local path, and upload the result.")
-        self._given = os.path.expanduser(text)
-        self.path = Path(os.path.realpath(self._given))
+        self.path, self._given = outside(out, store), os.path.expanduser(out)
         self._overwrite, self._format, self._is_dataset = overwrite, format, is_dataset
-
-    def check_apart_from(self, store: str) -> None:
-        if self.path.is_relative_to(store) or Path(store).is_relative_to(self.path):
-            raise UsageError(
-                f"Exporting to {self.path} would change the store at {store}. "
-                "Choose a path that is not in the store, and does not contain it."
-            )
 
     @contextmanager
     def draft(self) -> Iterator[Path]:

@@ -8,21 +8,16 @@ from pathlib import Path
 
 from rollstore.errors import UsageError
 from rollstore.storage.backend import Location
+from rollstore.storage.outside import outside
 
 # How every report starts. Later releases recognise earlier reports by it, so it must never change.
 OPENING = "<!DOCTYPE html>\n<!-- rollstore report -->\n"
 
 
 def destination(out: Location, store: str) -> Path:
-    if not isinstance(out, str | os.PathLike) or not (text := os.fspath(out)) or "\0" in text:
-        raise UsageError(f"out must be the path of a file, such as report.html, not {out!r}.")
-    if "://" in text or text.startswith("s3:/"):
-        raise UsageError(f"{text} is a URL. Write the report to a local file, and copy it there.")
-    path = Path(os.path.realpath(os.path.expanduser(text)))
-    if path.is_relative_to(store):
-        raise UsageError(f"{path} is inside the store. Write the report somewhere else.")
+    path = outside(out, store)
     with _writing(path):
-        if text.endswith("/") or path.is_dir():
+        if os.fspath(out).endswith("/") or path.is_dir():
             raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
         _refuse_other_files(path)
     return path

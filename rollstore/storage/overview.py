@@ -34,7 +34,7 @@ def overview(store: Store) -> dict[str, Any]:
         "meta": sorted(name for name in episodes.column_names if name.startswith(META)),
         "sources": {status: statuses[status] for status in ("ingested", "refused")},
         "quarantined": len(store.quarantine),
-        "excluded": len(snapshot.table("episodes")) - len(store),
+        "excluded": pc.count(snapshot.table("episodes")["excluded"]).as_py(),
         "stored_bytes": sum(part.stored_bytes for part in parts),
         "recipe": snapshot.manifest.recipe,
     }

@@ -33,7 +33,7 @@ def test_the_command_makes_folders_and_replaces_its_own_report(work, path):
         ("store/report.html", "inside the store"),
         ("link/parts/report.html", "inside the store"),
         ("logs/log.pkl/report.html", "cannot be written"),
-        ("", "must be the path of a file"),
+        ("", "must be a path"),
     ],
 )
 def test_a_bad_destination_is_refused(work, path, monkeypatch, out, cause):

@@ -25,7 +25,7 @@ def test_the_sections_hold_the_stores_numbers(work):
     work.ingest()
     with rollstore.writer(work.path) as writer:
         writer.add(steps(5))
-    upkeep.exclude(work.path, [3], "a slip")
+    upkeep.exclude(work.path, [3], reason="a slip")
     page = page_of(work.path, work.folder)
 
     sources = words(page, "sources")

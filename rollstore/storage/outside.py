@@ -1,0 +1,26 @@
+"""The path of something that is made from a store, such as a report or an export."""
+
+import os
+import re
+from pathlib import Path
+
+from rollstore.errors import UsageError
+from rollstore.storage.backend import Location
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|s3:/")  # A `Path` drops the second slash.
+
+
+def outside(out: Location, store: str) -> Path:
+    """`out` with its links resolved, if it is local and writing there cannot harm the store."""
+    text = os.fspath(out) if isinstance(out, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise UsageError(f"out must be a path, not {out!r}.")
+    if _URL.match(text):
+        raise UsageError(f"{text} is a URL. Write to a local path, and upload the result.")
+    path = Path(os.path.realpath(os.path.expanduser(text)))
+    if path.is_relative_to(store) or Path(store).is_relative_to(path):
+        raise UsageError(
+            f"Writing {path} would change the store at {store}. Choose a path that is not inside "
+            "the store, and does not contain it."
+        )
+    return path
