@@ -75,8 +75,8 @@ def test_the_store_is_never_touched(tmp_path):
 def test_bad_arguments(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     refused("is a URL", store, "file:///out.npz")
-    refused("named by its path", store, "")
-    refused("named by its path", store, None)
+    refused("must be a path", store, "")
+    refused("must be a path", store, None)
     refused("format must be one of", store, "out", "csv")
     refused("nothing to export", store.select(ids=[]), "out")
     refused("no store", "nowhere", "out")
