@@ -57,7 +57,8 @@ class Lease:
             renewer = threading.Thread(
                 target=_renew, args=(backend, key, stop), name="rollstore-lease", daemon=True
             )
-            renewer.start()
+            with suppress(RuntimeError):  # Python 3.12 starts none while a writer commits at exit.
+                renewer.start()
             self.release = weakref.finalize(self, _end, backend, key, stop, renewer, os.getpid())
 
     def __enter__(self) -> Self:
@@ -78,7 +79,7 @@ def _end(
 ) -> None:
     if pid == os.getpid():  # A forked child leaves it to its parent.
         stop.set()
-        if threading.current_thread() is not renewer:
+        if renewer.is_alive() and threading.current_thread() is not renewer:
             renewer.join()
         with suppress(StoreError):
             backend.remove(key)

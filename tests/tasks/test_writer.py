@@ -243,11 +243,17 @@ def test_a_log_that_grows_does_not_bring_retired_episodes_back(work):
     assert numbers(work) == [2, 7, 3]
 
 
-def test_a_large_episode_is_committed_when_python_exits(work):
+@pytest.mark.parametrize("threads", ["allowed", "refused"])
+def test_a_large_episode_is_committed_when_python_exits(work, threads):
+    """Python 3.12 refuses new threads by then."""
     script = """
-import sys, numpy as np, rollstore
+import _thread, sys, threading, numpy as np, rollstore
+def refuse(*arguments):
+    raise RuntimeError("can't create new thread at interpreter shutdown")
 writer = rollstore.writer(sys.argv[1])
 writer.add({"observation": np.random.rand(100, 20_000), "action": np.arange(100)})
+if sys.argv[2] == "refused":
+    _thread.start_new_thread = threading.Thread.start = refuse
 """
-    assert python("-c", script, work.path).stderr == ""
+    assert python("-c", script, work.path, threads).stderr == ""
     assert work.store.read(0)["observation"].shape == (100, 20_000)

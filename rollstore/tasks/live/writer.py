@@ -1,5 +1,7 @@
 """`rollstore.writer`."""
 
+# A commit at exit can make PyArrow import pandas, which needs this, and by then it is too late.
+import concurrent.futures.thread  # noqa: F401
 import threading
 import time
 import warnings
