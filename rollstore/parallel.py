@@ -46,8 +46,11 @@ def in_shares(
     numbers, results = iter(range(count)), dict[int, Result]()
 
     def take_shares() -> None:
-        for i in numbers:
-            results[i] = work(items[len(items) * i // count : len(items) * (i + 1) // count])
+        try:
+            for i in numbers:
+                results[i] = work(items[len(items) * i // count : len(items) * (i + 1) // count])
+        finally:
+            list(numbers)  # After a failure, the other threads begin no more.
 
     helpers = [aside(take_shares) for _ in range(threads - 1)]
     try:

@@ -24,7 +24,8 @@ class Column:
 
     @classmethod
     def of(cls, values: Values) -> Self:
-        return cls(Field.of(values), len(values), lambda start, stop: values[start:stop])
+        field = Field(values.dtype.str, values.shape[1:])  # Which can be text of a fixed width.
+        return cls(field, len(values), lambda start, stop: values[start:stop])
 
     @property
     def is_text(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
 from rollstore.exporting.column import Column
 from rollstore.exporting.contents import Contents
-from rollstore.tasks.layouts.vocabulary import SIGNALS, TIERS, is_name_of, plain
+from rollstore.tasks.layouts.vocabulary import SIGNALS, TIERS, is_name_of, plain, twin_stem
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]")
 _LONGEST = 200  # In bytes. A key may become a file's name.
@@ -40,10 +40,9 @@ def flat_columns(
     contents: Contents, renames: Mapping[str, str], reserved: Iterable[str] = ()
 ) -> dict[str, Column]:
     """Every field, and `next_<key>` for those with finals. `renames` has the format's own keys."""
-    reserved = set(reserved)
     keys = Keys(contents.warnings, reserved)
     # A success flag named `dones` would end episodes, and a second `obs` rival the first.
-    roles = [*CORE_ROLES, *SIGNALS, *(role for role in TIERS if role in reserved)]
+    roles = [*CORE_ROLES, *SIGNALS, "episode_id"]
     rivals = {name for role in roles for name in TIERS[role][0]}
     own = (*CORE_ROLES, *FLAGS)
     columns = {}
@@ -51,7 +50,8 @@ def flat_columns(
         head, dot, rest = name.partition(".")
         stem = head.removeprefix(NEXT)
         wanted = head.removesuffix(stem) + renames.get(stem, stem) + dot + rest
-        key = keys.claim(name, wanted, misleading=head not in own and plain(head) in rivals)
+        misleading = stem not in own and not rivals.isdisjoint([plain(head), twin_stem(head)])
+        key = keys.claim(name, wanted, misleading=misleading)
         columns[key] = contents.column(name)
         if name in contents.finals:
             columns[keys.claim(NEXT + name, NEXT + key)] = contents.following(name)

@@ -37,9 +37,9 @@ def write(contents: Contents, path: Path, out: Path) -> None:
     from rollstore.exporting.minari_episodes import write_episodes
 
     _require_roles(contents)
-    columns = _columns(contents)
+    dataset_id, columns = _dataset_id(out), _columns(contents)
     metadata = {
-        "dataset_id": _dataset_id(out),
+        "dataset_id": dataset_id,
         "minari_version": _RELEASE,
         "data_format": "hdf5",
         "jpeg_encoding": False,  # Otherwise Minari takes uint8 images for JPEG files.
@@ -127,6 +127,13 @@ def _dataset_id(out: Path) -> str:
     root = os.path.realpath(
         os.environ.get("MINARI_DATASETS_PATH") or os.path.expanduser("~/.minari/datasets")
     )
-    name = out.relative_to(root).as_posix() if out.parent.is_relative_to(root) else out.name
-    name = re.sub(r"[^-\w/]", "_", name)
-    return name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
+    listed = out.parent.is_relative_to(root)
+    name = out.relative_to(root).as_posix() if listed else out.name
+    valid = re.sub(r"[^-\w/]", "_", name)
+    valid = valid if re.fullmatch(r".+-v\d+", valid) else f"{valid}-v0"
+    if listed and valid != name:
+        raise UsageError(
+            f"Minari could no longer list its datasets with one named '{name}' among them. "
+            f"Export to {Path(root, valid)}."
+        )
+    return valid

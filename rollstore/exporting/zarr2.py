@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numcodecs import Blosc, VLenUTF8
 
-from rollstore.episode import under
+from rollstore.episode import Values, under
 from rollstore.exporting.catalog import PerEpisode, per_episode
 from rollstore.exporting.column import Column, begin_writing, block_rows
 from rollstore.exporting.contents import Contents
@@ -30,7 +30,7 @@ def write(contents: Contents, path: Path, out: Path) -> None:
         contents.warnings.append("The store has no action, which Diffusion Policy's datasets read.")
     columns = {
         **{f"data/{key}": column for key, column in data.items()},
-        **{f"meta/{key}": Column.of(value.values) for key, value in meta.items()},
+        **{f"meta/{key}": Column.of(_plain(value.values)) for key, value in meta.items()},
         "meta/episode_ends": Column.of(contents.ends),
     }
     begin_writing(columns.values())
@@ -41,7 +41,16 @@ def write(contents: Contents, path: Path, out: Path) -> None:
 
 
 def _objection(value: PerEpisode) -> str | None:
-    return None if value.present.all() else "only some episodes have it, and an array has no gaps"
+    if not value.present.all():
+        return "only some episodes have it, and an array has no gaps"
+    if value.values.dtype == object and any(text.endswith("\0") for text in set(value.values.flat)):
+        return "some of its text ends in NUL characters, which NumPy drops"
+    return None
+
+
+def _plain(values: Values) -> Values:
+    """Text of a fixed width, because Diffusion Policy cannot save a `meta` array of objects."""
+    return values.astype(str) if values.dtype == object else values
 
 
 def _make_node(folder: Path, name: str, metadata: dict[str, Any]) -> None:

@@ -108,7 +108,8 @@ class Cache:
 
 def mark_used(path: Path) -> None:
     now = time.time_ns()  # The file system's own clock moves in ticks of several milliseconds.
-    with suppress(OSError):  # Another user's file, or a read-only disk.
+    with suppress(OSError):  # A read-only disk, or another user's file, which takes only the first.
+        os.utime(path)
         os.utime(path, ns=(now, now))
 
 

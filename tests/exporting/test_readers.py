@@ -44,6 +44,7 @@ def test_zarr_finds_flat_arrays_and_episode_ends(tmp_path):
     exported = rollstore.export(store, tmp_path / "out", format="zarr2")
     root = zarr.open_group(tmp_path / "out", mode="r", zarr_format=2)
     assert_identical(root["meta/episode_ends"][:], np.cumsum(LENGTHS))
+    assert_identical(root["meta/split"][:], ["train"] * len(LENGTHS))
     assert sorted(root["data"]) == sorted([*store.fields, "next_observation.image"])
     for name, array in root["data"].arrays():
         assert_identical(array[:], joined(store, name))
@@ -133,3 +134,12 @@ def test_minari_says_what_the_store_lacks(tmp_path, changes, words):
     with pytest.raises(rollstore.RollstoreError, match=words):
         rollstore.export(store, tmp_path / "new/out", format="minari")
     assert not (tmp_path / "new").exists()
+
+
+def test_among_minaris_own_datasets_a_name_must_be_one_that_it_can_list(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(root := tmp_path / "datasets"))
+    store = stored(tmp_path, [steps(0, 2)])
+    with pytest.raises(rollstore.RollstoreError, match="datasets/run_1-v0"):
+        rollstore.export(store, root / "run.1", format="minari")
+    rollstore.export(store, root / "run_1-v0", format="minari")
+    assert list(minari.list_local_datasets()) == ["run_1-v0"]

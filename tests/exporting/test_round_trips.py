@@ -164,7 +164,7 @@ def test_names_never_clash_or_mislead(work, format):
     assert firsts >= {10 * number for number in range(len(names))} - {70}
     assert all(f"Wrote '{name}' as" in warnings for name in ("..", "x.y", "n" * 300))
     assert ("Wrote 'dones' as 'logged_dones'" in warnings) == (format != "minari")
-    assert ("as 'logged_episode_id'" in warnings) == (format == "parquet")
+    assert ("as 'logged_episode_id'" in warnings) == (format != "minari")
 
 
 @every_format
@@ -192,3 +192,12 @@ def test_nul_characters(tmp_path, format, words):
     store = stored(tmp_path, [steps(0, 2, note=np.array(["a\0", "b"], object))])
     found, warnings = again(store, tmp_path, format)
     assert words in warnings if words else found.read(0)["note"].tolist() == ["a\0", "b"]
+
+
+@flat_formats
+def test_fields_named_like_an_index_or_a_twin_do_not_pass_for_one(tmp_path, format):
+    extras = {"episode_index": lambda t: np.arange(t) % 2, "obs_next": lambda t: noise(t, 2)}
+    store = varied(tmp_path, lambda n, t: {name: make(t) for name, make in extras.items()})
+    found, warnings = again(store, tmp_path, format)
+    assert_same(found, store, {n: f"logged_{n}" if n in extras else n for n in store.fields})
+    assert all(f"'logged_{name}'" in warnings for name in extras)

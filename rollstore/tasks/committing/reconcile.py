@@ -13,7 +13,7 @@ import pyarrow as pa
 from rollstore.errors import SourceError
 from rollstore.recipe import recipe_of
 from rollstore.storage.commit import Change
-from rollstore.storage.ledger import SourceState, as_runs
+from rollstore.storage.ledger import Outcome, SourceState, as_runs
 from rollstore.storage.part import PartInfo
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Summary
@@ -75,6 +75,7 @@ class _Run:
         self._revision = Revision(head, plan.recipe, parts)
         self._superseded: set[int] = set()
         self._claimed: set[int] = set()
+        self._carried: set[str] = set()
         self._succession = Succession({}, {})
         self.tally = Tally(head.manifest.version, self._roster.first_new_id)
 
@@ -95,7 +96,7 @@ class _Run:
                 state.path, "unchanged", f"It was moved from {same.path}." if moved else None
             )
             where = {name: getattr(state, name) for name in ("root", "path", "size", "mtime_ns")}
-            self._books.note(replace(same, **where))
+            self._books.note(replace(same, outcome=self._carried_over(same), **where))
         else:
             self.tally.source(
                 state.path, "ignored" if state.status == "ignored" else "refused", state.reason
@@ -116,6 +117,16 @@ class _Run:
         summary = self.tally.total(len(revision.added), gone)
         summary["warnings"] += [*self._plan.warnings, *warnings, *revision.warnings()]
         return revision.change(self._schema, self._roster.next_id, self._books.states), summary
+
+    def _carried_over(self, same: SourceState) -> str | None:
+        """A file may have moved to two places at once. The second of them is a copy."""
+        if same.location in self._carried and same.outcome:
+            outcome: Outcome = json.loads(same.outcome)
+            outcome["rows"]["duplicate"] += outcome["rows"]["kept"]
+            outcome["rows"]["kept"] = 0
+            return json.dumps(outcome)
+        self._carried.add(same.location)
+        return same.outcome
 
     def _record_episodes(self, reading: Reading, same: SourceState | None) -> None:
         state = reading.state

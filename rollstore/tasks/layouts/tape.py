@@ -7,8 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from rollstore.episode import CORE_ROLES, Ints
-from rollstore.errors import SourceError
+from rollstore.errors import SourceError, listing
 from rollstore.tasks.arrays import ARRAYS, Array
+from rollstore.tasks.compare import mismatches
 from rollstore.tasks.containers.tree import Opaque
 from rollstore.tasks.layouts.columns import EMPTY, Column
 from rollstore.tasks.layouts.roles import Roles
@@ -54,9 +55,22 @@ class Tape:
     def following(self, key: str) -> Array | None:
         """The log's own record of a field's next values."""
         twins = (twin for twin, base in self.roles.twins.items() if base == key)
-        fitting = [self.steps[t] for t in twins if t in self.steps]
-        fitting = [twin for twin in fitting if twin.shape == self.steps[key].shape]
-        return fitting[0] if fitting else self.later.get(key)
+        shape = self.steps[key].shape
+        fitting = {
+            t: self.steps[t] for t in twins if t in self.steps and self.steps[t].shape == shape
+        }
+        if not fitting:
+            return self.later.get(key)
+        first, *others = fitting.values()
+        if others and mismatches([(first, other) for other in others], self.rows, shift=0).any():
+            remedy = "Leave out all but one with fields.drop"
+            if self.roles.role.get(key) == "observation":
+                remedy = "Choose one with roles.next_observation"
+            raise SourceError(
+                f"{listing(fitting)} could each hold the next values of '{key}', and they differ. "
+                f"{remedy} in a recipe."
+            )
+        return first
 
 
 def first_array(columns: Mapping[str, Column], roles: Roles, role: str) -> Array | None:

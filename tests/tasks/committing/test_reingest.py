@@ -198,9 +198,10 @@ def test_the_ledger_keeps_where_a_sources_rows_went_even_when_it_moves(work):
     log[1]["rewards"][0] = np.nan
     work.read([{**each, "note": object} for each in log])
     rows = work.summary["rows"]
-    (work.logs / "log.pkl").rename(work.logs / "moved.pkl")
+    shutil.copy((work.logs / "log.pkl").rename(work.logs / "moved.pkl"), work.logs / "twice.pkl")
     work.ingest()
-    *_, state = Ledger(selection_of(work.store).snapshot.table("sources")).states
+    *_, state, copy = Ledger(selection_of(work.store).snapshot.table("sources")).states
     outcome = json.loads(state.outcome)
     assert (state.path, outcome["rows"], rows["quarantined"]) == ("moved.pkl", rows, 4)
     assert "'note' was not stored" in outcome["warnings"][0]
+    assert json.loads(copy.outcome)["rows"] == rows | {"kept": 0, "duplicate": 8}

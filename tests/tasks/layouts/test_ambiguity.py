@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import noise
+from tests.support import assert_episodes, episodes, flat, noise
 
 BLOCK = {"obs": noise(3, 5, 2), "actions": noise(3, 5, 1), "rewards": noise(3, 5)}
 VECTOR_STEPS = [
@@ -79,3 +79,18 @@ def test_what_is_no_log(work, log, words):
 def test_channels_are_not_mistaken_for_a_time_axis(work):
     work.read({"obs": noise(6, 3, 4, 4), "actions": noise(6, 3)})
     assert work.column("length") == [6]
+
+
+def test_two_keys_for_the_next_observation_are_refused_if_they_differ(work):
+    log = flat(pieces := episodes(3, 4), twin=True)
+    rivals = {"obs_next": noise(7, 2), **log}
+    assert "roles.next_observation" in work.refusal(rivals)
+    work.read(rivals, 'roles.next_observation = "next_observations"')
+    assert_episodes(work, pieces)
+    assert "obs_next" in work.store.fields
+
+
+def test_two_keys_for_other_next_values_are_refused_if_they_differ(work):
+    log = flat(episodes(3, 4)) | {"next_action": np.arange(7), "action_prime": -np.arange(7)}
+    assert "fields.drop" in work.refusal(log)
+    assert work.read(log, 'fields.drop = ["action_prime"]')[0]["next_action"].tolist() == [0, 1, 2]
