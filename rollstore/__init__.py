@@ -50,6 +50,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker would take any mistyped name for one of these.
 
     def __getattr__(name: str) -> object:
+        if name in ("loaders", "upkeep"):
+            return import_module(f"rollstore.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'rollstore' has no attribute {name!r}")
         module, _, attribute = _HOMES[name].rpartition(".")

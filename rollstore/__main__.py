@@ -2,8 +2,6 @@
 
 import sys
 
-INTERRUPTED = 130
-
 
 def main() -> None:
     try:  # The imports take a moment, and Ctrl-C during them should be as quiet as later.
@@ -11,7 +9,7 @@ def main() -> None:
 
         app(prog_name="rollstore")
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        sys.exit(130)
 
 
 if __name__ == "__main__":

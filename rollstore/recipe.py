@@ -208,6 +208,8 @@ def _without_empty(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_recipe(path: str | os.PathLike[str]) -> Recipe:
+    if not isinstance(path, str | os.PathLike):
+        raise RecipeError(f"recipe must be the path of a TOML file, not {path!r}.")
     try:
         data = Path(path).expanduser().read_bytes()
         utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell and Notepad may write.

@@ -8,7 +8,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from rollstore.errors import UsageError
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_bytes(name: str, text: str) -> int:
@@ -25,9 +25,14 @@ def show_bytes(size: int) -> str:
 
 
 def parse_seconds(name: str, duration: str | float) -> float:
-    if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", str(duration)):
+    """A unit is needed, because a `grace` of 7 would otherwise mean seconds, and not days."""
+    if duration in (0, "0"):
+        return 0
+    if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])", str(duration)):
         return float(match[1]) * _SECONDS[match[2]]
-    raise UsageError(f"{name} must be a duration such as 30s, 10m, 12h or 7d, not {duration!r}.")
+    raise UsageError(
+        f"{name} must be 0, or a duration with a unit such as 30s, 10m or 7d, not {duration!r}."
+    )
 
 
 def counted(count: int, noun: str) -> str:

@@ -97,8 +97,8 @@ class Workspace:
     def _check_printed_recipe(self, path, recipe):
         """Every log in the tests also checks that `inspect` can spell out how it was read."""
         [report] = rollstore.inspect(path, recipe=self.recipe(recipe))["sources"]
-        if report["recipe"] is not None:
-            [again] = rollstore.inspect(path, recipe=self.recipe(report["recipe"]))["sources"]
+        if report["recipe_toml"] is not None:
+            [again] = rollstore.inspect(path, recipe=self.recipe(report["recipe_toml"]))["sources"]
             for key in ("reason", "lengths", "endings", "fields", "rows"):
                 assert again[key] == report[key]
 

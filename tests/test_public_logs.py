@@ -44,8 +44,8 @@ def test_the_episodes_are_as_expected(work, name):
 @having("read")
 def test_the_printed_recipe_gives_the_same_reading(work, name):
     first = rollstore.inspect(LOGS / name)["sources"][0]
-    again = rollstore.inspect(LOGS / name, recipe=work.recipe(first["recipe"]))["sources"][0]
-    for key in ("lengths", "endings", "fields", "rows", "roles", "recipe"):
+    again = rollstore.inspect(LOGS / name, recipe=work.recipe(first["recipe_toml"]))["sources"][0]
+    for key in ("lengths", "endings", "fields", "rows", "roles", "recipe_toml"):
         assert again[key] == first[key]
 
 

@@ -16,7 +16,7 @@ def cache(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show where the loaders' cache is and how full it is, or clear it."""
+    """Show the place and size of the loaders' cache, or clear it."""
     with working(as_json):
         folder = Cache()
         cleared = folder.clear() if clear else 0

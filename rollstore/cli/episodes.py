@@ -5,18 +5,23 @@ from typing import Annotated, Any
 import typer
 
 from rollstore import upkeep
-from rollstore.cli.options import JsonFlag, StoreArgument
-from rollstore.cli.output import show, working
+from rollstore.cli.options import JsonFlag, StoreArgument, as_ids
+from rollstore.cli.output import show, show_commit, working
 from rollstore.storage.backend import open_backend
 from rollstore.storage.ledger import Ledger
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import explain
 
-IdsArgument = Annotated[list[int], typer.Argument(metavar="ID...", help="Episode ids.")]
+IdsArgument = Annotated[
+    list[str], typer.Argument(metavar="ID", help="Episode ids, such as 3 or 1,2,5-9.")
+]
 
 
 def quarantine(store: StoreArgument, as_json: JsonFlag = False) -> None:
-    """List the refused files, and the quarantined and excluded episodes, with the reasons."""
+    """List what is set aside, and why.
+
+    That is refused files, and quarantined and excluded episodes.
+    """
     with working(as_json):
         snapshot = Snapshot.open(open_backend(store))
         states, episodes = Ledger(snapshot.table("sources")).latest, snapshot.table("episodes")
@@ -27,7 +32,7 @@ def quarantine(store: StoreArgument, as_json: JsonFlag = False) -> None:
                 for state in states.values()
                 if state.status == "refused"
             ],
-            "quarantined": snapshot.table("quarantine").to_pylist(),
+            "quarantine": snapshot.table("quarantine").to_pylist(),
             "excluded": [
                 {"id": each["id"], "source": each["source"], "reason": each["excluded"]}
                 for each in excluded
@@ -35,7 +40,7 @@ def quarantine(store: StoreArgument, as_json: JsonFlag = False) -> None:
         }
     sections = {
         "Refused": ["{path}: {reason}".format(**each) for each in found["refused"]],
-        "Quarantined": list(map(explain, found["quarantined"])),
+        "Quarantined": list(map(explain, found["quarantine"])),
         "Excluded": ["episode {id} of {source}: {reason}".format(**e) for e in found["excluded"]],
     }
     text = ["\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
@@ -50,12 +55,12 @@ def exclude(
 ) -> None:
     """Stop serving some episodes. They stay out when their logs are read again."""
     with working(as_json):
-        version = upkeep.exclude(store, ids, reason=reason)
-    show({"version": version}, f"Version {version} leaves them out.", as_json)
+        commit = upkeep.exclude(store, as_ids(ids), reason=reason)
+    show_commit(commit, "leaves them out", as_json)
 
 
 def restore(store: StoreArgument, ids: IdsArgument, as_json: JsonFlag = False) -> None:
     """Serve excluded episodes again."""
     with working(as_json):
-        version = upkeep.restore(store, ids)
-    show({"version": version}, f"Version {version} serves them.", as_json)
+        commit = upkeep.restore(store, as_ids(ids))
+    show_commit(commit, "serves them", as_json)

@@ -1,14 +1,14 @@
 """`rollstore export`."""
 
-import re
-from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from rollstore import exporting
-from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption, version_of
+from rollstore.arguments import one_of
+from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption, as_ids, as_wrong_usage
 from rollstore.cli.output import show, working
+from rollstore.episode import SPLITS
 from rollstore.storage.store import open_store
 from rollstore.units import counted
 
@@ -32,20 +32,14 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write episodes in a format that other tools read."""
-    if format not in exporting.FORMATS:
-        raise typer.BadParameter(f"'{format}' is not one of {_FORMATS}.", param_hint="--format")
-    wanted = None if ids is None else chain(*map(_as_range, ids.split(",")))
+    with as_wrong_usage():
+        one_of("--format", format, list(exporting.FORMATS))
+        one_of("--split", split or SPLITS[0], SPLITS)
+    wanted = None if ids is None else as_ids([ids])
     with working(as_json):
-        chosen = open_store(store, version_of(version)).select(split=split, ids=wanted)
+        chosen = open_store(store, version).select(split=split, ids=wanted)
         exported = exporting.export(chosen, out, format=format, overwrite=overwrite)
     show(exported, _describe(exported), as_json)
-
-
-def _as_range(text: str) -> range:
-    match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip())
-    if match and (ids := range(int(match[1]), int(match[2] or match[1]) + 1)):
-        return ids
-    raise typer.BadParameter(f"'{text}' is neither an id nor a range like 5-9.", param_hint="--ids")
 
 
 def _describe(exported: dict[str, Any]) -> str:

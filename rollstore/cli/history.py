@@ -5,15 +5,15 @@ from typing import Annotated
 import typer
 
 from rollstore import upkeep
-from rollstore.cli.options import JsonFlag, StoreArgument, version_of
-from rollstore.cli.output import as_ranges, columns, show, working
+from rollstore.cli.options import JsonFlag, StoreArgument
+from rollstore.cli.output import as_ranges, columns, show, show_commit, working
 from rollstore.errors import listing
 from rollstore.units import counted
 
 _VERSION = "A version's number, or a tag."
-VersionArgument = Annotated[str, typer.Argument(help=_VERSION)]
+VersionArgument = Annotated[str, typer.Argument(metavar="VERSION", help=_VERSION)]
 NewestArgument = Annotated[
-    str | None, typer.Argument(help=f"{_VERSION} The default is the newest.")
+    str | None, typer.Argument(metavar="VERSION", help=f"{_VERSION} The default is the newest.")
 ]
 
 
@@ -26,7 +26,8 @@ def versions(
     with working(as_json):
         listed = upkeep.versions(store, last=last)
     rows = [
-        {key: each[key] for key in ("version", "created", "operation", "episodes")}
+        {key: each[key] for key in ("version", "created", "operation")}
+        | {"stored episodes": each["stored_episodes"]}
         | {"tags": "(removed by gc)" if each["expired"] else ", ".join(each["tags"])}
         for each in listed
     ]
@@ -41,7 +42,7 @@ def diff(
 ) -> None:
     """Show what changed from one version to another."""
     with working(as_json):
-        found = upkeep.diff(store, version_of(old), version_of(new))
+        found = upkeep.diff(store, old, new)
     lines = [
         f"  {name:10}{counted(len(ids), 'episode')}: {as_ranges(ids)}"
         for name, ids in found.items()
@@ -59,13 +60,15 @@ def rollback(store: StoreArgument, version: VersionArgument, as_json: JsonFlag =
     The next ingestion reads again the logs that have come since, so move the bad ones away first.
     """
     with working(as_json):
-        number = upkeep.rollback(store, version_of(version))
-    show({"version": number}, f"The newest version is {number}, which is like {version}.", as_json)
+        commit = upkeep.rollback(store, version)
+    show_commit(commit, f"is just like {version}", as_json)
 
 
 def tag(
     store: StoreArgument,
-    name: Annotated[str, typer.Argument(help="Lower-case letters, digits, dots and dashes.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="Lower-case letters, digits, dots, - and _.")
+    ],
     version: NewestArgument = None,
     remove: Annotated[bool, typer.Option("--remove", help="Remove the tag instead.")] = False,
     as_json: JsonFlag = False,
@@ -74,9 +77,6 @@ def tag(
     if remove and version:
         raise typer.BadParameter("--remove takes only the tag's name.")
     with working(as_json):
-        if remove:
-            number = upkeep.untag(store, name)
-        else:
-            number = upkeep.tag(store, name, version_of(version))
-    text = f"'{name}' {'no longer names' if remove else 'names'} version {number}."
-    show({"tag": name, "version": number}, text, as_json)
+        named = upkeep.untag(store, name) if remove else upkeep.tag(store, name, version)
+    text = f"'{name}' {'no longer names' if remove else 'names'} version {named['version']}."
+    show(named, text, as_json)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption, version_of
+from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption
 from rollstore.cli.output import show, working
 from rollstore.episode import schema_from_json
 from rollstore.storage.overview import overview
@@ -13,7 +13,7 @@ from rollstore.units import counted, show_bytes
 def info(store: StoreArgument, version: VersionOption = None, as_json: JsonFlag = False) -> None:
     """Describe a store: its episodes, splits, sources and fields."""
     with working(as_json):
-        facts = overview(open_store(store, version_of(version)))
+        facts = overview(open_store(store, version))
     show(facts, _describe(facts), as_json)
 
 

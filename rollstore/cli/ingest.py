@@ -15,7 +15,7 @@ from rollstore.cli.options import (
     SourcesArgument,
     WorkersOption,
 )
-from rollstore.cli.output import SET_ASIDE, show, working
+from rollstore.cli.output import SET_ASIDE, importing_prefect, show, working
 from rollstore.summary import Summary, describe, set_aside
 from rollstore.tasks.direct import run_request
 from rollstore.tasks.request import Request
@@ -53,8 +53,9 @@ def ingest(
             request.check()  # A mistyped path should not wait for a server.
             # The server keeps the run's log. The terminal gets the progress bar and the summary.
             os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-            from rollstore import flows
-            from rollstore.flows.server import prefect_server
+            with importing_prefect():
+                from rollstore import flows
+                from rollstore.flows.server import prefect_server
 
             with prefect_server():
                 summary = flows.ingest(sources, into, recipe, workers, mirror, retry, settle, dask)

@@ -40,7 +40,9 @@ def inspect(
 
 def _only_recipe(reports: list[Report]) -> str:
     recipes: dict[str, str] = {
-        report["recipe"]: report["path"] for report in reversed(reports) if report["recipe"]
+        report["recipe_toml"]: report["path"]
+        for report in reversed(reports)
+        if report["recipe_toml"]
     }
     if not recipes:
         raise UsageError(

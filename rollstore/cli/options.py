@@ -1,16 +1,38 @@
 """The arguments and options that several commands have."""
 
-from typing import Annotated, TypeVar
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Annotated
 
 import typer
 
-_Text = TypeVar("_Text", bound=str | None)
+from rollstore.errors import UsageError
+from rollstore.units import parse_seconds
+
+
+@contextmanager
+def as_wrong_usage() -> Iterator[None]:
+    """Exit with 2, for a value that is wrong whatever the store and the logs hold."""
+    try:
+        yield
+    except UsageError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def duration(text: str | None) -> str | None:
+    if text is not None:
+        with as_wrong_usage():
+            parse_seconds("It", text)
+    return text
+
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 SourcesArgument = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...", help="Files, folders (searched recursively), globs or s3:// URLs."
+        metavar="SOURCE", help="Files, folders (searched recursively), globs or s3:// URLs."
     ),
 ]
 StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder or URL.")]
@@ -29,7 +51,11 @@ MirrorFlag = Annotated[
 ]
 SettleOption = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="Leave a file that changed this recently for a later run."),
+    typer.Option(
+        metavar="TIME",
+        callback=duration,
+        help="Leave for a later run a file that changed this recently, such as 10s.",
+    ),
 ]
 DaskOption = Annotated[
     str | None,
@@ -41,5 +67,12 @@ VersionOption = Annotated[
 ]
 
 
-def version_of(text: _Text) -> int | _Text:
-    return int(text) if isinstance(text, str) and text.isdecimal() else text
+def as_ids(words: Iterable[str]) -> Iterator[int]:
+    """From words like `3` and `1,2,5-9`."""
+    spans = []
+    for text in (piece.strip() for word in words for piece in word.split(",")):
+        match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text)
+        if not (match and (span := range(int(match[1]), int(match[2] or match[1]) + 1))):
+            raise typer.BadParameter(f"'{text}' is neither an id nor a range like 5-9.")
+        spans.append(span)
+    return chain(*spans)

@@ -1,6 +1,7 @@
 """What the commands print, and their exit statuses."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,18 +14,30 @@ from rollstore.errors import IngestError, RollstoreError
 from rollstore.progress import metering
 from rollstore.storage.ledger import as_runs
 
-FAILED, SET_ASIDE = 1, 3
+FAILED, SET_ASIDE, INTERRUPTED = 1, 3, 130
 
 
 def show(document: Mapping[str, Any], text: str, as_json: bool) -> None:
     _print(json.dumps(document, indent=2) if as_json else text, sys.stdout)
 
 
+def show_commit(commit: Mapping[str, Any], outcome: str, as_json: bool) -> None:
+    """`outcome` is what the version does, in words."""
+    text = f"Committed version {commit['version']}, which {outcome}."
+    if not commit["committed"]:
+        text = f"Nothing changed: version {commit['version']} already {outcome}."
+    show(commit, text, as_json)
+
+
 @contextmanager
 def working(as_json: bool) -> Iterator[None]:
     """Show progress, and explain errors."""
-    with explaining(as_json), metering(lines=True):
-        yield
+    try:
+        with explaining(as_json), metering(lines=True):
+            yield
+    except KeyboardInterrupt:
+        _print("Interrupted. It is safe to run the command again.", sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
 
 
 @contextmanager
@@ -38,6 +51,18 @@ def explaining(as_json: bool) -> Iterator[None]:
             summary = {**error.summary} if isinstance(error, IngestError) else {}
             show({**summary, "error": str(error)}, "", as_json)
         raise typer.Exit(FAILED) from None
+
+
+@contextmanager
+def importing_prefect() -> Iterator[None]:
+    """It reads its home as it is imported."""
+    try:
+        yield
+    except OSError as error:
+        raise RollstoreError(
+            f"Prefect cannot use {error.filename}: {error.strerror}. Set PREFECT_HOME to a folder "
+            "of your own, or use `rollstore ingest --direct`."
+        ) from error
 
 
 def columns(rows: Sequence[Mapping[str, object]]) -> str:
@@ -57,4 +82,10 @@ def _print(text: str, stream: TextIO) -> None:
     # Names come from logs. They stay text, and never become the terminal's control codes.
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Python flushes it at exit.
+        if not isinstance(error, BrokenPipeError):  # As from `head`, which has seen enough.
+            _print(f"error: The work is done, but printing failed: {error.strerror}.", sys.stderr)
+            raise typer.Exit(FAILED) from None

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rollstore import reporting
-from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption, version_of
+from rollstore.cli.options import JsonFlag, StoreArgument, VersionOption
 from rollstore.cli.output import show, working
 from rollstore.storage.store import open_store
 
@@ -20,8 +20,8 @@ def report(
     version: VersionOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write one HTML page that shows what a store holds, and needs no network."""
+    """Write an HTML page about a store. It is one file, and needs no network."""
     with working(as_json):
-        opened = open_store(store, version_of(version))
+        opened = open_store(store, version)
         path = reporting.report(opened, out)
     show({"path": str(path)}, f"Wrote a report on version {opened.version} to {path}", as_json)

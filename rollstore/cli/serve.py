@@ -13,8 +13,10 @@ from rollstore.cli.options import (
     SettleOption,
     SourcesArgument,
     WorkersOption,
+    as_wrong_usage,
+    duration,
 )
-from rollstore.cli.output import explaining, show
+from rollstore.cli.output import explaining, importing_prefect, show
 from rollstore.storage.backend import is_remote
 from rollstore.tasks.request import Request
 
@@ -23,7 +25,10 @@ def serve(
     sources: SourcesArgument,
     into: IntoOption,
     every: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The time between runs, such as 30s or 10m.")
+        str | None,
+        typer.Option(
+            metavar="TIME", callback=duration, help="The time between runs, such as 30s or 10m."
+        ),
     ] = None,
     cron: Annotated[
         str | None, typer.Option(metavar="LINE", help='When to run, in UTC, such as "0 * * * *".')
@@ -51,8 +56,11 @@ def serve(
         raise typer.BadParameter('Give one schedule: --every 10m, or --cron "0 * * * *".')
     with explaining(as_json=False):
         Request.of(sources, into, recipe, workers, mirror, settle=settle).check()
-        from rollstore.deployments.serving import schedule_of, serve_ingest
+        with importing_prefect():
+            from rollstore.deployments.serving import schedule_of, serve_ingest
 
+        with as_wrong_usage():
+            schedule = schedule_of(every, cron)
         parameters = {
             "sources": list(map(_absolute, sources)),
             "into": _absolute(into),
@@ -64,12 +72,12 @@ def serve(
         }
 
         def on_ready(address: str) -> None:
-            when = f"every {every}" if every else f"at {cron}"
+            when = f"every {every}" if every else f"on the schedule {cron!r}"
             show(
                 {}, f"Ingesting into {into} {when}. Watch it at {address}. Ctrl-C stops it.", False
             )
 
-        serve_ingest(parameters, schedule_of(every, cron), name, port, on_ready)
+        serve_ingest(parameters, schedule, name, port, on_ready)
 
 
 def _absolute(path: str) -> str:

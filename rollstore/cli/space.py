@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from rollstore import upkeep
-from rollstore.cli.options import JsonFlag, StoreArgument
+from rollstore.cli.options import JsonFlag, StoreArgument, duration
 from rollstore.cli.output import show, working
 from rollstore.upkeep.collection import describe_collection
 from rollstore.upkeep.compaction import describe_compaction
 
 
 def compact(store: StoreArgument, as_json: JsonFlag = False) -> None:
-    """Merge small parts, as a new version with the same episodes and ids."""
+    """Merge small parts. The new version has the same episodes and ids."""
     with working(as_json):
         outcome = upkeep.compact(store)
     show(outcome, describe_compaction(outcome), as_json)
@@ -24,7 +24,10 @@ def gc(
         int, typer.Option(metavar="N", min=1, help="Keep this many of the newest versions.")
     ] = 1,
     grace: Annotated[
-        str, typer.Option(metavar="TIME", help="Keep whatever was in use this recently.")
+        str,
+        typer.Option(
+            metavar="TIME", callback=duration, help="Keep whatever was in use this recently."
+        ),
     ] = "7d",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what would be removed.")

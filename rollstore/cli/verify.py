@@ -9,7 +9,7 @@ from rollstore.upkeep.verification import describe_verdict
 
 
 def verify(store: StoreArgument, as_json: JsonFlag = False) -> None:
-    """Check every object and episode of a store's newest version. Exits with 1 on damage."""
+    """Check every object and episode of the newest version. Exits with 1 on damage."""
     with working(as_json):
         verdict = upkeep.verify(store)
     show(verdict, describe_verdict(verdict), as_json)

@@ -37,7 +37,10 @@ def export(
     location = selection.snapshot.backend.location
     destination = Destination(out, location, overwrite, format, module.is_dataset)
     if not len(store):
-        raise UsageError(f"No episode of {location} is selected, so there is nothing to export.")
+        raise UsageError(
+            f"This selection from {location} is empty, so there is nothing to export. "
+            "`rollstore info` shows the size of each split."
+        )
     with metering(lines=False), destination.draft() as path, selection.snapshot.lease():
         contents = Contents(selection)
         module.write(contents, path, destination.path)

@@ -9,7 +9,7 @@ from prefect.futures import PrefectFuture, as_completed
 from prefect.utilities.annotations import quote
 
 from rollstore.flows.reports import announce, report_failure, report_ingestion, unfailing
-from rollstore.flows.runners import Runner, task_runner
+from rollstore.flows.runners import Runner, require_dask, task_runner
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.progress import meter, metering
 from rollstore.storage.backend import open_backend
@@ -34,6 +34,7 @@ def ingest(
 ) -> Summary:
     """Read logs into a store, as one new version if anything is new."""
     prepare_unattended(*sources, into, recipe)
+    require_dask(dask)
     request = Request.of(sources, into, recipe, workers, mirror, retry, settle)
     with lease_task(open_backend(into)), metering(lines=False), report_failure(into):
         # `quote` keeps Prefect from searching every source and receipt for futures.

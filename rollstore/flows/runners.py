@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 from prefect.context import FlowRunContext
@@ -13,6 +14,12 @@ from rollstore.errors import RollstoreError, UsageError
 Runner = TaskRunner[Any]
 
 
+def require_dask(dask: str | None) -> None:
+    """In every run, and not only in the first that has something to read."""
+    if dask is not None and find_spec("prefect_dask") is None:
+        raise UsageError('This needs Dask. Install rollstore with the extra "dask".')
+
+
 @contextmanager
 def task_runner(dask: str | None, workers: int) -> Iterator[Runner]:
     """`dask` is "local", or the address of a scheduler."""
@@ -21,11 +28,9 @@ def task_runner(dask: str | None, workers: int) -> Iterator[Runner]:
         assert context is not None
         yield context.task_runner
         return
-    try:
-        from distributed import KilledWorker
-        from prefect_dask.task_runners import DaskTaskRunner
-    except ImportError:
-        raise UsageError('This needs Dask. Install rollstore with the extra "dask".') from None
+    from distributed import KilledWorker
+    from prefect_dask.task_runners import DaskTaskRunner
+
     local = {
         "n_workers": workers,
         "threads_per_worker": 1,

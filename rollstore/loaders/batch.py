@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from rollstore.errors import UsageError
+from rollstore.errors import UsageError, listing
 from rollstore.units import show_fields
 
 if TYPE_CHECKING:
@@ -97,7 +97,13 @@ class Batch(MutableMapping[str, Tensor]):
     __copy__ = copy
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._fields[name]
+        try:
+            return self._fields[name]
+        except KeyError:
+            raise KeyError(f"The batch has no field {name!r}, only {listing(self, 40)}.") from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
 
     def __setitem__(self, name: str, values: Tensor) -> None:
         self._fields[name] = values

@@ -111,6 +111,8 @@ class Normalizer(nn.Module):
         return out
 
     def _of(self, field: str, values: Tensor) -> tuple[Tensor, Tensor]:
+        if not isinstance(values, Tensor):
+            raise UsageError(f"values must be a tensor, not {type(values)}. Use torch.as_tensor.")
         if field not in self._keys:
             raise UsageError(
                 f"The normaliser has no field {field!r}.{suggestion(str(field), self.fields)} "

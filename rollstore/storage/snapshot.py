@@ -41,11 +41,13 @@ class Snapshot:
                 f"There is no store at {backend.location}. Check the path, or make one with "
                 "`rollstore ingest SOURCE --into STORE`."
             )
+        if isinstance(version, str) and version.isdecimal():  # No tag is digits alone.
+            version = int(version)
         if isinstance(version, str):
             if version not in (tags := read_tags(backend)):
                 raise UsageError(
                     f"The store at {backend.location} has no tag '{version}'. Give a version's "
-                    f"number, or one of its tags: {listing(tags)}."
+                    f"number{f', or one of {listing(tags)}' if tags else ''}."
                 )
             version = tags[version]
         if version is not None and version not in versions:

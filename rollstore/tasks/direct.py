@@ -32,7 +32,7 @@ def ingest(
     an episode that is set aside is listed there; if none can be read, `IngestError` is raised.
 
     `mirror` removes the episodes that the sources no longer hold. `retry` reads again what was
-    refused before. With `settle`, in seconds or like "10s", a file that changed more recently than
+    refused before. With `settle`, such as "10s", a file that changed more recently than
     that waits for another run, and finding no logs yet is no error.
     """
     return run_request(Request.of(sources, into, recipe, workers, mirror, retry, settle))

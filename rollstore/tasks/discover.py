@@ -20,14 +20,12 @@ from rollstore.tasks.source import Source
 PathLike = str | os.PathLike[str]
 
 
-def as_patterns(sources: PathLike | Iterable[PathLike], recipe: object) -> list[PathLike]:
-    """Check the arguments that `ingest` and `inspect` share."""
+def as_patterns(sources: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """Check the argument that `ingest` and `inspect` share."""
     many = isinstance(sources, Iterable) and not isinstance(sources, str)
     patterns: list[Any] = list(cast(Iterable[Any], sources)) if many else [sources]
     if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
         raise UsageError("sources must be one or more paths of files or folders, or globs.")
-    if not isinstance(recipe, str | os.PathLike | None):
-        raise UsageError(f"recipe must be the path of a TOML file, not {recipe!r}.")
     return patterns
 
 
@@ -157,7 +155,8 @@ def _walk(root: str, path: str, store: str | None, ancestors: tuple[str, ...]) -
         return
     names = {entry.name for entry in entries}
     if names.issuperset(FOLDERS):
-        yield Source(*itself, verdict=("ignored", "It is a store, not a folder of logs."))
+        reason = "It is a store, not a folder of logs. To copy its episodes, export them first."
+        yield Source(*itself, verdict=("ignored" if path else "refused", reason))
     elif is_whole_dataset(Path(folder)):
         yield examine(*itself)
     else:

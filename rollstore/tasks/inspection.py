@@ -7,7 +7,7 @@ from typing import Any, TypedDict, cast
 import pyarrow as pa
 import tomli_w
 
-from rollstore.episode import Episodes, Schema, Signature, schema_to_json
+from rollstore.episode import ENDINGS, Episodes, Schema, Signature, schema_to_json
 from rollstore.progress import meter, metering
 from rollstore.recipe import Recipe, load_recipe, parse_recipe, recipe_of
 from rollstore.storage.catalog import META
@@ -40,7 +40,7 @@ class Report(TypedDict):
     dropped: dict[str, str]
     quarantine: list[Quarantined]
     warnings: list[str]
-    recipe: str | None  # TOML that spells this reading out.
+    recipe_toml: str | None  # A recipe that spells this reading out.
 
 
 class Inspection(TypedDict):
@@ -51,7 +51,7 @@ def inspect(
     sources: PathLike | Iterable[PathLike], *, recipe: PathLike | None = None
 ) -> Inspection:
     """How each source would be read into a new store. Returns what `inspect --json` prints."""
-    patterns = as_patterns(sources, recipe)
+    patterns = as_patterns(sources)
     settings = Recipe() if recipe is None else load_recipe(recipe)
     check_names(settings)
     found = discover(patterns, None)
@@ -111,12 +111,12 @@ class _Visit:
             meta=[name for name in episodes.column_names if name.startswith(META)],
             episodes=len(episodes),
             lengths=lengths,
-            endings=dict(Counter(episodes["ending"].to_pylist())),
+            endings=dict.fromkeys(ENDINGS, 0) | Counter(episodes["ending"].to_pylist()),
             rows=cast(RowCounts, rows),
             dropped=findings.dropped,
             quarantine=findings.quarantine,
             warnings=list(findings.warnings),
-            recipe=None if self._verdict else self._spelled_out(),
+            recipe_toml=None if self._verdict else self._spelled_out(),
         )
 
     def _spelled_out(self) -> str:

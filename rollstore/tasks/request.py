@@ -39,7 +39,7 @@ class Request:
             workers = min(os.cpu_count() or 1, 4)
         if not isinstance(workers, int) or workers < 1:
             raise UsageError(f"workers must be a whole number of at least 1, not {workers!r}.")
-        patterns = [os.fspath(each) for each in as_patterns(sources, recipe)]
+        patterns = [os.fspath(each) for each in as_patterns(sources)]
         seconds = None if settle is None else parse_seconds("settle", settle)
         return cls(patterns, into, recipe, workers, bool(mirror), bool(retry), seconds)
 

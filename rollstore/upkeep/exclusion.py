@@ -12,10 +12,11 @@ from rollstore.storage.backend import Location, open_backend
 from rollstore.storage.catalog import with_column
 from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.snapshot import Snapshot, writer_lease
+from rollstore.upkeep.history import Commit
 
 
-def exclude(store: Location, ids: Iterable[int], *, reason: str = "") -> int:
-    """Commit a version that no longer serves these episodes, and give its number.
+def exclude(store: Location, ids: Iterable[int], *, reason: str = "") -> Commit:
+    """Commit a version that no longer serves these episodes.
 
     They stay out when their logs are read again, grow or are copied.
     """
@@ -24,15 +25,20 @@ def exclude(store: Location, ids: Iterable[int], *, reason: str = "") -> int:
     return _mark(store, ids, reason)
 
 
-def restore(store: Location, ids: Iterable[int]) -> int:
-    """Commit a version that serves these excluded episodes again, and give its number."""
+def restore(store: Location, ids: Iterable[int]) -> Commit:
+    """Commit a version that serves these excluded episodes again."""
     return _mark(store, ids, None)
 
 
-def _mark(store: Location, ids: Iterable[int], reason: str | None) -> int:
+def _mark(store: Location, ids: Iterable[int], reason: str | None) -> Commit:
     if not isinstance(ids, Iterable) or isinstance(ids, str):
         raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
-    numbers = {min(whole_number("An episode id", each, 0), 2**63 - 1) for each in ids}
+    backend, newest = (found := Snapshot.open(open_backend(store))).backend, found.manifest
+    numbers = set()
+    for each in ids:
+        numbers.add(number := min(whole_number("An episode id", each, 0), 2**63 - 1))
+        if number >= newest.next_episode_id:  # It is refused below, and a range may go on and on.
+            break
     wanted = pa.array(numbers, pa.int64())
     mark = pa.scalar(reason, pa.string())
 
@@ -40,7 +46,6 @@ def _mark(store: Location, ids: Iterable[int], reason: str | None) -> int:
         marks = pc.if_else(pc.is_in(table["id"], wanted), mark, table["excluded"])
         return table if marks.equals(table["excluded"]) else with_column(table, "excluded", marks)
 
-    backend = Snapshot.open(open_backend(store)).backend
     with writer_lease(backend):
         while True:
             episodes = (head := Snapshot.head(backend)).table("episodes")
@@ -51,7 +56,7 @@ def _mark(store: Location, ids: Iterable[int], reason: str | None) -> int:
                     "and those of excluded episodes from `rollstore quarantine`."
                 )
             if edit(episodes) is episodes:
-                return head.manifest.version
+                return Commit(version=head.manifest.version, committed=False)
             operation = "restore" if reason is None else "exclude"
             if manifest := try_commit(head, Change.of(head, operation, edit={"episodes": edit})):
-                return manifest.version
+                return Commit(version=manifest.version, committed=True)

@@ -16,11 +16,21 @@ from rollstore.storage.selection import Selection
 from rollstore.storage.snapshot import Snapshot
 
 
+class Commit(TypedDict):
+    version: int  # The newest.
+    committed: bool  # False if that was as asked already.
+
+
+class Tag(TypedDict):
+    tag: str
+    version: int
+
+
 class Version(TypedDict):
     version: int
     created: str
-    operation: str
-    episodes: int  # With those that are excluded.
+    operation: str  # For people.
+    stored_episodes: int  # With those that are excluded.
     tags: list[str]
     expired: bool
 
@@ -49,7 +59,7 @@ def versions(store: Location, *, last: int | None = None) -> list[Version]:
             version=number,
             created=manifest.created,
             operation=manifest.operation,
-            episodes=sum(file.rows for file in manifest.catalog["episodes"]),
+            stored_episodes=sum(file.rows for file in manifest.catalog["episodes"]),
             tags=[name for name, tagged in tags.items() if tagged == number],
             expired=number in expired and number not in tags.values(),
         )
@@ -81,8 +91,8 @@ def diff(store: Location, old: int | str, new: int | str | None = None) -> Diffe
     )
 
 
-def rollback(store: Location, version: int | str) -> int:
-    """Commit a new version that is just like an earlier one, and give its number.
+def rollback(store: Location, version: int | str) -> Commit:
+    """Commit a new version that is just like an earlier one.
 
     The ledger goes back too, so the next ingestion reads again the logs that have come since.
     """
@@ -91,7 +101,7 @@ def rollback(store: Location, version: int | str) -> int:
         while True:
             head = Snapshot.head(target.backend).manifest
             if (head.catalog, head.recipe) == (target.manifest.catalog, target.manifest.recipe):
-                return head.version
+                return Commit(version=head.version, committed=False)
             fresh = Manifest()
             manifest = replace(
                 target.manifest,
@@ -102,27 +112,27 @@ def rollback(store: Location, version: int | str) -> int:
                 next_episode_id=head.next_episode_id,
             )
             if publish(target.backend, manifest):
-                return manifest.version
+                return Commit(version=manifest.version, committed=True)
 
 
-def tag(store: Location, name: str, version: int | str | None = None) -> int:
-    """Name a version, by default the newest, so that `gc` keeps it. Gives its number."""
+def tag(store: Location, name: str, version: int | str | None = None) -> Tag:
+    """Name a version, by default the newest, so that `gc` keeps it."""
     key, snapshot = tag_key(name), Snapshot.open(open_backend(store), version)
     backend, number = snapshot.backend, snapshot.manifest.version
     with snapshot.lease():
         backend.publish(key, json.dumps(number).encode())
     if (known := read_tags(backend).get(name)) != number:
         raise StoreError(f"The tag '{name}' names version {known}. Remove it first.")
-    return number
+    return Tag(tag=name, version=number)
 
 
-def untag(store: Location, name: str) -> int:
-    """Remove a tag, and give the version that it named."""
+def untag(store: Location, name: str) -> Tag:
+    """Remove a tag, and give what it was."""
     key, backend = tag_key(name), Snapshot.open(open_backend(store)).backend
     if name not in (tags := read_tags(backend)):
         raise UsageError(f"There is no tag '{name}'. The tags are {listing(tags)}.")
     backend.remove(key)
-    return tags[name]
+    return Tag(tag=name, version=tags[name])
 
 
 def _outline(state: SourceState) -> tuple[str, str | None, str, str]:

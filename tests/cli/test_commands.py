@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import rollstore
 from tests.support import cli, episode, episodes, flip_bit
 
 
@@ -98,3 +99,27 @@ def test_a_terminal_gets_a_progress_bar(work):
     assert json.loads(result.stdout)["version"] == 1
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_store_given_as_a_source_is_refused(work, fresh):
+    work.read(episodes(2))
+    (other := fresh()).read(episodes(3))
+    with pytest.raises(rollstore.IngestError, match=r"It is a store.*export"):
+        rollstore.ingest(other.path, work.path)
+
+
+@pytest.mark.parametrize(("sink", "status"), [("pipe", 0), ("/dev/full", 1)])
+def test_output_that_cannot_be_written(work, sink, status):
+    work.read(episodes(2))
+    reader, closed = os.pipe()
+    os.close(reader)
+    if sink != "pipe" and not os.path.exists(sink):
+        pytest.skip(f"no {sink}")
+    with open(closed, "w") as pipe, open(os.devnull if sink == "pipe" else sink, "w") as full:
+        result = subprocess.run(
+            [sys.executable, "-m", "rollstore", "info", work.path],
+            stdout=pipe if sink == "pipe" else full,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert (result.returncode, result.stderr.count("\n")) == (status, status)

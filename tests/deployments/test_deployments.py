@@ -99,8 +99,8 @@ def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work
     ("arguments", "status", "words"),
     [
         ([], 2, "Give one schedule"),
-        (["--every", "1m", "--settle", "long"], 1, "settle must be a duration"),
-        (["--cron", "noon"], 1, "--cron must be like"),
+        (["--every", "1m", "--settle", "long"], 2, "a duration with a unit"),
+        (["--cron", "noon"], 2, "--cron must be like"),
     ],
 )
 def test_serve_checks_its_arguments_first(work, arguments, status, words):

@@ -47,7 +47,7 @@ def test_it_selects_and_says_what_it_did(store, tmp_path):
 
 
 def test_wrong_usage_and_wrong_selections(store):
-    assert "npz, zarr2, parquet, minari" in run(format="csv", status=2)
+    assert "'npz', 'zarr2', 'parquet', 'minari'" in run(format="csv", status=2)
     for ids in ("", "a", "7-5", "1,,2", "-1"):
         assert "neither an id nor a range" in run("--ids", ids, status=2)
     assert "no episode with id 12" in run("--ids", "0-99999999999", status=1)

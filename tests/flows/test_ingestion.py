@@ -99,7 +99,10 @@ def test_the_temporary_server_never_outlives_the_command(work, stop):
             errors = process.communicate(timeout=60)[1]
         finally:
             process.kill()
-    assert (process.returncode, errors) == (130 if stop == signal.SIGINT else -9, "")
+    assert (process.returncode, errors) == {
+        signal.SIGINT: (130, "Interrupted. It is safe to run the command again.\n"),
+        signal.SIGKILL: (-9, ""),
+    }[stop]
     for _ in range(150):
         with socket.socket() as probe:
             if probe.connect_ex(address):

@@ -14,19 +14,19 @@ from tests.tasks.test_writer import named, numbers
 
 
 def test_a_file_that_may_still_be_being_written_waits(work):
-    assert rollstore.ingest(work.logs / "*.pkl", work.path, settle=60)["version"] is None
+    assert rollstore.ingest(work.logs / "*.pkl", work.path, settle="60s")["version"] is None
     work.save("README", b"words")
-    assert rollstore.ingest(work.logs, work.path, settle=60)["version"] is None
+    assert rollstore.ingest(work.logs, work.path, settle="60s")["version"] is None
     os.utime(young := work.save("young.pkl", episodes(2)))
     summary = rollstore.ingest(work.logs, work.path, settle="1m")
     assert "waits for the next run" in summary["sources"][-1]["reason"]
     assert not work.path.exists()
 
     os.utime(work.save("wrong_clock.pkl", episodes(2, first=1)), (time.time() + 9999,) * 2)
-    work.ingest(settle=60)
-    assert not work.ingest(settle=60)["committed"]
+    work.ingest(settle="60s")
+    assert not work.ingest(settle="60s")["committed"]
     os.utime(young, (time.time() - 61,) * 2)
-    work.ingest(settle=60)
+    work.ingest(settle="60s")
     assert numbers(work) == [1, 0]
 
 
@@ -121,7 +121,7 @@ def test_a_mirror_waits_for_a_copy_to_settle(work):
     work.read(episodes(2))
     (work.logs / "log.pkl").unlink()
     os.utime(work.save("copy.pkl", episodes(2)))
-    assert not work.ingest(mirror=True, settle=60)["committed"]
+    assert not work.ingest(mirror=True, settle="60s")["committed"]
     work.ingest(mirror=True)
     assert work.column("id") == [0, 1]
 

@@ -257,3 +257,9 @@ if sys.argv[2] == "refused":
 """
     assert python("-c", script, work.path, threads).stderr == ""
     assert work.store.read(0)["observation"].shape == (100, 20_000)
+
+
+def test_a_name_that_ingestion_would_give_a_role_is_warned_of(work):
+    with rollstore.writer(work.path) as writer, pytest.warns(UserWarning, match="'obs' is stored"):
+        writer.add({"action": [1, 2], "obs": [0.5, 1.5]})
+    assert work.store.read(0)["obs"].tolist() == [0.5, 1.5]

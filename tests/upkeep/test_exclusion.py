@@ -17,11 +17,9 @@ def ingest(work, recipe=None):
 def test_an_excluded_episode_is_not_served_until_it_is_restored(work):
     work.read(episodes(2, 3))
     loader = SegmentLoader(work.store, 1, 64)
-    assert (
-        upkeep.exclude(work.path, [0], reason="wobbly")
-        == upkeep.exclude(work.path, [0], reason="wobbly")
-        == 2
-    )
+    for committed in (True, False):
+        commit = upkeep.exclude(work.path, [0], reason="wobbly")
+        assert commit == {"version": 2, "committed": committed}
     assert (work.column("id"), work.store.num_steps, loader.refresh()) == ([1], 3, True)
     assert set(next(loader).episode.tolist()) == {1}
     with pytest.raises(rollstore.RollstoreError, match="no episode with id 0"):

@@ -16,14 +16,16 @@ def three(work):
 
 
 def test_versions_are_listed_with_their_tags(three):
-    assert upkeep.tag(three.path, "paper", 2) == upkeep.tag(three.path, "paper", "paper") == 2
+    named = {"tag": "paper", "version": 2}
+    assert upkeep.tag(three.path, "paper", "2") == upkeep.tag(three.path, "paper", "paper") == named
     upkeep.exclude(three.path, [0])
     listed = [
-        (v["version"], v["operation"], v["episodes"], v["tags"])
+        (v["version"], v["operation"], v["stored_episodes"], v["tags"])
         for v in upkeep.versions(three.path, last=3)
     ]
     assert listed == [(2, "ingest", 2, ["paper"]), (3, "ingest", 3, []), (4, "exclude", 3, [])]
-    assert rollstore.open(three.path, "paper").version == upkeep.untag(three.path, "paper") == 2
+    assert rollstore.open(three.path, "paper").version == 2
+    assert upkeep.untag(three.path, "paper") == named
     with pytest.raises(rollstore.RollstoreError, match="no tag 'paper'"):
         rollstore.open(three.path, "paper")
 
@@ -47,7 +49,8 @@ def test_a_difference_names_episodes_sources_and_the_recipe(three):
 
 
 def test_a_rollback_is_a_new_version_and_no_id_is_used_again(three):
-    assert upkeep.rollback(three.path, 1) == upkeep.rollback(three.path, 1) == 4
+    for committed in (True, False):
+        assert upkeep.rollback(three.path, 1) == {"version": 4, "committed": committed}
     assert three.store.episodes == rollstore.open(three.path, 1).episodes
     assert len(rollstore.open(three.path, 3)) == 3
     (three.logs / "1.pkl").unlink()
@@ -67,7 +70,7 @@ def test_a_rollback_is_a_new_version_and_no_id_is_used_again(three):
         (lambda path: upkeep.exclude(path, [1, 7]), "no episode with the id '7'"),
         (lambda path: upkeep.restore(path, 1), "list of episode ids"),
         (lambda path: upkeep.gc(path, keep=0, grace=0), "keep must be"),
-        (lambda path: upkeep.gc(path, grace="soon"), "such as 30s"),
+        (lambda path: upkeep.gc(path, grace=7), "such as 30s"),
         (lambda path: upkeep.gc(path, grace=-1), "such as 30s"),
         (lambda path: upkeep.compact(path / "typo"), "There is no store"),
     ],

@@ -1,11 +1,13 @@
 """Checking an episode that was handed to a writer, as ingestion would."""
 
 import json
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollstore.episode import FLAGS, NEXT, Episodes, Schema, Values, is_core, under
+from rollstore.episode import CORE_ROLES, FLAGS, NEXT, Episodes, Schema, Values, is_core, under
 from rollstore.errors import EpisodeError, SourceError
 from rollstore.given.arrays import arrays_of, as_array, leaves
 from rollstore.given.steps import whole_episode
@@ -67,7 +69,15 @@ def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted
     row = {name: value for name, [value] in content_columns(episode, hashes).items()}
     row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
     row |= {"source": WRITER, "source_row": 0, **{META + k: v for k, v in meta.items()}}
-    return Admitted(episode, meta, row, list(findings.warnings))
+    return Admitted(episode, meta, row, [*findings.warnings, *_misnamed(data)])
+
+
+def _misnamed(names: Iterable[str]) -> Iterator[str]:
+    """Ingestion would give these their roles. A writer takes names as they are."""
+    heads = dict.fromkeys(name.partition(".")[0] for name in names)
+    for head, role in product(heads, CORE_ROLES):
+        if role not in heads and plain(head) in TIERS[role][0]:
+            yield f"'{head}' is stored as a plain field. Call it '{role}' if it is that."
 
 
 def _sorted_out(given: object) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
