@@ -11,7 +11,7 @@ from rollstore.summary import Summary
 from rollstore.tasks.batch import Receipt, read_batch
 from rollstore.tasks.committing.finish import discard_parts, finish
 from rollstore.tasks.discover import PathLike
-from rollstore.tasks.plan import Plan, make_plan
+from rollstore.tasks.plan import Plan, collector_paused, make_plan
 from rollstore.tasks.request import Request
 
 
@@ -40,7 +40,12 @@ def ingest(
 
 def run_request(request: Request) -> Summary:
     with writer_lease(open_backend(request.into)), metering(lines=False):
-        plan = make_plan(request)
+        with collector_paused():
+            plan = make_plan(request)
+            if plan.is_idle:
+                summary = finish(plan, [])
+                del plan  # Or the collector would go through all of it as soon as it resumes.
+                return summary
         meter().begin("Reading", plan.work)
         return finish(plan, _read_batches(plan, request.workers))
 

@@ -47,6 +47,11 @@ class Plan:
     warnings: list[str]
 
     @property
+    def is_idle(self) -> bool:
+        """Whether there is nothing to read, and nothing to remove."""
+        return not (self.batches or self.request.mirror)
+
+    @property
     def work(self) -> int:
         return sum(cost(source) for batch in self.batches for source in batch.sources)
 
@@ -85,16 +90,18 @@ def make_plan(request: Request) -> Plan:
     check_names(recipe)
     ledger = Ledger(base.table("sources"))
     reading = recipe.readings()
-    there = discover(request.patterns, base.backend.location, request.settle is not None)
-    # A recipe applies to every known source.
-    others = [
+    sources = discover(request.patterns, base.backend.location, request.settle is not None)
+    locations = [source.location for source in sources]
+    others = [  # A recipe applies to every known source.
         examine(state.root, state.path)
-        for location in ledger.ingested.keys() - {source.location for source in there}
+        for location in ledger.ingested.keys() - locations
         if (state := ledger.latest[location]).recipe != reading(state.root, state.path)
         and not is_gone(location)
     ]
-    sources = in_natural_order([*there, *others]) if others else there
-    latest = [ledger.latest.get(source.location) for source in sources]
+    if others:
+        sources = in_natural_order([*sources, *others])
+        locations = [source.location for source in sources]
+    latest = list(map(ledger.latest.get, locations))
     sources = name_sources(sources, latest, {state.path for state in ledger.latest.values()})
     sources = [
         _judge(source, state, reading(source.root, source.path), request.retry)
@@ -158,10 +165,10 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
     """Give a source its verdict, if the ledger shows that reading it would add nothing."""
     if source.verdict is not None or state is None or state.status in LEFT:
         return source
-    if (state.size, state.mtime_ns, state.recipe) != (source.size, source.mtime_ns, reading):
+    if state.size != source.size or state.mtime_ns != source.mtime_ns or state.recipe != reading:
         return source
     if state.status == "ingested":
-        return Source(*source[:-1], ("unchanged", ""))
+        return Source._make((*source[:-1], ("unchanged", "")))
     if retry or state.reader != reader_name() or (state.status == "ignored" and source.named):
         return source
     if state.status == "ignored":

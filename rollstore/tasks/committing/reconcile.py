@@ -33,7 +33,7 @@ from rollstore.tasks.plan import Plan, collector_paused, stored_recipe
 def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Change | None, Summary]:
     """The change to commit, or None if there is nothing to record, and the run's summary."""
     recipe_change.refuse_if_raced(plan, head)
-    if not (plan.batches or plan.request.mirror) and plan.recipe == stored_recipe(head):
+    if plan.is_idle and plan.recipe == stored_recipe(head):
         return None, _idle(plan, head)
     readings = {r.state.location: r for receipt in receipts for r in receipt.readings}
     written = {part.name: part for receipt in receipts for part in receipt.parts}

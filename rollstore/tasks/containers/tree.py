@@ -51,8 +51,8 @@ def refusing(subject: str, *errors: type[Exception]) -> Iterator[None]:
 _NUMBER = re.compile(r"([0-9]{1,40})")
 
 
-def natural_key(name: str) -> tuple[list[int | str], str]:
+def natural_key(name: str) -> tuple[int | str, ...]:
     """Sorts `ep2` before `ep10`."""
     pieces: list[Any] = _NUMBER.split(name)
     pieces[1::2] = map(int, pieces[1::2])
-    return pieces, name
+    return *pieces, -1, name  # The name decides between `ep2` and `ep02`.

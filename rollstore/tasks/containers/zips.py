@@ -9,6 +9,8 @@ from lzma import LZMAError
 from pathlib import Path
 from typing import IO
 
+from zlib_ng.zlib_ng import crc32  # About 8 times as fast as zlib's.
+
 from rollstore.tasks.containers.tree import refusing
 
 MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -38,7 +40,7 @@ def stored_bytes(mapped: memoryview, info: zipfile.ZipInfo, *, has_crc: bool = T
     name, extra = struct.unpack_from("<HH", mapped, info.header_offset + 26)
     start = info.header_offset + 30 + name + extra
     data = mapped[start : start + info.file_size]
-    if len(data) != info.file_size or (has_crc and zlib.crc32(data) != info.CRC):
+    if len(data) != info.file_size or (has_crc and crc32(data) != info.CRC):
         raise zipfile.BadZipFile(f"Bad CRC-32 for file {info.filename!r}")
     return data
 
