@@ -6,9 +6,11 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 install: .venv/.installed
 
+# pip would compile on one core. compileall fails on the few files of torch for newer Pythons.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(PIP) --editable ".[dev]"
+	$(PIP) --no-compile --editable ".[dev]"
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib rollstore || true
 	touch $@
 
 .venv/.bench: .venv/.installed
@@ -18,7 +20,7 @@ install: .venv/.installed
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports --no-logo
 
 test: lint

@@ -113,8 +113,10 @@ def test_what_a_worker_could_not_follow_is_refused(work):
     buffer = ReplayBuffer.from_store(work.store)
     for store, sampler in ((work.store, Prioritized()), (work.store, VisitCount()), (buffer, None)):
         loader = SegmentLoader(store, 2, 2, sampler=sampler)
+        batches = iter(DataLoader(loader, batch_size=None, num_workers=1))
         with pytest.raises(rollstore.RollstoreError, match="num_workers=0"):
-            next(iter(DataLoader(loader, batch_size=None, num_workers=1)))
+            next(batches)
+        batches._shutdown_workers()  # Left to the garbage collector, this takes five seconds.
     with pytest.raises(rollstore.RollstoreError, match="sample it with SegmentLoader"):
         SegmentDataset(buffer, 2)
 
