@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollstore.episode import Ints, Values, ranges
-from rollstore.loaders.population import find
+from rollstore.loaders.population import find, last_up_to
 
 # The size is a multiple of this, so that a tree can take the values as its leaves.
 BLOCK = 32
@@ -81,7 +81,7 @@ class Arena:
             order = np.argsort(begins, kind="stable")
             self._sorted = begins[order], occupied[order]
         begins, episodes = self._sorted
-        nearest = begins.searchsorted(places, "right") - 1
+        nearest = last_up_to(begins, places)
         return episodes[nearest], places - begins[nearest]
 
     def state(self) -> dict[str, Any]:

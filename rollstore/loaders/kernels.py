@@ -10,11 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 _AHEAD_BYTES = 8192  # The processor sees for itself what a longer segment needs next.
+_AHEAD_ROWS = 8
 _LINE_BYTES = 64
 _POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
 _BYTES, _INTS = (numba.types.Array(t, 1, "C", readonly=True) for t in (numba.uint8, numba.int64))
@@ -120,30 +122,52 @@ def mask_runs(start: Any, lengths: Any, out: Any) -> None:
             out[i, step] = (step >= low) & (step < high)
 
 
+@numba.njit(inline="always")
+def _prefetch_row(level: Any, node: int) -> None:
+    size = level.strides[0]
+    for line in range(0, size + _LINE_BYTES - 1, _LINE_BYTES):
+        _prefetch(numba.int64(level.ctypes.data) + size * node + line)
+
+
 @_compiled(_NODES, numba.float64[::1], numba.int64[::1])
 def descend(level: Any, fractions: Any, nodes: Any) -> None:
-    """Move each node to the child that has this fraction of its weight. That never weighs 0."""
+    """Move each node to the child that has this fraction of its weight. That never weighs 0.
+
+    The fraction becomes how far into that child's weight it lay, which serves the next level.
+    """
     width = level.shape[1]
+    edges = np.zeros(width + 1)
     for i in range(len(nodes)):
-        if i + 8 < len(nodes):
-            for line in range(0, 8 * width + _LINE_BYTES - 1, _LINE_BYTES):
-                _prefetch(numba.int64(level.ctypes.data) + 8 * width * nodes[i + 8] + line)
+        _prefetch_row(level, nodes[min(i + _AHEAD_ROWS, len(nodes) - 1)])
         node, total = nodes[i], 0.0
         for child in range(width):
             total += level[node, child]
-        target, total, passed = fractions[i] * total, 0.0, 0
-        for child in range(width - 1):
-            total += level[node, child]
-            passed += total <= target
-        nodes[i] = node * width + passed
+            edges[child + 1] = total
+        target, chosen = fractions[i] * total, 0
+        for child in range(1, width):
+            chosen += (edges[child] <= target) & (edges[child] < total)
+        nodes[i] = node * width + chosen
+        fractions[i] = (target - edges[chosen]) / level[node, chosen]
 
 
 @_compiled(_NODES, _NODES, _INTS, numba.float64[::1], numba.float64[::1])
 def tally(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> None:
     """For some nodes, the sum of their children, and the least of them above 0 or else infinity."""
-    for node in nodes:
+    for i, node in enumerate(nodes):
+        _prefetch_row(sums, nodes[min(i + _AHEAD_ROWS, len(nodes) - 1)])
         total, least = 0.0, math.inf
         for child in range(sums.shape[1]):
             total += sums[node, child]
             least = min(least, leasts[node, child] if leasts[node, child] > 0 else math.inf)
         sum_of[node], least_of[node] = total, least
+
+
+@_compiled(_INTS, _INTS, numba.int64[::1])
+def bisect(ascending: Any, wanted: Any, out: Any) -> None:
+    """Binary searches in step, with no branch for the processor to guess wrong."""
+    out[:], size = 0, len(ascending)
+    while size > 1:
+        half = size // 2
+        for i in range(len(wanted)):
+            out[i] += half * (ascending[out[i] + half] <= wanted[i])
+        size -= half

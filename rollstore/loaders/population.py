@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollstore.episode import Bools, Ints
+from rollstore.loaders.kernels import bisect
 from rollstore.loaders.source import Source
 from rollstore.loaders.window import FILLER, Addresses
 
@@ -52,5 +53,12 @@ def find(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
     """The position of each wanted number, and whether it is there at all."""
     if not len(ascending):
         return np.zeros_like(wanted), np.zeros(wanted.shape, bool)
-    positions = np.minimum(ascending.searchsorted(wanted), len(ascending) - 1)
+    positions = last_up_to(ascending, wanted)
     return positions, ascending[positions] == wanted
+
+
+def last_up_to(ascending: Ints, wanted: Ints) -> Ints:
+    """The last position that holds no more than each wanted number, or else 0."""
+    positions = np.empty(len(wanted), np.int64)
+    bisect(np.ascontiguousarray(ascending), np.ascontiguousarray(wanted), positions)
+    return positions

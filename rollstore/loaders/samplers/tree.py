@@ -12,7 +12,7 @@ import numpy as np
 from rollstore.episode import Floats, Ints
 from rollstore.loaders.arena import BLOCK
 from rollstore.loaders.kernels import descend, tally
-from rollstore.randomness import Bits, bits, unit
+from rollstore.randomness import Bits, unit
 
 
 class SumTree:
@@ -35,8 +35,8 @@ class SumTree:
 
     def draw(self, random: Bits) -> Ints:
         """A leaf for each random number."""
-        nodes = np.zeros(len(random), np.int64)
-        for level, fractions in _downwards(self._sums, random):
+        nodes, fractions = np.zeros(len(random), np.int64), unit(random)
+        for level in reversed(self._sums[:-1]):
             descend(level, fractions, nodes)
         return nodes
 
@@ -61,8 +61,8 @@ class VisitTree:
                 self._levels[depth + 1].ravel()[some] = visits
 
     def draw(self, random: Bits) -> Ints:
-        nodes = np.zeros(len(random), np.int64)
-        for level, fractions in _downwards(self._levels, random):
+        nodes, fractions = np.zeros(len(random), np.int64), unit(random)
+        for level in reversed(self._levels[:-1]):
             chosen = np.arange(len(nodes))
             descend(self._relative(level.take(nodes, axis=0))[1], fractions, chosen)
             nodes = nodes * BLOCK + chosen % BLOCK
@@ -88,8 +88,3 @@ def _above(places: Ints | None, levels: list[Floats]) -> Iterator[tuple[int, Int
         few = places is not None and len(places) < len(level)
         places = places // BLOCK if places is not None and few else np.arange(len(level))
         yield depth, places
-
-
-def _downwards(levels: list[Floats], random: Bits) -> Iterator[tuple[Floats, Floats]]:
-    fractions = unit(bits(random, np.arange(len(levels) - 1)[:, None]))
-    return zip(reversed(levels[:-1]), fractions, strict=True)
