@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rollstore.errors import StoreError, UsageError
+from rollstore.storage.local import fsync
 from rollstore.storage.outside import outside
 
 
@@ -41,7 +42,7 @@ class Destination:
                 if self.path.is_dir() or (self.path.exists() and (hidden / "new").is_dir()):
                     self.path.rename(hidden / "old")  # A rename replaces only a file by a file.
                 (hidden / "new").replace(self.path)
-                _flush(self.path.parent)
+                fsync(self.path.parent)
         except OSError as error:
             raise StoreError(
                 f"Cannot write {self.path}: {os.strerror(error.errno) if error.errno else error}. "
@@ -79,12 +80,4 @@ def _flush_all(folder: Path) -> None:
     """Some file systems report a full disk only now."""
     for parent, _, names in os.walk(folder):
         for name in (*names, "."):
-            _flush(Path(parent, name))
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            fsync(Path(parent, name))

@@ -69,7 +69,7 @@ class LocalBackend:
         entries = {str(entry) for key in keys for entry in (key, *Path(key).parents)}
         for entry in sorted(entries, reverse=True):
             with self._writing(entry) as path:
-                _fsync(path)
+                fsync(path)
 
     def touch(self, key: str) -> None:
         with self._writing(key) as path:
@@ -82,11 +82,11 @@ class LocalBackend:
             self.write(draft, [data])
             self.flush([draft])
             with suppress(OSError):  # The store's parent may be closed to us.
-                _fsync(Path(self.location).parent)
+                fsync(Path(self.location).parent)
             with self._writing(key) as path:
                 if not self._link(Path(self.location, draft), path):
                     return False
-                _fsync(path.parent)
+                fsync(path.parent)
                 return True
         finally:
             self.discard(draft)
@@ -147,7 +147,7 @@ def _kind_of(error: OSError) -> type[StoreError]:
     return TransientError if is_transient(error) else StoreError
 
 
-def _fsync(path: Path) -> None:
+def fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
