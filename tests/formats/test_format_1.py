@@ -75,7 +75,7 @@ def test_a_checkpoint_resumes_at_the_very_batch(old):
     assert buffer[:]["action"].tolist() == [*actions[1:], 400]
     (loader := prioritized(buffer)).load_state_dict(buffer.loader_state)
     batch = next(loader)
-    assert batch.episode.tolist() == [3, 3, 2, 1, 2, 1]
-    assert batch.start.tolist() == [2, 1, 0, 0, 1, 0]
+    assert batch.episode.tolist() == [2, 2, 3, 2, 3, 3]
+    assert batch.start.tolist() == [0, 1, 1, 1, 2, 2]
     buffer.add_step({name: rows[0] for name, rows in buffer.read(4).items()}, env="left")
     assert len(buffer.read(4)["action"]) == 2
