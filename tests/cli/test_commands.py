@@ -6,8 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 import rollstore
+from rollstore.cli.app import app
 from tests.support import cli, episode, episodes, flip_bit
 
 
@@ -123,3 +126,10 @@ def test_output_that_cannot_be_written(work, sink, status):
             text=True,
         )
     assert (result.returncode, result.stderr.count("\n")) == (status, status)
+
+
+def test_every_command_explains_itself_and_its_arguments():
+    for name, command in typer.main.get_command(app).commands.items():
+        result = CliRunner().invoke(app, [name, "--help"])
+        assert (result.exit_code, command.help.split()[0] in result.output) == (0, True), name
+        assert [each.name for each in command.params if not each.help] == [], name

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from rollstore import flows
 from rollstore.deployments.serving import _ALONE, _take_over
 from rollstore.errors import UsageError
-from tests.support import ask, cli, episodes, python, wait_for
+from tests.support import ROOT, ask, blocks, cli, episodes, python, wait_for
 
 
 @contextmanager
@@ -33,9 +34,13 @@ def running(program, *arguments, env, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def states(api, name="ingest"):
+def runs(api, name):
     query = {"deployments": {"name": {"any_": [name]}}, "sort": "EXPECTED_START_TIME_ASC"}
-    return [run["state_type"] for run in ask(api, "flow_runs/filter", query)]
+    return ask(api, "flow_runs/filter", query)
+
+
+def states(api, name="ingest"):
+    return [run["state_type"] for run in runs(api, name)]
 
 
 def version(work):
@@ -76,6 +81,14 @@ def test_serve_runs_its_own_server_and_ingests_what_is_dropped_into_the_folder(w
         assert serve.wait(60) == 0
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(port)))
+
+
+def test_serve_schedules_by_cron_in_utc(work, prefect_api):
+    arguments = ["serve", work.logs, "--into", work.path, "--cron", "30 4 1 1 *", "--name", "year"]
+    env = {"PREFECT_API_URL": prefect_api, "TZ": "Asia/Tokyo"}
+    with running("rollstore", *arguments, env=env, stdout=subprocess.DEVNULL):
+        wait_for(lambda: runs(prefect_api, "year"))
+        assert "-01-01T04:30:00Z" in runs(prefect_api, "year")[0]["expected_start_time"]
 
 
 def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work, prefect_api):
@@ -141,3 +154,24 @@ def test_a_process_worker_runs_the_deployments_of_prefect_yaml(work, prefect_api
         wait_for(lambda: "FAILED" in states(prefect_api, "verify"))
     [run] = ask(prefect_api, "flow_runs/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
     assert "is a relative path" in run["state"]["message"]
+
+
+def test_the_documented_trigger_starts_training_on_the_new_version(work, prefect_api):
+    [trigger] = blocks(ROOT / "docs/operating.md", "yaml")
+    (work.folder / "train.py").write_text(
+        "from prefect import flow\n@flow\ndef train(version: int): ..."
+    )
+    (work.folder / "prefect.yaml").write_text(
+        "pull: []\ndeployments:\n- name: train\n  entrypoint: train.py:train\n"
+        + textwrap.indent(trigger.replace("/data/cheetah", str(work.path)), "  ")
+    )
+    ask(prefect_api, "work_pools/", {"name": "trainers", "type": "process"})
+    env = {"PREFECT_API_URL": prefect_api, "DO_NOT_TRACK": "1"}
+    deploy = ["--no-prompt", "deploy", "--name", "train", "--pool", "trainers"]
+    result = python("-m", "prefect", *deploy, env=env, cwd=work.folder)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+    work.save("a.pkl", episodes(2, 3))
+    assert cli("ingest", work.logs, "--into", work.path, env=env).returncode == 0
+    wait_for(lambda: runs(prefect_api, "train"))
+    assert [int(run["parameters"]["version"]) for run in runs(prefect_api, "train")] == [1]
