@@ -7,14 +7,14 @@ from rollstore.errors import DamagedStoreError, EpisodeError, IngestError, Rolls
 from rollstore.release import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rollstore.collecting.writer import Writer, writer
     from rollstore.exporting import export
+    from rollstore.logs.plugins import register_check, register_layout
     from rollstore.reporting import report
     from rollstore.storage.store import Store
     from rollstore.storage.store import open_store as open
     from rollstore.tasks.direct import ingest
     from rollstore.tasks.inspection import inspect
-    from rollstore.tasks.live.writer import Writer, writer
-    from rollstore.tasks.plugins import register_check, register_layout
 
 __all__ = [
     "DamagedStoreError",
@@ -36,15 +36,15 @@ __all__ = [
 # Imported on first use, so that a trainer never waits for the readers of logs.
 _HOMES = {
     "Store": "storage.store.Store",
-    "Writer": "tasks.live.writer.Writer",
+    "Writer": "collecting.writer.Writer",
     "export": "exporting.export",
     "ingest": "tasks.direct.ingest",
     "inspect": "tasks.inspection.inspect",
     "open": "storage.store.open_store",
-    "register_check": "tasks.plugins.register_check",
-    "register_layout": "tasks.plugins.register_layout",
+    "register_check": "logs.plugins.register_check",
+    "register_layout": "logs.plugins.register_layout",
     "report": "reporting.report",
-    "writer": "tasks.live.writer.writer",
+    "writer": "collecting.writer.writer",
 }
 
 if not TYPE_CHECKING:  # A type checker would take any mistyped name for one of these.

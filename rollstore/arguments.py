@@ -3,10 +3,13 @@
 import math
 import numbers
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from rollstore.errors import UsageError, listing
+
+PathLike = str | os.PathLike[str]
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -161,3 +161,11 @@ class Episodes:
         reward = self.data["reward"]
         per_step = reward.reshape(len(reward), -1).real.mean(axis=1, dtype=np.float64)
         return np.asarray(np.add.reduceat(per_step, self.starts))
+
+
+def schema_difference(expected: Schema, found: Schema) -> tuple[str, str, str] | None:
+    """The first field on which two schemas disagree, and what each has for it."""
+    for name in sorted({*expected, *found}):
+        if expected.get(name) != found.get(name):
+            return name, str(expected.get(name, "no such field")), str(found.get(name, "none"))
+    return None

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from typer.testing import CliRunner
 
 from rollstore.cli.app import app
+from rollstore.logs.checks import LEVELS
+from rollstore.logs.layouts import LAYOUTS
 from rollstore.recipe import Recipe
-from rollstore.tasks.checks import LEVELS
-from rollstore.tasks.layouts import LAYOUTS
 from tests.formats.contents import write_logs
 
 MODULES = ["", ".loaders", ".loaders.lightning", ".gymnasium", ".upkeep", ".flows"]

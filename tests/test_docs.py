@@ -8,11 +8,11 @@ from typer.testing import CliRunner
 
 import rollstore
 from rollstore.cli.app import app
+from rollstore.logs import plugins
+from rollstore.logs.checks import LEVELS
+from rollstore.logs.layouts import LAYOUTS
+from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import Recipe, load_recipe
-from rollstore.tasks import plugins
-from rollstore.tasks.checks import LEVELS
-from rollstore.tasks.layouts import LAYOUTS
-from rollstore.tasks.names import check_names
 from tests.support import ROOT, blocks, episodes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -14,11 +14,11 @@ from rollstore.flows.unattended import prepare_unattended
 from rollstore.progress import meter, metering
 from rollstore.storage.backend import open_backend
 from rollstore.summary import Summary, describe
-from rollstore.tasks.batch import Receipt
 from rollstore.tasks.committing.finish import discard_parts
 from rollstore.tasks.plan import Plan
 from rollstore.tasks.prefect_tasks import Sealed, commit_task, lease_task, plan_task, read_task
 from rollstore.tasks.request import Request
+from rollstore.tasks.worker import Receipt
 
 
 @flow(name="ingest", persist_result=False)

@@ -14,8 +14,9 @@ from prefect.events import emit_event
 
 from rollstore.errors import IngestError
 from rollstore.storage.manifest import read_manifest
+from rollstore.storage.snapshot import stored_recipe
 from rollstore.summary import Summary, counts, headline
-from rollstore.tasks.plan import Plan, stored_recipe
+from rollstore.tasks.plan import Plan
 
 EVENT = "rollstore.episodes.changed"
 _MOST_ROWS = 500

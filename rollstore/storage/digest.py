@@ -1,14 +1,12 @@
 """What identifies an episode by its content, and the split that follows from that."""
 
 import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from rollstore.episode import FLAGS, SPLITS, TEXT, Episodes, Ints, Values, ranges, step_bytes
-from rollstore.storage.promotion import as_json
+from rollstore.episode import FLAGS, TEXT, Episodes, Ints, Values, ranges, step_bytes
 
 DIGEST_BYTES = 16
 _SHORT_BYTES = 16 << 10
@@ -84,20 +82,3 @@ def step_hashes(episodes: Episodes, rows: Ints) -> list[int]:
     pieces = [episodes.data[name][rows].reshape(len(rows), -1).view(np.uint8) for name in names]
     data = np.concatenate([np.empty((len(rows), 0), np.uint8), *pieces], axis=1)
     return list(map(xxhash.xxh3_64_intdigest, data))
-
-
-def group_key(value: object) -> int:
-    """The split key of all the episodes that share a value. 3 and 3.0 are the same value."""
-    return xxhash.xxh3_64_intdigest(as_json(value).encode())
-
-
-def split_key(digest: bytes) -> int:
-    return int.from_bytes(digest[:8], "little")
-
-
-def splits(keys: Sequence[int], fractions: Sequence[float], salt: str) -> list[str]:
-    """The split of each key. It depends on no other episode, so it holds as data arrives."""
-    prefix = salt.encode()
-    points = [xxhash.xxh3_64_intdigest(prefix + struct.pack("<Q", key)) >> 11 for key in keys]
-    edges = np.cumsum(fractions[:-1]) * 2**53
-    return [SPLITS[i] for i in np.searchsorted(edges, points, side="right").tolist()]

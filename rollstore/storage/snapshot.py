@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rollstore.errors import StoreError, UsageError, listing
+from rollstore.recipe import Recipe, parse_recipe
 from rollstore.storage.backend import Backend
 from rollstore.storage.catalog import BUFFER, TABLES, parts_from_table, read_table
 from rollstore.storage.digest_index import DigestIndex, any_shared, digest_bytes, sorted_prefixes
@@ -151,3 +152,8 @@ def _read_prefixes(backend: Backend, file: CatalogFile) -> NDArray[np.uint32]:
 def _read_indexed(backend: Backend, file: CatalogFile) -> tuple[pa.Table, DigestIndex]:
     table = read_table(backend, "episodes", [file]).select(TABLES["episodes"].names)
     return table, DigestIndex(table["digest"])
+
+
+def stored_recipe(snapshot: Snapshot) -> Recipe:
+    subject = f"The recipe in {snapshot.backend.location}, perhaps from a newer rollstore,"
+    return parse_recipe(snapshot.manifest.recipe, subject)

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 
+from rollstore.arguments import PathLike
 from rollstore.progress import meter, metering
 from rollstore.storage.backend import open_backend
 from rollstore.storage.snapshot import writer_lease
 from rollstore.summary import Summary
-from rollstore.tasks.batch import Receipt, read_batch
 from rollstore.tasks.committing.finish import discard_parts, finish
-from rollstore.tasks.discover import PathLike
 from rollstore.tasks.plan import Plan, collector_paused, make_plan
 from rollstore.tasks.request import Request
+from rollstore.tasks.worker import Receipt, read_batch
 
 
 def ingest(

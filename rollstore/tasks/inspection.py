@@ -7,20 +7,21 @@ from typing import Any, TypedDict, cast
 import pyarrow as pa
 import tomli_w
 
+from rollstore.arguments import PathLike
 from rollstore.episode import ENDINGS, Episodes, Schema, Signature, schema_to_json
+from rollstore.logs.findings import Findings
+from rollstore.logs.recipe_names import check_names
 from rollstore.progress import meter, metering
 from rollstore.recipe import Recipe, load_recipe, parse_recipe, recipe_of
 from rollstore.storage.catalog import META
 from rollstore.storage.part import Place
 from rollstore.summary import Quarantined, RowCounts, empty_summary
 from rollstore.tasks.committing.schema import conforming, majority_schema
-from rollstore.tasks.discover import PathLike, as_patterns, discover, on_disk, printable
-from rollstore.tasks.findings import Findings
-from rollstore.tasks.names import check_names
 from rollstore.tasks.plan import cost, name_sources
 from rollstore.tasks.read import FOUND, read_source
-from rollstore.tasks.refusals import FAULTS, container_of, refusal_for
-from rollstore.tasks.source import Source
+from rollstore.tasks.sources.discover import as_patterns, discover, on_disk, printable
+from rollstore.tasks.sources.refusals import FAULTS, container_of, refusal_for
+from rollstore.tasks.sources.source import Source
 
 
 class Report(TypedDict):

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from rollstore.recipe import Recipe, load_recipe, parse_recipe
+from rollstore.logs import plugins
+from rollstore.logs.recipe_names import check_names
+from rollstore.recipe import Recipe, load_recipe
 from rollstore.release import __version__
 from rollstore.storage.backend import is_remote, open_backend
 from rollstore.storage.ledger import LEFT, Ledger, SourceState
-from rollstore.storage.snapshot import Snapshot
-from rollstore.tasks import plugins
-from rollstore.tasks.discover import discover, examine, in_natural_order, is_gone
-from rollstore.tasks.names import check_names
+from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.request import Request
-from rollstore.tasks.source import Source
+from rollstore.tasks.sources.discover import discover, examine, in_natural_order, is_gone
+from rollstore.tasks.sources.source import Source
 
 # A batch takes seconds, so that it is worth a task, and its parts are not tiny.
 SMALLEST_BATCH, LARGEST_BATCH = 32 << 20, 256 << 20
@@ -120,11 +120,6 @@ def make_plan(request: Request) -> Plan:
         states = filter(None, (ledger.last_ingested(source.location) for source in group))
         batches.append(Batch(base, recipe, group, {s.location: s for s in states}, vacated))
     return Plan(request, base, ledger, recipe, sources, batches, warnings)
-
-
-def stored_recipe(snapshot: Snapshot) -> Recipe:
-    subject = f"The recipe in {snapshot.backend.location}, perhaps from a newer rollstore,"
-    return parse_recipe(snapshot.manifest.recipe, subject)
 
 
 def is_intact(state: SourceState) -> bool:

@@ -8,10 +8,11 @@ from prefect.cache_policies import NO_CACHE
 
 from rollstore.errors import TransientError
 from rollstore.storage.snapshot import writer_lease
-from rollstore.tasks.batch import Receipt, read_batch
 from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import Batch, make_plan
-from rollstore.tasks.retrying import TASK_PAUSES
+from rollstore.tasks.worker import Receipt, read_batch
+
+TASK_PAUSES = [1.0, 10.0, 60.0]
 
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:

@@ -8,21 +8,21 @@ import numpy as np
 import pyarrow as pa
 
 from rollstore.episode import Episodes
+from rollstore.logs.checks import validate
+from rollstore.logs.checks.base import Block
+from rollstore.logs.checks.constant import ConstantFields
+from rollstore.logs.containers import Container
+from rollstore.logs.cutting.cut import cut_tape
+from rollstore.logs.cutting.spans import Cut
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts import read_tapes
+from rollstore.logs.layouts.helpers.columns import matches_any
 from rollstore.recipe import Recipe
 from rollstore.storage.catalog import META, TABLES
 from rollstore.storage.digest import content_columns, digests
 from rollstore.storage.part import Place
 from rollstore.storage.promotion import concat, meta_column
-from rollstore.tasks.checks import validate
-from rollstore.tasks.checks.constant import ConstantFields
-from rollstore.tasks.checks.failure import Block
-from rollstore.tasks.committing.splitting import split_keys
-from rollstore.tasks.containers import Container
-from rollstore.tasks.cutting.cut import cut_tape
-from rollstore.tasks.cutting.spans import Cut
-from rollstore.tasks.findings import Findings
-from rollstore.tasks.layouts import read_tapes
-from rollstore.tasks.layouts.columns import matches_any
+from rollstore.storage.splits import split_keys
 
 # Takes episodes and their digests, and says where they lie.
 Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from rollstore.arguments import PathLike
 from rollstore.errors import UsageError
+from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import load_recipe
 from rollstore.storage.backend import open_backend
 from rollstore.storage.snapshot import Snapshot
-from rollstore.tasks.discover import PathLike, as_patterns, require_match
-from rollstore.tasks.names import check_names
+from rollstore.tasks.sources.discover import as_patterns, require_match
 from rollstore.units import parse_seconds
 
 

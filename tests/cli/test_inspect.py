@@ -1,8 +1,8 @@
 import json
 
 import rollstore
+from tests.logs.cutting.test_multi_agent import joined, mamba
 from tests.support import cli, episodes, flat
-from tests.tasks.cutting.test_multi_agent import joined, mamba
 
 
 def test_it_shows_what_was_recognised_and_writes_nothing(work):

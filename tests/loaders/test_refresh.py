@@ -6,6 +6,7 @@ import torch
 
 import rollstore
 from rollstore.loaders import ByEpisode, Epoch, Prioritized, ReplayBuffer, SegmentLoader, VisitCount
+from tests.collecting.test_writer import named
 from tests.loaders.reference import (
     PLACEMENTS,
     SAMPLERS,
@@ -17,7 +18,6 @@ from tests.loaders.reference import (
     take,
 )
 from tests.support import flip_bit
-from tests.tasks.test_writer import named
 
 
 def write(work, *lengths, **options):

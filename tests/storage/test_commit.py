@@ -12,10 +12,10 @@ from rollstore.storage import catalog, part_writer
 from rollstore.storage.backend import open_backend
 from rollstore.storage.local import LocalBackend
 from rollstore.storage.manifest import Manifest, publish, read_manifest
-from rollstore.tasks.batch import read_batch
 from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import make_plan
 from rollstore.tasks.request import Request
+from rollstore.tasks.worker import read_batch
 from rollstore.upkeep import verify
 from tests.support import episode, episodes, flat, rows
 

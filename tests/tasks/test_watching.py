@@ -8,9 +8,9 @@ import time
 import pytest
 
 import rollstore
-from rollstore.tasks import batch, retrying
+from rollstore.tasks import worker
+from tests.collecting.test_writer import named, numbers
 from tests.support import episode, episodes
-from tests.tasks.test_writer import named, numbers
 
 
 def test_a_file_that_may_still_be_being_written_waits(work):
@@ -53,7 +53,7 @@ def test_only_errors_that_may_pass_are_tried_again(
 ):
     work.read(episodes(2))
     work.save("more.pkl", episodes(2, first=1))
-    real, calls = batch.read_source, []
+    real, calls = worker.read_source, []
 
     def flaky(*arguments):
         calls.append(1)
@@ -62,8 +62,8 @@ def test_only_errors_that_may_pass_are_tried_again(
         return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "read_source", flaky)
-        patch.setattr(retrying, "SOURCE_PAUSES", [0, 0])
+        patch.setattr(worker, "read_source", flaky)
+        patch.setattr(worker, "SOURCE_PAUSES", [0, 0])
         assert (work.ingest()["sources"][1]["status"], len(calls)) == (status, tries)
     work.ingest()
     assert numbers(work) == [0, 1]

@@ -11,9 +11,9 @@ from rollstore import upkeep
 from rollstore.loaders import ReplayBuffer, SegmentLoader
 from rollstore.storage import leases
 from rollstore.upkeep import collection, compaction, verify
+from tests.collecting.test_writer import named
 from tests.loaders.reference import PLACEMENTS, assert_same, take
 from tests.support import episodes, flip_bit
-from tests.tasks.test_writer import named
 
 
 def grow(work, count, **options):

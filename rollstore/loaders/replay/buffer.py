@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike
 from rollstore.arguments import whole_number
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
-from rollstore.given.arrays import arrays_of, as_array, leaves
-from rollstore.given.steps import fragment, whole_episode
 from rollstore.loaders.replay.capacity import Capacity
 from rollstore.loaders.replay.loading import fill, restore_state
 from rollstore.loaders.replay.saving import Saver
 from rollstore.loaders.replay.state import Env, State
 from rollstore.loaders.replay.view import BufferView
 from rollstore.loaders.transfer import usable_device
+from rollstore.steps import arrays_of, as_array, fragment, leaves, whole_episode
 from rollstore.storage.selection import resolve_fields
 from rollstore.storage.store import Store
 from rollstore.units import counted

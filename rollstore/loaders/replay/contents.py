@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from rollstore.episode import ENDINGS, Ints, Schema
-from rollstore.given.steps import Steps
 from rollstore.loaders.replay.capacity import Capacity, Load
 from rollstore.loaders.replay.pool import Pool
 from rollstore.loaders.replay.roll import Entry, Roll
+from rollstore.steps import Steps
 
 
 class Contents:

@@ -19,13 +19,13 @@ from rollstore.episode import (
     step_bytes,
 )
 from rollstore.errors import UsageError
-from rollstore.given.steps import Steps
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.replay.capacity import Capacity, Load
 from rollstore.loaders.replay.saving import Saved, Saver
 from rollstore.loaders.replay.state import Running, State
 from rollstore.loaders.stored import StoreSource
 from rollstore.loaders.trees import converted
+from rollstore.steps import Steps
 from rollstore.storage.catalog import BUFFER
 from rollstore.storage.checkpoints import state_from_table
 from rollstore.storage.selection import Selection

@@ -18,10 +18,11 @@ from rollstore.storage.backend import Backend, open_backend
 from rollstore.storage.catalog import TABLES, parts_to_table
 from rollstore.storage.checkpoints import state_to_table
 from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.digest import content_columns, digests, split_key, splits
+from rollstore.storage.digest import content_columns, digests
 from rollstore.storage.part import PartInfo, Place, part_key
 from rollstore.storage.part_writer import PartWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
+from rollstore.storage.splits import split_key, splits
 
 _BLOCK_BYTES = 16 << 20
 _SOURCE = "(buffer)"

@@ -8,10 +8,10 @@ import torch
 
 from rollstore.episode import Ints, Schema, Values, schema_to_json, step_bytes
 from rollstore.errors import EpisodeError, UsageError, listing
-from rollstore.given.steps import Steps, require_same
 from rollstore.loaders.replay.capacity import Capacity, Load
 from rollstore.loaders.replay.contents import Contents
 from rollstore.loaders.replay.view import BufferView
+from rollstore.steps import Steps, require_same
 
 Env = int | str
 

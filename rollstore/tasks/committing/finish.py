@@ -9,9 +9,9 @@ from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.part import part_key
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Summary, explain
-from rollstore.tasks.batch import Receipt
 from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
+from rollstore.tasks.worker import Receipt
 
 
 def finish(plan: Plan, receipts: list[Receipt]) -> Summary:

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from rollstore.storage.catalog import WRITER
 from rollstore.storage.ledger import LEFT
 from rollstore.storage.snapshot import Snapshot
-from rollstore.tasks.committing.bookkeeping import Bookkeeper
-from rollstore.tasks.discover import covers, is_gone
+from rollstore.tasks.committing.ledger_update import Bookkeeper
 from rollstore.tasks.plan import STILL_CHANGING, Plan
+from rollstore.tasks.sources.discover import covers, is_gone
 
 
 def orphans(plan: Plan, head: Snapshot, books: Bookkeeper) -> tuple[set[int], list[str]]:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from rollstore.episode import FLAGS, Values
+from rollstore.logs.compare import rows_differ
 from rollstore.storage.part import Part, Place
-from rollstore.tasks.compare import rows_differ
 
 _STEP_BYTES = 16 << 20
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.episode import Schema, Signature
+from rollstore.episode import Schema, Signature, schema_difference
 from rollstore.errors import RecipeError, StoreError, listing
+from rollstore.logs.findings import Findings
 from rollstore.storage.ledger import SourceState
-from rollstore.storage.snapshot import Snapshot
+from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import explain
-from rollstore.tasks.batch import Reading
-from rollstore.tasks.committing.schema import majority_schema, schema_difference
-from rollstore.tasks.findings import Findings
-from rollstore.tasks.plan import Plan, stored_recipe
+from rollstore.tasks.committing.schema import majority_schema
+from rollstore.tasks.plan import Plan
+from rollstore.tasks.worker import Reading
 
 _NOTHING = "Nothing was committed."
 

@@ -11,23 +11,23 @@ from dataclasses import replace
 import pyarrow as pa
 
 from rollstore.errors import SourceError
+from rollstore.logs.findings import Findings
 from rollstore.recipe import recipe_of
 from rollstore.storage.commit import Change
 from rollstore.storage.ledger import Outcome, SourceState, as_runs
 from rollstore.storage.part import PartInfo
-from rollstore.storage.snapshot import Snapshot
+from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import Summary
-from rollstore.tasks.batch import Reading, Receipt
 from rollstore.tasks.committing import recipe_change
-from rollstore.tasks.committing.bookkeeping import Bookkeeper
+from rollstore.tasks.committing.catalog_update import Revision
 from rollstore.tasks.committing.exclusions import Succession
+from rollstore.tasks.committing.ledger_update import Bookkeeper
+from rollstore.tasks.committing.matching import Admission, Roster
 from rollstore.tasks.committing.mirroring import orphans
-from rollstore.tasks.committing.revision import Revision
-from rollstore.tasks.committing.roster import Admission, Roster
 from rollstore.tasks.committing.schema import conforming
-from rollstore.tasks.committing.tally import Tally
-from rollstore.tasks.findings import Findings
-from rollstore.tasks.plan import Plan, collector_paused, stored_recipe
+from rollstore.tasks.committing.summarising import Tally
+from rollstore.tasks.plan import Plan, collector_paused
+from rollstore.tasks.worker import Reading, Receipt
 
 
 def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Change | None, Summary]:

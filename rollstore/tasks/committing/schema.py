@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.episode import Field, Schema, Signature
-from rollstore.tasks.findings import Findings
+from rollstore.episode import Field, Schema, Signature, schema_difference
+from rollstore.logs.findings import Findings
 
 
 def majority_schema(tables: Iterable[pa.Table], parts: Mapping[str, Signature]) -> Schema:
@@ -29,11 +29,3 @@ def conforming(
                 findings.reject(episode["source_row"], episode["length"], "schema", *difference)
             found = found.filter(pc.invert(there))
     return found
-
-
-def schema_difference(expected: Schema, found: Schema) -> tuple[str, str, str] | None:
-    """The first field on which two schemas disagree, and what each has for it."""
-    for name in sorted({*expected, *found}):
-        if expected.get(name) != found.get(name):
-            return name, str(expected.get(name, "no such field")), str(found.get(name, "none"))
-    return None

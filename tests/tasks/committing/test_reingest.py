@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import rollstore
 from rollstore.storage.ledger import Ledger
 from rollstore.storage.store import selection_of
-from rollstore.tasks import batch
+from rollstore.tasks import worker
 from rollstore.upkeep import verify
+from tests.logs.cutting.test_multi_agent import joined, mamba
 from tests.support import episode, episodes, flat, rows
-from tests.tasks.cutting.test_multi_agent import joined, mamba
 
 HALVES = "split.val = 0.5"
 
@@ -101,7 +101,7 @@ def test_a_half_written_file_does_not_break_the_chain(work):
 def test_a_file_that_changes_while_it_is_read_waits_for_the_next_run(work, monkeypatch):
     work.save("a.pkl", episodes(2))
     work.save("b.pkl", episodes(3, first=1))
-    digest = batch._digest
+    digest = worker._digest
 
     def digest_then_grow(path, files):
         if path.name == "b.pkl":
@@ -109,7 +109,7 @@ def test_a_file_that_changes_while_it_is_read_waits_for_the_next_run(work, monke
         return digest(path, files)
 
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "_digest", digest_then_grow)
+        patch.setattr(worker, "_digest", digest_then_grow)
         assert "changed while" in work.ingest()["sources"][1]["reason"]
     work.ingest()
     assert work.column("length") == [2, 3, 4]

@@ -1,0 +1,95 @@
+"""Committing a writer's episodes. Without a cap, that reads nothing that grows with the store."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.collecting.checking import Admitted
+from rollstore.episode import Schema, schema_difference
+from rollstore.errors import StoreError
+from rollstore.recipe import Recipe
+from rollstore.storage.backend import Backend
+from rollstore.storage.catalog import META, TABLES, WRITER, Edit, parts_to_table, without
+from rollstore.storage.commit import Change
+from rollstore.storage.part import PartInfo, part_key
+from rollstore.storage.part_writer import PartWriter
+from rollstore.storage.promotion import meta_column
+from rollstore.storage.snapshot import Snapshot
+from rollstore.storage.splits import label_splits
+
+
+class Cap(NamedTuple):
+    steps: int | None
+    episodes: int | None
+
+    def first_kept(self, lengths: np.ndarray) -> int:
+        """How many of the oldest of these episodes have to go."""
+        kept = len(lengths) if self.episodes is None else min(self.episodes, len(lengths))
+        if self.steps is not None:
+            kept = min(kept, int(np.cumsum(lengths[::-1]).searchsorted(self.steps, "right")))
+        return len(lengths) - kept
+
+
+class Staged(NamedTuple):
+    """Episodes whose parts are on disk, and which no version lists yet."""
+
+    episodes: pa.Table  # Their ids are still null.
+    parts: list[PartInfo]
+
+
+def stage(backend: Backend, admitted: Sequence[Admitted]) -> Staged:
+    writers: dict[str, PartWriter] = {}
+    rows = []
+    try:
+        for episode, _, row, _ in admitted:
+            if episode.signature.text not in writers:
+                writers[episode.signature.text] = PartWriter(backend, episode.signature)
+            [place] = writers[episode.signature.text].append(episode)
+            rows.append(row | place._asdict())
+        parts = [writer.close() for writer in writers.values()]
+    except BaseException:
+        for writer in writers.values():
+            backend.discard(part_key(writer.name))
+        raise
+    table = pa.Table.from_pylist(rows, TABLES["episodes"])
+    for name in sorted({name for row in rows for name in row if name.startswith(META)}):
+        table = table.append_column(name, meta_column([row.get(name) for row in rows]))
+    return Staged(table, parts)
+
+
+def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap: Cap) -> Change:
+    manifest = head.manifest
+    if manifest.schema and (difference := schema_difference(manifest.schema, schema)):
+        field, theirs, ours = difference
+        raise StoreError(
+            f"Another writer has given '{field}' as {theirs} to the store at "
+            f"{head.backend.location}, and this one has {ours}. Its episodes were not committed. "
+            "Give the two the same fields, or a store each."
+        )
+    ids = manifest.next_episode_id + np.arange(len(staged.episodes))
+    added = label_splits(staged.episodes.set_column(0, "id", pa.array(ids)), recipe.split)
+    append, edit = {"episodes": added}, dict[str, Edit]()
+    if cap != (None, None):
+        append, edit = _capped(head, added, cap)
+    used = set(append["episodes"]["part"].unique().to_pylist())
+    append["parts"] = parts_to_table(part for part in staged.parts if part.name in used)
+    return Change("write", schema, recipe.settings(), int(ids[-1]) + 1, append, edit)
+
+
+def _capped(
+    head: Snapshot, added: pa.Table, cap: Cap
+) -> tuple[dict[str, pa.Table], dict[str, Edit]]:
+    stored = head.table("episodes")
+    lengths = np.concatenate([table["length"].to_numpy() for table in (stored, added)])
+    if not (count := cap.first_kept(lengths)):
+        return {"episodes": added}, {}
+    gone, kept = stored.slice(0, count), stored.slice(min(count, len(stored)))
+    unused = {*gone["part"].to_pylist()} - {*kept["part"].unique().to_pylist()}
+    of_logs = gone.filter(pc.not_equal(gone["source"], WRITER)).select(TABLES["retired"].names)
+    return {"episodes": added.slice(count - len(gone)), "retired": of_logs}, {
+        "episodes": lambda table: without(table, "id", gone["id"].to_pylist()),
+        "parts": lambda table: without(table, "name", unused),
+    }

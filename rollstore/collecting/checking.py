@@ -1,0 +1,122 @@
+"""Checking an episode that was handed to a writer, as ingestion would."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollstore.episode import (
+    CORE_ROLES,
+    FLAGS,
+    NEXT,
+    Episodes,
+    Schema,
+    Values,
+    is_core,
+    schema_difference,
+    under,
+)
+from rollstore.errors import EpisodeError, SourceError
+from rollstore.logs.checks import validate
+from rollstore.logs.checks.base import Block
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.meta import LARGEST_META
+from rollstore.logs.layouts.helpers.vocabulary import TIERS, plain
+from rollstore.recipe import Recipe
+from rollstore.steps import arrays_of, as_array, leaves, whole_episode
+from rollstore.storage.catalog import META, WRITER
+from rollstore.storage.digest import content_columns, digests
+from rollstore.storage.splits import split_keys
+
+
+class Admitted(NamedTuple):
+    episode: Episodes  # In memory of its own.
+    meta: dict[str, Any]
+    row: dict[str, Any]  # What the catalog will say of it, as far as that is known.
+    warnings: list[str]
+
+
+def admit(given: object, schema: Schema, recipe: Recipe) -> Admitted:
+    """`schema` is empty if the episode is the first of its store."""
+    values, meta = _sorted_out(given)
+    kept = [NEXT + name for name, _ in values if under(name, "observation")]
+    arrays = arrays_of(values, schema, text=True)
+    steps = whole_episode(arrays, kept * (recipe.cut.next_observation == "keep")).fitted(schema)
+    data, final = ({name: np.array(v, order="C") for name, v in group.items()} for group in steps)
+    episode = Episodes(np.array([steps.length]), data, final)
+    if schema and (difference := schema_difference(schema, episode.signature.core)):
+        raise _refusal("schema", *difference)
+    if not episode.signature.core:
+        raise EpisodeError(
+            "The episode has no 'observation', 'action' or 'reward'. Give its fields these names."
+        )
+    try:
+        json.dumps([list(data), meta], ensure_ascii=False).encode()
+        return checked(episode, meta, recipe)
+    except UnicodeEncodeError as error:
+        raise EpisodeError(f"The episode has text that is not valid Unicode: {error}.") from None
+
+
+def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted:
+    """The part that depends on the recipe."""
+    data = episode.data
+    ending = next((flag for flag in FLAGS if data[flag][-1]), "unknown")
+    findings = Findings(WRITER, recipe.checks)
+    clocks = (name for tier in TIERS["time"] for name in data if plain(name) in tier)
+    clock = next(clocks, None) if recipe.roles.time is None else str(recipe.roles.time)
+    hashes = digests(episode)
+    try:
+        validate(Block(episode, np.array([ending]), clock, recipe), episode.starts, findings)
+        [key] = split_keys(episode, hashes, recipe.split, WRITER, {k: [v] for k, v in meta.items()})
+    except SourceError as error:
+        raise EpisodeError(f"The episode was not added. {error}") from None
+    for entry in findings.quarantine:
+        raise _refusal(entry["check"], entry["field"], entry["expected"], entry["found"])
+    row = {name: value for name, [value] in content_columns(episode, hashes).items()}
+    row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
+    row |= {"source": WRITER, "source_row": 0, **{META + k: v for k, v in meta.items()}}
+    return Admitted(episode, meta, row, [*findings.warnings, *_misnamed(data)])
+
+
+def _misnamed(names: Iterable[str]) -> Iterator[str]:
+    """Ingestion would give these their roles. A writer takes names as they are."""
+    heads = dict.fromkeys(name.partition(".")[0] for name in names)
+    for head, role in product(heads, CORE_ROLES):
+        if role not in heads and plain(head) in TIERS[role][0]:
+            yield f"'{head}' is stored as a plain field. Call it '{role}' if it is that."
+
+
+def _sorted_out(given: object) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """What has a row for each step, and what describes the whole episode."""
+    steps, meta = [], {}
+    for name, value in leaves(given):
+        if under(name, "meta") or not (is_core(name) or name in FLAGS or _has_rows(value)):
+            meta[name.removeprefix(META)] = None if value is None else _plain(name, value)
+        else:
+            steps.append((name, value))
+    return steps, meta
+
+
+def _has_rows(value: Any) -> bool:
+    return bool(getattr(value, "ndim", isinstance(value, list | tuple | range)))
+
+
+def _plain(name: str, value: Any) -> Any:
+    array: Values = as_array(name, value)
+    if array.dtype.kind not in "biufU" or array.size > LARGEST_META:
+        raise EpisodeError(
+            f"'{name}' describes the whole episode, so it must be text, a number, or up to "
+            f"{LARGEST_META:,} of them. Convert it, or leave it out."
+        )
+    return array.tolist()
+
+
+def _refusal(check: str, field: str | None, expected: str, found: str) -> EpisodeError:
+    subject = f"'{field}'" if field else "It"
+    remedy = "use another store" if check == "schema" else f"set checks.{check} in the recipe"
+    return EpisodeError(
+        f"The episode was not added. {subject} failed the {check} check: expected {expected}, "
+        f"found {found}. Correct it, or {remedy}."
+    )

@@ -1,0 +1,95 @@
+"""The episodes that a writer has accepted and not yet committed."""
+
+import os
+import time
+
+from rollstore.collecting.appending import Cap, Staged, appended, stage
+from rollstore.collecting.checking import Admitted, checked
+from rollstore.episode import Schema
+from rollstore.errors import EpisodeError, StoreError
+from rollstore.logs.recipe_names import check_names
+from rollstore.recipe import Recipe
+from rollstore.storage.commit import Change, try_commit
+from rollstore.storage.leases import Lease
+from rollstore.storage.manifest import list_versions, read_manifest
+from rollstore.storage.snapshot import Snapshot, stored_recipe, writer_lease
+
+
+class Outbox:
+    """A commit that fails, or is interrupted, can be tried again. Nothing is lost or doubled."""
+
+    def __init__(self, head: Snapshot, recipe: Recipe, cap: Cap) -> None:
+        self.backend, self.recipe, self.cap = head.backend, recipe, cap
+        self.schema: Schema = head.manifest.schema
+        self.version = head.manifest.version
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._lease: Lease | None = None
+        self._refusals: list[str] = []
+        self._waiting: list[Admitted] = []
+        self._staged: Staged | None = None
+        self._tried: tuple[int, Change] | None = None
+        self.steps, self.bytes, self.since, self._pid = 0, 0, 0.0, os.getpid()
+
+    def put(self, admitted: Admitted) -> None:
+        self._notice_fork()
+        episode = admitted.episode
+        self.schema = self.schema or episode.signature.core
+        self.since = self.since or time.monotonic()
+        self.steps += int(episode.lengths[0])
+        self.bytes += sum(values.nbytes for values in episode.data.values())
+        self._waiting.append(admitted)
+
+    def commit(self) -> None:
+        self._notice_fork()
+        while self._waiting:  # Each lost race is another writer's commit, so the store moves on.
+            if self._has_landed() or self._try():
+                done = len(self._staged.episodes) if self._staged else 0
+                self._waiting, self._staged, self._tried = self._waiting[done:], None, None
+        refusals = self._refusals
+        self._start_afresh()
+        if refusals:
+            raise StoreError(
+                f"The store got another recipe, which refuses {len(refusals):,} of the episodes "
+                f"that were waiting. The others were committed. The first: {refusals[0]}"
+            )
+
+    def _try(self) -> bool:
+        self._lease = self._lease or writer_lease(self.backend)
+        head = Snapshot.head(self.backend)
+        if head.manifest.version and stored_recipe(head) != self.recipe:
+            self._adopt(stored_recipe(head))
+            return False
+        self._staged = self._staged or stage(self.backend, self._waiting)
+        change = appended(head, self._staged, self.schema, self.recipe, self.cap)
+        self._tried = head.manifest.version + 1, change
+        if (manifest := try_commit(head, change)) is not None:
+            self.version = manifest.version
+        return manifest is not None
+
+    def _adopt(self, recipe: Recipe) -> None:
+        """Check the waiting episodes again. Any parts that they were staged in are left to `gc`."""
+        check_names(recipe)
+        passed = []
+        for each in self._waiting:
+            try:
+                passed.append(checked(each.episode, each.meta, recipe))
+            except EpisodeError as error:
+                self._refusals.append(str(error))
+        self.recipe, self._waiting, self._staged, self._tried = recipe, passed, None, None
+
+    def _has_landed(self) -> bool:
+        """Whether the last try got through after all, and only its reply was lost."""
+        if self._tried is None or self._tried[0] not in list_versions(self.backend):
+            return False
+        version, change = self._tried
+        if read_manifest(self.backend, version).commit_id != change.commit_id:
+            return False
+        self.version = version
+        return True
+
+    def _notice_fork(self) -> None:
+        """What a forked child finds waiting is its parent's to commit."""
+        if self._pid != os.getpid():
+            self._start_afresh()

@@ -1,0 +1,4 @@
+"""Reading logs: from bytes to checked episodes. Nothing here knows of stores.
+
+containers -> layouts -> cutting -> checks
+"""

@@ -1,0 +1,188 @@
+"""Arrays that are read a slice at a time, so that a log need not fit in memory."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rollstore.episode import Bools, Ints, Values, ranges
+
+SLAB_BYTES = 16 << 20
+_LARGEST_IN_MEMORY = 256 << 20
+
+
+class LazyArray(ABC):
+    """Like an ndarray, but it can only be sliced, and only along its first axis."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Values:
+        """At least one row. Reading in ascending order is fastest."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Values:
+        start, stop, _ = rows.indices(len(self))
+        return (
+            self.read(start, stop) if start < stop else np.empty((0, *self.shape[1:]), self.dtype)
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+        return np.asarray(self[:], dtype)
+
+
+Array = Values | LazyArray
+ARRAYS = (np.ndarray, LazyArray)
+
+
+class Joined(LazyArray):
+    """Arrays of one dtype and row shape, end to end."""
+
+    def __init__(self, pieces: Sequence[Array]) -> None:
+        self._pieces = pieces
+        self._edges = np.cumsum([0, *map(len, pieces)])
+        self.shape = (int(self._edges[-1]), *pieces[0].shape[1:])
+        self.dtype = pieces[0].dtype
+
+    def read(self, start: int, stop: int) -> Values:
+        first, last = _overlapping(self._edges, start, stop)
+        spans = zip(self._pieces[first:last], self._edges[first:last].tolist(), strict=True)
+        slices = [piece[max(start - edge, 0) : stop - edge] for piece, edge in spans]
+        return slices[0] if len(slices) == 1 else np.concatenate(slices)
+
+
+class Spliced(LazyArray):
+    """Ascending runs of rows of another array, end to end."""
+
+    def __init__(self, base: Array, starts: Ints, lengths: Ints) -> None:
+        self._base, self._starts = base, starts
+        self._edges = np.append(0, np.cumsum(lengths))
+        self.shape = (int(self._edges[-1]), *base.shape[1:])
+        self.dtype = base.dtype
+
+    def read(self, start: int, stop: int) -> Values:
+        first, last = _overlapping(self._edges, start, stop)
+        edges = self._edges[first : last + 1].clip(start, stop)
+        starts = self._starts[first:last] + (edges[:-1] - self._edges[first:last])
+        lengths = np.diff(edges)
+        span = self._base[int(starts[0]) : int(starts[-1] + lengths[-1])]
+        return span if len(span) == stop - start else span[ranges(starts - starts[0], lengths)]
+
+
+class Computed(LazyArray):
+    """Rows that a function supplies, given where they start and stop."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], rows: Callable[[int, int], Values]
+    ) -> None:
+        self.shape, self.dtype, self._rows = shape, dtype, rows
+
+    def read(self, start: int, stop: int) -> Values:
+        return self._rows(start, stop)
+
+
+def mapped(array: Array, function: Callable[[Values], Values]) -> Array:
+    """Apply a function that treats each row on its own, without reading any yet."""
+    sample = function(array[0:0])
+    shape = (len(array), *sample.shape[1:])
+    return Computed(shape, sample.dtype, lambda start, stop: function(array[start:stop]))
+
+
+def unrolled(block: Array) -> Array:
+    """The first two axes as one."""
+    width, rest = block.shape[1], block.shape[2:]
+
+    def rows(start: int, stop: int) -> Values:
+        first = start // width
+        flat = block[first : -(-stop // width)].reshape(-1, *rest)
+        return flat[start - first * width : stop - first * width]
+
+    return Computed((len(block) * width, *rest), block.dtype, rows)
+
+
+def window(array: Array, start: int, stop: int) -> Array:
+    """Some rows of an array, without reading them yet."""
+    if isinstance(array, np.ndarray):
+        return array[start:stop]
+    return Spliced(array, np.array([start]), np.array([stop - start]))
+
+
+def row_bytes(array: Array) -> int:
+    return array.dtype.itemsize * prod(array.shape[1:])
+
+
+def slabs(array: Array, start: int = 0, stop: int | None = None) -> Iterator[slice]:
+    """Slices that cover some rows, each small enough to make temporary copies of."""
+    stop = len(array) if stop is None else stop
+    step = max(SLAB_BYTES // max(row_bytes(array), 1), 1)
+    return (slice(low, min(low + step, stop)) for low in range(start, stop, step))
+
+
+def flat_rows(values: Values) -> Values:
+    return values.reshape(len(values), prod(values.shape[1:]))
+
+
+def any_in_row(values: Values) -> Bools:
+    return np.asarray(flat_rows(values).any(axis=1))
+
+
+def all_in_row(values: Values) -> Bools:
+    return np.asarray(flat_rows(values).all(axis=1))
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Values:
+    """Room for an array. A huge one, such as a very long episode, gets a temporary file."""
+    if prod(shape) * dtype.itemsize <= _LARGEST_IN_MEMORY or dtype.hasobject:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+def _overlapping(edges: Ints, start: int, stop: int) -> tuple[int, int]:
+    return int(edges.searchsorted(start, "right")) - 1, int(edges.searchsorted(stop))
+
+
+class StreamedArray(LazyArray):
+    """Keeps only the rows last asked for. Going back before them decodes from the start again."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._held, self._position = self[0:0], 0  # The rows just before the stream's position.
+
+    @abstractmethod
+    def _fill(self, rows: Values) -> None:
+        """Decode the next rows, opening the stream if it is closed."""
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    def read(self, start: int, stop: int) -> Values:
+        if start < self._position - len(self._held):
+            self._rewind()
+        first = self._position - len(self._held)
+        if stop <= self._position:
+            return self._held[start - first : stop - first]
+        overlap = self._held[start - first :]
+        for skipped in slabs(self, self._position, start):
+            self._fill(allocate((skipped.stop - skipped.start, *self.shape[1:]), self.dtype))
+        rows = allocate((stop - start, *self.shape[1:]), self.dtype)
+        rows[: len(overlap)] = overlap
+        self._fill(rows[len(overlap) :])
+        self._held, self._position = rows, stop
+        if stop == len(self):  # A source can have thousands of arrays, so none may linger.
+            self._rewind()
+        return rows
+
+    def _rewind(self) -> None:
+        self._close()
+        self._held, self._position = self[0:0], 0

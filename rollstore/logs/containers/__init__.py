@@ -1,0 +1,66 @@
+"""Containers turn bytes into a tree of named arrays. They know nothing of episodes.
+
+A container of files is a module with `recognises(path, head)` and `open_tree(path, allowance)`,
+listed in `_FILES`. One of folders has `members(folder)` instead, and is listed in `_FOLDERS`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from rollstore.errors import SourceError
+from rollstore.logs.containers import hdf5, lerobot, npy, npz, parquet, pickle, torch_files, zarrs
+from rollstore.logs.limits import Allowance
+from rollstore.logs.tree import Tree
+from rollstore.recipe import Limits
+
+_FILES = {
+    "torch": torch_files,
+    "zarr": zarrs,
+    "npz": npz,
+    "npy": npy,
+    "hdf5": hdf5,
+    "parquet": parquet,
+    "pickle": pickle,
+}
+_FOLDERS = {"zarr": zarrs, "lerobot": lerobot, "parquet": parquet}
+_HEAD_BYTES = 4096
+_REFUSALS = {
+    b"version https://git-lfs": "It is a Git LFS pointer, not the data. Run `git lfs pull`.",
+    b"ARROW1": "It is an Arrow file, which rollstore does not read. Save it as Parquet.",
+}
+
+
+class Container(NamedTuple):
+    name: str
+    files: list[Path]
+    open_tree: Callable[[Path, Allowance], AbstractContextManager[Tree]]
+
+    @contextmanager
+    def open(self, path: Path, limits: Limits, warn: Callable[[str], None]) -> Iterator[Tree]:
+        allowance = Allowance(limits, sum(file.stat().st_size for file in self.files), warn)
+        with self.open_tree(path, allowance) as tree:
+            allowance.check_tree(tree)
+            yield tree
+
+
+def recognise(path: Path) -> Container | None:
+    """The reader for a file or a folder, chosen by its content. None if it is no kind of log."""
+    if path.is_dir():
+        for name, folders in _FOLDERS.items():
+            if files := folders.members(path):
+                return Container(name, files, folders.open_tree)
+        return None
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    for magic, reason in _REFUSALS.items():
+        if head.startswith(magic):
+            raise SourceError(reason)
+    found = (name for name, module in _FILES.items() if module.recognises(path, head))
+    return next((Container(name, [path], _FILES[name].open_tree) for name in found), None)
+
+
+def is_whole_dataset(folder: Path) -> bool:
+    """Whether all of a folder is one source. Parquet shards may have other logs beside them."""
+    return zarrs.is_node(folder) or bool(lerobot.members(folder))

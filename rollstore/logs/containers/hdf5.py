@@ -1,0 +1,99 @@
+"""HDF5 files, through h5py. A group is a dict of its members and its attributes."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollstore.episode import Values
+from rollstore.logs.arrays import Computed
+from rollstore.logs.limits import Allowance
+from rollstore.logs.tree import Opaque, Tree, refusing
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_ELSEWHERE = Opaque("a link to data in another file")
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    return any(head.startswith(_MAGIC, offset) for offset in (0, 512, 1024, 2048))
+
+
+@contextmanager
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
+    import h5py
+
+    with _refusing("The HDF5 file"):
+        file = h5py.File(path, "r", locking="best-effort")
+    with file:
+        with _refusing("The HDF5 file"):
+            tree = _Walk(file, allowance).group(file, 1)
+        yield tree
+
+
+def _refusing(subject: str) -> AbstractContextManager[None]:
+    return refusing(subject, OSError, RuntimeError, LookupError, ValueError, TypeError)
+
+
+class _Walk:
+    def __init__(self, file: Any, allowance: Allowance) -> None:
+        self._file, self._allowance = file, allowance
+        self._groups: dict[Any, Tree] = {}
+
+    def group(self, group: Any, depth: int) -> Tree:
+        if group.id not in self._groups:
+            self._allowance.check_depth(depth)
+            self._groups[group.id] = Opaque("a link to its own group")
+            members = {name: self._member(group, name, depth) for name in group}
+            attributes = {name: _attribute(group, name) for name in group.attrs}
+            self._groups[group.id] = attributes | members
+        return self._groups[group.id]
+
+    def _member(self, group: Any, name: str, depth: int) -> Tree:
+        import h5py
+
+        if isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+            return _ELSEWHERE
+        member = group[name]
+        if isinstance(member, h5py.Group):
+            return self.group(member, depth + 1)
+        if not isinstance(member, h5py.Dataset) or member.shape is None:
+            return Opaque("no values")
+        if member.is_virtual or member.external:
+            return _ELSEWHERE
+        properties = member.id.get_create_plist()
+        for code, _, _, label in map(properties.get_filter, range(properties.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                return Opaque(f"data compressed with the HDF5 plugin {label.decode() or code}")
+        return self._dataset(member)
+
+    def _dataset(self, dataset: Any) -> Tree:
+        if dataset.dtype.names and dataset.ndim and not dataset.dtype.hasobject:
+            return {field: self._lazy(dataset, field) for field in dataset.dtype.names}
+        if dataset.dtype.kind in "biufc" and dataset.ndim:
+            return self._lazy(dataset, None)
+        self._allowance.check_size(dataset.nbytes)
+        return dataset[()]
+
+    def _lazy(self, dataset: Any, field: str | None) -> Tree:
+        # Looked up again for each read: an open dataset keeps megabytes of chunks.
+        file, name = self._file, dataset.name
+        dtype = dataset.dtype if field is None else dataset.dtype[field]
+        if dtype.base.kind not in "biufc":
+            self._allowance.check_size(dataset.nbytes)
+            return dataset[field]
+
+        def rows(start: int, stop: int) -> Values:
+            with _refusing(f"Its dataset '{name}'"):
+                source = file[name] if field is None else file[name].fields(field)
+                return np.asarray(source[start:stop])
+
+        return Computed((*dataset.shape, *dtype.shape), np.dtype(dtype.base.str), rows)
+
+
+def _attribute(owner: Any, name: str) -> Tree:
+    try:
+        return owner.attrs[name]
+    except (OSError, TypeError):
+        return Opaque("an attribute of a type that NumPy lacks")

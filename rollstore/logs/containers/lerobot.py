@@ -1,0 +1,79 @@
+"""LeRobot datasets, versions 2 and 3: Parquet shards in `data/`, described by `meta/`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollstore.episode import under
+from rollstore.errors import listing
+from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.containers.parquet import read_shards
+from rollstore.logs.limits import Allowance
+from rollstore.logs.tree import Tree, natural_key
+
+_SIDE_FILES = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet")
+
+
+def members(folder: Path) -> list[Path]:
+    shards = _shards(folder) if (folder / _SIDE_FILES[0]).is_file() else []
+    return shards and [
+        *shards,
+        *(folder / name for name in _SIDE_FILES if (folder / name).exists()),
+    ]
+
+
+@contextmanager
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
+    shards = read_shards(_shards(path), allowance)
+    pictures = _side_file(path / "meta/info.json", _picture_streams, allowance)
+    if not pictures and (path / "videos").is_dir():
+        pictures = {"videos/": "video"}
+    for kind in sorted(set(pictures.values())):
+        streams = listing(name for name, its in pictures.items() if its == kind)
+        allowance.warn(f"Its {kind} streams were not read: {streams}.")
+    tasks = _side_file(path / "meta/tasks.jsonl", _tasks_v2, allowance)
+    tasks |= _side_file(path / "meta/tasks.parquet", _tasks_v3, allowance)
+    for tree in shards.trees:
+        for key in [key for key in tree if any(under(key, name) for name in pictures)]:
+            del tree[key]
+        if tasks and isinstance(index := tree.get("task_index"), ARRAYS) and index.ndim == 1:
+            tree.setdefault("task", np.array([tasks.get(i, "") for i in index[:].tolist()], object))
+    yield shards
+
+
+def _shards(folder: Path) -> list[Path]:
+    return sorted(folder.glob("data/**/[!._]*.parquet"), key=lambda path: natural_key(str(path)))
+
+
+def _side_file(
+    path: Path, parse: Callable[[Path], dict[Any, str]], allowance: Allowance
+) -> dict[Any, str]:
+    try:
+        return parse(path) if path.exists() else {}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException):
+        allowance.warn(f"Its side file 'meta/{path.name}' cannot be read, and was left out.")
+        return {}
+
+
+def _picture_streams(path: Path) -> dict[str, str]:
+    features = json.loads(path.read_bytes())["features"]
+    return {name: f["dtype"] for name, f in features.items() if f["dtype"] in ("video", "image")}
+
+
+def _tasks_v2(path: Path) -> dict[int, str]:
+    rows = map(json.loads, filter(bytes.strip, path.read_bytes().splitlines()))
+    return {row["task_index"]: str(row["task"]) for row in rows}
+
+
+def _tasks_v3(path: Path) -> dict[int, str]:
+    """The text is the index of a pandas frame, so its column has no fixed name."""
+    columns = pq.ParquetFile(path).read().to_pydict()
+    indexes = columns.pop("task_index")
+    [texts] = [columns["task"]] if "task" in columns else columns.values()
+    return dict(zip(indexes, map(str, texts), strict=True))

@@ -1,0 +1,52 @@
+"""Parquet: one file, or all those in a folder as the shards of one dataset."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rollstore.logs.containers.parquet.columns import read_columns
+from rollstore.logs.limits import Allowance
+from rollstore.logs.tree import Shards, Tree, natural_key
+
+_MAGIC = b"PAR1"
+# Finding shards must not open every file of a large folder of other logs.
+_OTHER_SUFFIXES = (".npz", ".npy", ".pkl", ".pickle", ".pt", ".pth", ".h5", ".hdf5", ".json")
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+def may_be_shard(path: str) -> bool:
+    """Going by its name alone. Spark and Dask leave `_metadata` files, which are Parquet too."""
+    name = path.rpartition("/")[2].lower()
+    return not (name.startswith((".", "_")) or name.endswith(_OTHER_SUFFIXES))
+
+
+def _is_shard(path: str) -> bool:
+    if not (may_be_shard(path) and os.path.isfile(path)):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False
+
+
+def members(folder: Path) -> list[Path]:
+    """A `.parquet` file that is broken still belongs, or its rows would be missed silently."""
+    names = sorted(os.listdir(folder), key=natural_key)
+    shards = {name for name in names if _is_shard(os.path.join(folder, name))}
+    named = {name for name in names if name.endswith(".parquet") and name[0] not in "._"}
+    wanted = shards | named if shards else set()
+    return [folder / name for name in names if name in wanted]
+
+
+@contextmanager
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
+    yield read_shards(members(path), allowance) if path.is_dir() else read_columns(path, allowance)
+
+
+def read_shards(files: Sequence[Path], allowance: Allowance) -> Shards:
+    return Shards([file.name for file in files], [read_columns(file, allowance) for file in files])

@@ -1,0 +1,153 @@
+"""Loading one pickle, with any torch tensors in it, and without running any of it."""
+
+import io
+import lzma
+import pickle
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from rollstore.episode import Values
+from rollstore.errors import SourceError
+from rollstore.logs.containers.pickle.inert import InertUnpickler, Record
+from rollstore.logs.containers.pickle.rebuild import Rebuilder
+from rollstore.logs.tree import Opaque, Tree, refusing
+
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+
+Buffer = bytes | bytearray | memoryview
+_STORAGES = {
+    "Double": "f8",
+    "Float": "f4",
+    "Half": "f2",
+    "ComplexFloat": "c8",
+    "ComplexDouble": "c16",
+    "Long": "i8",
+    "Int": "i4",
+    "Short": "i2",
+    "Char": "i1",
+    "Byte": "u1",
+    "Bool": "?",
+    "Untyped": "u1",
+    "BFloat16": "V2",
+}
+
+
+@contextmanager
+def refusing_pickle() -> Iterator[None]:
+    malformed = (pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, OSError)
+    others = (
+        AttributeError,
+        AssertionError,
+        OverflowError,
+        struct.error,
+        zlib.error,
+        lzma.LZMAError,
+    )
+    try:
+        with refusing("The pickle", *malformed, *others):
+            yield
+    except RecursionError:
+        raise SourceError("It is nested too deeply to read. Save flat arrays instead.") from None
+
+
+def load_pickle(file: IO[bytes], size: int, storage: Callable[[str], Buffer] | None = None) -> Tree:
+    """`size` is that of the whole file. `storage` gives the bytes that torch keeps outside it."""
+    with refusing_pickle():
+        return _Tensors(storage).tree(InertUnpickler(file, size).load())
+
+
+def load_legacy_torch(file: IO[bytes], data: Buffer) -> Tree:
+    """Torch's first format: five pickles, then each storage. `data` is the whole file."""
+    with refusing_pickle():
+        magic, _, machine = (InertUnpickler(file, len(data)).load() for _ in range(3))
+        if magic != LEGACY_MAGIC or not machine["little_endian"]:
+            raise ValueError("it is not in torch's little-endian format")
+        unpickler, kinds = InertUnpickler(file, len(data)), {}
+        inert = unpickler.persistent_load
+
+        def note_kind(pid: Any) -> Record:
+            if pid[0] == "storage":
+                kinds[pid[2]] = pid[1]
+            return inert(pid)
+
+        unpickler.persistent_load = note_kind  # type: ignore[method-assign]
+        root, keys = unpickler.load(), InertUnpickler(file, len(data)).load()
+        storages, offset = {}, file.tell()
+        for key in keys:
+            size = struct.unpack_from("<Q", data, offset)[0] * _dtype(kinds[key]).itemsize
+            storages[key] = memoryview(data)[offset + 8 : offset + 8 + size]
+            offset += 8 + size
+        if offset != len(data):
+            raise ValueError(f"its tensors should end at byte {offset:,} of {len(data):,}")
+        return _Tensors(storages.__getitem__).tree(root)
+
+
+def _dtype(kind: type[Record]) -> np.dtype[Any]:
+    return np.dtype(_STORAGES[kind.name.rpartition(".")[2].removesuffix("Storage")])
+
+
+class _Tensors(Rebuilder):
+    """Tensors become NumPy views of their storages. A view must lie within its storage."""
+
+    def __init__(self, storage: Callable[[str], Buffer] | None) -> None:
+        super().__init__(
+            {
+                "pickle.persistent_id": self._storage,
+                "torch.storage._load_from_bytes": self._embedded_storage,
+                "torch._utils._rebuild_tensor": self._tensor,
+                "torch._utils._rebuild_tensor_v2": self._tensor,
+                "torch._utils._rebuild_tensor_v3": self._untyped_tensor,
+                "torch._utils._rebuild_parameter": lambda record: self.tree(record.args[0]),
+                "torch._tensor._rebuild_from_type_v2": self._subclass,
+            }
+        )
+        self._bytes_of = storage
+
+    def _storage(self, record: Record) -> Values | Opaque:
+        pid = record.args[0]
+        if self._bytes_of is None or pid[0] != "storage":
+            return Opaque("a reference to something outside the file")
+        values = np.frombuffer(self._bytes_of(pid[2]), _dtype(pid[1]))
+        if len(pid) > 5 and pid[5] is not None:  # Very old files have views of storages.
+            _, offset, size = pid[5]
+            return values[offset : offset + size]
+        return values
+
+    def _embedded_storage(self, record: Record) -> Tree:
+        data = self.raw(record.args[0])
+        return load_legacy_torch(io.BytesIO(data), data)
+
+    def _tensor(self, record: Record, dtype: np.dtype[Any] | None = None) -> Values | Opaque:
+        storage, offset, shape, strides = map(self.tree, record.args[:4])
+        if isinstance(storage, Opaque):
+            return storage
+        dtype = storage.dtype if dtype is None else dtype
+        if dtype.kind not in "biufc" or storage.dtype.hasobject:
+            return Opaque("bfloat16 or other values that NumPy lacks")
+        if isinstance(record.args[-1], dict) and any(record.args[-1].values()):
+            return Opaque("a tensor with a pending negation or conjugation")
+        if 0 in shape:
+            return np.zeros(shape, dtype)
+        steps = [stride * dtype.itemsize for stride in strides]
+        last = sum((n - 1) * step for n, step in zip(shape, steps, strict=True))
+        if (
+            min(offset, *shape, *steps, 0) < 0
+            or (offset + 1) * dtype.itemsize + last > storage.nbytes
+        ):
+            raise ValueError("a tensor lies outside its storage")
+        return np.ndarray(shape, dtype, storage, offset * dtype.itemsize, steps)
+
+    def _untyped_tensor(self, record: Record) -> Values | Opaque:
+        name = record.args[6].name.removeprefix("torch.")
+        return self._tensor(
+            record, np.dtype(name if name in ("uint16", "uint32", "uint64") else "V1")
+        )
+
+    def _subclass(self, record: Record) -> Tree:
+        function, _, arguments, _ = record.args
+        return self.tree(function(*arguments))  # Also a record, so this only notes the call.

@@ -1,0 +1,129 @@
+"""Zarr groups of version 2 or 3, in a folder or a zip archive, through zarr-python."""
+
+import json
+import os
+import posixpath
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollstore.episode import Values
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import Computed
+from rollstore.logs.containers import zip_archives
+from rollstore.logs.limits import Allowance
+from rollstore.logs.tree import Opaque, Tree, refusing
+
+MARKS = (".zgroup", ".zarray", "zarr.json")
+# Codecs that only transform bytes. Zarr would also run `pickle`, and any installed plugin.
+_CODECS = {
+    *("blosc", "zstd", "gzip", "zlib", "bz2", "lzma", "lz4", "shuffle", "delta", "packbits"),
+    *("bitround", "quantize", "fixedscaleoffset", "astype", "vlen-utf8", "vlen-bytes"),
+    *("crc32", "crc32c", "adler32", "fletcher32", "bytes", "transpose", "sharding_indexed"),
+}
+_OBJECT_CODECS = {"pickle", "json2", "msgpack2", "vlen-array"}
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    return any(posixpath.basename(name) in MARKS for name in zip_archives.member_names(path, head))
+
+
+def is_node(folder: Path) -> bool:
+    return any((folder / mark).is_file() for mark in MARKS)
+
+
+def members(folder: Path) -> list[Path]:
+    if not is_node(folder):
+        return []
+    return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+@contextmanager
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
+    from zarr.storage import LocalStore, ZipStore
+
+    with ExitStack() as stack:
+        store: Any
+        read: Callable[[str], bytes]
+        if path.is_dir():
+            keys = [file.relative_to(path).as_posix() for file in members(path)]
+            store, read = LocalStore(path, read_only=True), lambda key: (path / key).read_bytes()
+        else:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            allowance.check_size(sum(info.file_size for info in archive.infolist()))
+            keys, read = archive.namelist(), archive.read
+            store = stack.enter_context(ZipStore(path, mode="r"))
+        nodes: dict[str, Tree] = {}
+        for key in sorted(keys, key=lambda key: key.count("/")):
+            where, name = posixpath.split(key)
+            if name in MARKS:
+                allowance.check_depth(key.count("/"))
+                with refusing(f"Its '{key}'", Exception):
+                    nodes[where] = _node(store, where, json.loads(read(key)), allowance)
+                    if (
+                        name == ".zgroup"
+                        and (attributes := posixpath.join(where, ".zattrs")) in keys
+                    ):
+                        nodes[where] = _side_file(attributes, read, allowance)
+        yield _nest(nodes)
+
+
+def _node(store: Any, where: str, metadata: dict[str, Any], allowance: Allowance) -> Tree:
+    import zarr
+
+    if "shape" not in metadata:
+        return dict(metadata.get("attributes") or {})
+    for codec in _codec_names(metadata):
+        if codec in _OBJECT_CODECS:
+            return Opaque(f"Python objects, in the codec '{codec}'")
+        if codec not in _CODECS:
+            raise SourceError(
+                f"Its array '{where}' uses the codec '{codec}', which rollstore does not know. "
+                "Save it again with a standard codec, such as zstd or blosc."
+            )
+    array: Any = zarr.open_array(store, path=where, mode="r", zarr_format=metadata["zarr_format"])
+    dtype = np.dtype(array.dtype)
+    allowance.check_size(int(np.prod(array.chunks, dtype=object)) * dtype.itemsize)
+    if dtype.kind not in "biufc" or not array.ndim:
+        allowance.check_size(array.size * dtype.itemsize)
+        values = np.asarray(array[...])
+        return values.astype(object) if dtype.kind == "T" else values
+
+    def rows(start: int, stop: int) -> Values:
+        with refusing(f"Its array '{where}'", Exception):  # Each codec has errors of its own.
+            return np.asarray(array[start:stop])
+
+    return Computed(array.shape, dtype, rows)
+
+
+def _codec_names(metadata: dict[str, Any]) -> Iterator[str]:
+    for key in ("filters", "codecs", "index_codecs"):
+        for codec in metadata.get(key) or []:
+            yield str(codec.get("id") or codec["name"]).removeprefix("numcodecs.")
+            yield from _codec_names(codec.get("configuration") or {})
+    if metadata.get("compressor"):
+        yield metadata["compressor"]["id"]
+
+
+def _side_file(key: str, read: Callable[[str], bytes], allowance: Allowance) -> dict[str, Tree]:
+    try:
+        return dict(json.loads(read(key)))
+    except (ValueError, TypeError):
+        allowance.warn(f"Its side file '{key}' cannot be read, and was left out.")
+        return {}
+
+
+def _nest(nodes: dict[str, Tree]) -> Tree:
+    """The topmost node, with the others inside it. A zip may hold the group in a folder."""
+    holder: dict[str, Tree] = {}
+    for where, node in nodes.items():
+        *parents, name = ["", *filter(None, where.split("/"))]
+        group = holder
+        for parent in parents:
+            group = group.setdefault(parent, {})
+        group[name] = node
+    return holder[""]

@@ -1,0 +1,106 @@
+"""Choosing the fields to store from a tape, under their names in the store."""
+
+import numpy as np
+
+from rollstore.episode import Bools
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import Array
+from rollstore.logs.compare import mismatches
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.flags import Flags
+from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
+from rollstore.recipe import Recipe
+
+# When this share of ends runs straight on into the next episode, resets were recorded.
+NEARLY_ALL = 0.9
+
+
+def observation_breaks(tape: Tape, recipe: Recipe) -> Bools | None:
+    """The rows whose next observation, as the log has it, is not the next row's observation."""
+    pairs = tape.observation_twins()
+    if not pairs or recipe.cut.next_observation == "keep":
+        return None
+    return mismatches(pairs, tape.rows, shift=1)
+
+
+def choose_fields(
+    tape: Tape, flags: Flags, inner: Bools | None, findings: Findings, derived: set[str]
+) -> dict[str, Array]:
+    """Every per-step field but the flags, and the `derived` keys that need no storing.
+
+    A flag that is set on `inner` rows, which end no episode, is kept too.
+    """
+    roles = tape.roles
+    fields: dict[str, Array] = {}
+    if flags.agents is not None and flags.fakes is not None:
+        fields["alive"] = ~np.broadcast_to(flags.fakes, (tape.rows, flags.agents))
+    if flags.agent_done is not None:
+        fields["agent_done"] = flags.agent_done
+    for key, array in tape.steps.items():
+        role, name = roles.role.get(key), roles.name(key)
+        kept = inner is not None and role in END_FLAGS and _is_set(array, inner, role)
+        if key in derived or (role in SIGNALS and not kept):
+            continue
+        if role == "reward":
+            array = _without_unit_axis(array, flags.agents)
+        if name in fields:
+            name = f"logged_{key}"
+        if name in fields:
+            raise SourceError(f"Two of its keys would both be stored as '{name}'. Rename '{key}'.")
+        if kept:
+            findings.warn(f"'{key}' is set inside episodes, so it was kept as the field '{name}'.")
+        fields[name] = array
+    return fields
+
+
+def choose_finals(
+    tape: Tape, within: Bools, joins: Bools, breaks: Bools | None, findings: Findings
+) -> tuple[dict[str, Array], set[str]]:
+    """The fields with a value after each episode's last step, and the twins that this replaces.
+
+    `within` marks rows followed by a row of the same episode, and `joins` those followed by the
+    first row of another. Each array returned holds the next values of all rows.
+    """
+    finals, derived = {}, set()
+    twin_of = {id(tape.steps[k]): k for k in tape.roles.twins if k in tape.steps}
+    for key, array in tape.steps.items():
+        following = tape.following(key)
+        if following is None or (following.dtype == object) != (array.dtype == object):
+            continue
+        twin = twin_of.get(id(following))
+        if tape.roles.role.get(key) != "observation":
+            differ = mismatches([(following, array)], tape.rows, shift=1)
+            if (differ & within).any() or not np.can_cast(following.dtype, array.dtype):
+                continue
+        elif breaks is None:
+            if twin is not None:
+                continue
+        elif joins.any() and np.mean(~breaks[joins]) >= NEARLY_ALL:
+            findings.warn(
+                "After each episode's last step it holds the next episode's first observation. "
+                "The final observations were treated as missing.",
+                "missing_final",
+            )
+            derived.add(twin or "")
+            continue
+        elif not np.can_cast(following.dtype, array.dtype):
+            if not array.dtype.kind == following.dtype.kind == "f":
+                continue
+            findings.warn(f"The final values in '{twin}' were rounded to {array.dtype.name}.")
+        finals[tape.roles.name(key)] = following
+        derived.add(twin or "")
+    return finals, derived
+
+
+def _is_set(flag: Array, rows: Bools, role: str) -> bool:
+    return bool(((flag[:][rows] != 0) != (role == "not_done")).any())
+
+
+def _without_unit_axis(reward: Array, agents: int | None) -> Array:
+    is_agent_axis = reward.ndim == 2 and agents == 1
+    return (
+        reward[:][..., 0]
+        if reward.ndim > 1 and reward.shape[-1] == 1 and not is_agent_axis
+        else reward
+    )

@@ -1,0 +1,62 @@
+"""Layouts turn a tree into tapes of steps. They know nothing of file formats.
+
+A layout is a module listed in `LAYOUTS`. `NODE` is the type of node that it takes,
+`recognises(node, recipe)` gives a reason in words or None, and `read(node, recipe, findings)` gives
+the tapes. Most only rearrange the node and hand it to `flat` or `episode_list`.
+"""
+
+from dataclasses import replace
+
+from rollstore.errors import SourceError
+from rollstore.logs import plugins
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts import episode_list, flat, groups, ring, stacked, step_list, vector
+from rollstore.logs.layouts.helpers.dummy_rows import realign
+from rollstore.logs.layouts.helpers.locate import locate, why_no_log
+from rollstore.logs.layouts.helpers.meta import shared_meta
+from rollstore.logs.layouts.helpers.shards import join_shards
+from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.layouts.helpers.unnamed import give_names
+from rollstore.logs.tree import Shards, Tree
+from rollstore.recipe import Recipe
+
+# The first that recognises a node reads it.
+LAYOUTS = {
+    "steps": step_list,
+    "episodes": episode_list,
+    "groups": groups,
+    "vector": vector,
+    "ring": ring,
+    "stacked": stacked,
+    "flat": flat,
+}
+
+
+def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    if isinstance(tree, Shards):
+        logs = join_shards(tree, recipe, findings)
+        return [tape for log in logs for tape in read_tapes(log, recipe, findings)]
+    if (custom := plugins.try_layouts(tree, recipe.read.layout)) is not None:
+        name, tree = custom
+        findings.decided("read.layout", name, "a plugin recognised it")
+        recipe = recipe.changed("read", layout="auto", key=None)
+    node, surroundings = locate(tree, recipe, findings)
+    node, recipe = give_names(node, recipe, findings)
+    layout = LAYOUTS[_choose(node, recipe, findings)]
+    meta = shared_meta(surroundings, recipe, findings)
+    tapes = (realign(tape, recipe, findings) for tape in layout.read(node, recipe, findings))
+    return [replace(tape, constants={**meta, **tape.constants}) for tape in tapes if tape.rows]
+
+
+def _choose(node: Tree, recipe: Recipe, findings: Findings) -> str:
+    for name, layout in LAYOUTS.items():
+        if not isinstance(node, layout.NODE):
+            continue
+        if recipe.read.layout == "auto":
+            reason = layout.recognises(node, recipe)
+        else:
+            reason = "the recipe says so" if recipe.read.layout == name else None
+        if reason:
+            findings.decided("read.layout", name, reason)
+            return name
+    raise SourceError(why_no_log(node, recipe))

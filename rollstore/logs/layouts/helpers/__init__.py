@@ -1,0 +1,1 @@
+"""What the layouts share: roles, flags, padding, and the tape that they all yield."""

@@ -1,0 +1,185 @@
+"""Flattening a nested dict into dotted keys, each with an array, a constant or nothing usable."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, cast
+
+import numpy as np
+
+from rollstore.episode import Values
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import Array, Computed, LazyArray
+from rollstore.logs.containers.pickle.rebuild import check_text
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.vocabulary import is_gym_timeout, is_name_of, plain
+from rollstore.logs.limits import over_limit
+from rollstore.logs.tree import Opaque, Tree
+from rollstore.recipe import Recipe
+
+Constant = bool | int | float | str
+# An array has at least one axis, and holds numbers, or `str` objects.
+Column = Array | Constant | Opaque
+
+RAGGED = Opaque("rows of different shapes")
+EMPTY = Opaque("no values")
+_PICTURE_FILES = (b"\xff\xd8\xff\xe0", b"\x89PNG")
+_LARGE_ROW = 1024
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for name, value in node.items():
+        key = prefix + as_text(name).replace("/", ".")
+        value = _column(value)
+        found = flatten(value, key + ".") if isinstance(value, dict) else {key: value}
+        if clash := columns.keys() & found.keys():
+            raise SourceError(f"Two of its keys would both be '{min(clash)}'. Rename one.")
+        columns.update((k, v) for k, v in found.items() if v is not None)
+    return columns
+
+
+def wanted_columns(
+    node: Mapping[Any, Tree], recipe: Recipe, findings: Findings
+) -> dict[str, Column]:
+    """`flatten`, without what the recipe drops, and within its limit."""
+    columns = flatten(node)
+    for key, column in columns.items():
+        # Python's lists have no dtype. Rewards that happen to be all 0 are floats like any others.
+        listed = (
+            isinstance(column, np.ndarray)
+            and column.dtype.kind == "i"
+            and isinstance(node.get(key), list)
+        )
+        if listed and is_name_of("reward", plain(key)) and all(type(x) is int for x in node[key]):
+            columns[key] = np.asarray(column, np.float64)
+    for key in [key for key in columns if matches_any(key, recipe.fields.drop)]:
+        findings.dropped[key] = "the recipe drops it"
+        del columns[key]
+    if len(columns) > recipe.limits.fields:
+        raise over_limit("fields", f"It has {len(columns):,} keys")
+    return columns
+
+
+def matches_any(key: str, patterns: Iterable[str]) -> bool:
+    """A pattern is a key, a group of keys, or a glob of either."""
+    return any(key == p or fnmatchcase(key, p) or fnmatchcase(key, f"{p}.*") for p in patterns)
+
+
+def leaves(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Tree]:
+    """The same dotted keys as `flatten` gives, with lists left as they are."""
+    found = {}
+    for name, value in zip(node, map(unbox, node.values()), strict=True):
+        key = prefix + as_text(name).replace("/", ".")
+        found.update(leaves(value, key + ".") if isinstance(value, dict) else {key: value})
+    return found
+
+
+def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
+    """A list of steps as a dict of lists."""
+    rows = [unbox(step) for step in steps]
+    if not all(isinstance(row, dict) for row in rows):
+        raise SourceError(
+            "Some of its steps are not dicts like the others. Remove or correct them."
+        )
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: _gather(rows, name) for name in names}
+
+
+def unbox(node: Tree) -> Tree:
+    """Undo the arrays that np.save puts around dicts and lists, and split structured arrays."""
+    while isinstance(node, np.ndarray) and node.dtype == object:
+        node = node.tolist()
+    if isinstance(node, np.ndarray | np.void) and node.dtype.names:
+        return {name: node[name] for name in node.dtype.names}
+    return node
+
+
+def as_text(value: Any) -> str:
+    """Text that UTF-8 can hold. What it cannot is kept as backslash escapes."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _column(value: Tree) -> Column | dict[Any, Tree] | None:
+    value = unbox(value)
+    if value is None or isinstance(value, dict | Opaque):
+        return value
+    if isinstance(value, list | tuple):
+        return _from_rows(value)
+    if isinstance(value, np.ndarray | np.generic | LazyArray):
+        return _from_array(value)
+    if isinstance(value, str | bytes):
+        return as_text(value)
+    return value if isinstance(value, int | float) else Opaque(f"a {type(value).__name__}")
+
+
+def _from_array(array: Any) -> Column:
+    kind = array.dtype.kind
+    if kind == "O":  # A container's own text.
+        return cast(Array, array)
+    if kind in "US":
+        if kind == "U":
+            check_text(np.asarray(array))
+        text = np.fromiter(map(as_text, np.ravel(array).tolist()), object).reshape(array.shape)
+        return text if text.ndim else str(text[()])
+    widest = 16 if kind == "c" else 8
+    if kind not in "biufc" or array.dtype.itemsize > widest or (kind == "c" and not array.ndim):
+        return Opaque(f"values of dtype {array.dtype}")
+    if 0 in array.shape[1:]:
+        return EMPTY
+    of_bytes = array.dtype == np.uint8 and array.ndim == 2 and len(array) and array.shape[1] > 100
+    if of_bytes and array[:1][0, :4].tobytes() in _PICTURE_FILES:
+        return Opaque("JPEG or PNG files, which rollstore does not decode")
+    column: Column = array if array.ndim else array.item()
+    return column
+
+
+def _from_rows(rows: Sequence[Tree]) -> Column | dict[Any, Tree] | None:
+    kinds = set(map(type, rows))
+    if kinds == {dict}:
+        return by_key(rows)
+    if kinds <= {list, tuple} and rows and all(row and isinstance(row[0], dict) for row in rows):
+        return by_key([by_key(row) for row in rows])  # A list of dicts for each episode.
+    if kinds == {type(None)}:
+        return None
+    if rows and all(issubclass(kind, str | bytes) for kind in kinds):
+        return np.fromiter(map(as_text, rows), object)
+    if all(issubclass(kind, (*_NUMBERS, np.ndarray, LazyArray, list, tuple)) for kind in kinds):
+        return _stack(rows)
+    odd = next((row for row in rows if isinstance(row, Opaque)), None)
+    return odd or Opaque("rows of mixed types")
+
+
+def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
+    if is_gym_timeout(as_text(name)):
+        return [row.get(name, False) for row in rows]
+    if all(name in row for row in rows):
+        return [row[name] for row in rows]
+    return Opaque("a value in only some of the rows")
+
+
+def _stack(rows: Sequence[Tree]) -> Column:
+    first = rows[0] if rows else None
+    if isinstance(first, np.ndarray) and first.nbytes >= _LARGE_ROW and first.dtype.kind in "biufc":
+        kinds = {(getattr(row, "shape", None), getattr(row, "dtype", None)) for row in rows}
+        if len(kinds) == 1:  # Stacking frames now would hold them in memory twice.
+            shape = (len(rows), *first.shape)
+            return _from_array(Computed(shape, first.dtype, lambda a, b: np.stack(rows[a:b])))
+    try:
+        stacked: Values = np.array(rows)
+    except ValueError:
+        return RAGGED
+    if stacked.dtype.kind in "US" and not _all_text(rows):  # NumPy would make text of numbers.
+        return Opaque("rows of mixed types")
+    if stacked.dtype == object:
+        return Opaque("rows that are not plain numbers")
+    return _from_array(stacked)
+
+
+def _all_text(value: Tree) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_all_text, value))
+    return np.asarray(value).dtype.kind in "US"

@@ -1,0 +1,147 @@
+"""What a tape's flags say of each row, whatever convention they follow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollstore.episode import Bools, Ints, Values
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import all_in_row, any_in_row
+from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS, plain
+from rollstore.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Flags:
+    """One value per row, unless a shape is given."""
+
+    recorded: bool  # Whether the log has end flags at all.
+    terminated: Bools
+    truncated: Bools
+    done: Bools  # The episode ended, and the log does not say why.
+    edges: Bools  # The last row of an episode, by the layout or by start flags.
+    fakes: Bools | None  # (rows, agents)
+    agent_done: Bools | None  # (rows, agents)
+    agents: int | None  # None unless the log is multi-agent.
+    mask: Values | None  # DAC's mask: 1 goes on, 0 terminates, -1 is absorbing.
+
+    @property
+    def ended(self) -> Bools:
+        return self.terminated | self.truncated | self.done
+
+
+def read_flags(tape: Tape, recipe: Recipe) -> Flags:
+    agents = _count_agents(tape, recipe)
+    keys = {role: key for role in SIGNALS if (key := tape.roles.key.get(role, "")) in tape.steps}
+    signals = {role: _as_bools(key, tape.steps[key][:], agents) for role, key in keys.items()}
+    mask = _dac_mask(tape)
+    if mask is not None:
+        signals["done"] = (mask == 0)[:, None] | signals.get("done", False)
+    terminated, truncated, done = _causes(signals, tape.rows)
+
+    # An episode ends when no agent goes on. One that finished earlier may only be marked fake.
+    agent_done = terminated | truncated | done
+    fakes = signals.get("fakes")
+    ended = all_in_row(agent_done if fakes is None else agent_done | fakes) & any_in_row(agent_done)
+    timed_out = ended & any_in_row(truncated)
+    own_end = all_in_row(terminated) | (ended & any_in_row(terminated) & ~timed_out)
+
+    edges = np.zeros(tape.rows, bool)
+    if tape.ends is not None:
+        edges[tape.ends[tape.ends > 0] - 1] = True
+    if "first" in signals:
+        edges[:-1] |= all_in_row(signals["first"])[1:]
+        edges[-1] = True
+    if "last" in signals:
+        edges |= all_in_row(signals["last"])
+    edges |= _step_type_edges(tape)
+    recorded = not signals.keys().isdisjoint(END_FLAGS)
+    per_agent = agents is not None and recorded and agent_done.shape[1] == agents
+    return Flags(
+        recorded=recorded,
+        terminated=own_end,
+        truncated=timed_out,
+        done=ended & ~own_end & ~timed_out,
+        edges=edges,
+        fakes=fakes,
+        agent_done=agent_done if per_agent else None,
+        agents=agents,
+        mask=mask,
+    )
+
+
+def flagged_ends(tape: Tape, recipe: Recipe) -> Ints:
+    flags = read_flags(tape, recipe)
+    return np.flatnonzero(flags.ended | flags.edges) + 1
+
+
+def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:
+    """Terminated, truncated, and done with no known cause, each for every agent."""
+    none = np.zeros((rows, 1), bool)
+    done = signals.get("done", none) | ~signals.get("not_done", ~none)
+    terminated, truncated = signals.get("terminated"), signals.get("truncated")
+    if "episode_terminal" in signals:  # d3rlpy. Its `terminals` can be set on other rows too.
+        ended = signals["episode_terminal"]
+        if not signals.keys() & {"terminal", "terminated", "done"}:
+            return none, none, ended
+        own = ended & (signals.get("terminal", done) if terminated is None else terminated)
+        return own, ended & ~own, none
+    if "terminal" in signals:
+        # Alone, `terminals` is often set at time limits too. Beside another flag it is exact.
+        if terminated is None and signals.keys() & {"truncated", "done", "not_done"}:
+            terminated = signals["terminal"]
+        else:
+            done = done | signals["terminal"]
+    if truncated is not None:
+        return (none if terminated is None else terminated) | (done & ~truncated), truncated, none
+    return (none, none, done) if terminated is None else (terminated, done & ~terminated, none)
+
+
+def _count_agents(tape: Tape, recipe: Recipe) -> int | None:
+    shapes = [array.shape for array in tape.arrays("observation", "action").values()]
+    if recipe.read.multi_agent:
+        if not shapes or len(shapes[0]) < 2:
+            raise SourceError("Its arrays have no axis for agents. Remove read.multi_agent.")
+        return shapes[0][1]
+    fakes = tape.steps.get(tape.roles.key.get("fakes", ""))
+    if fakes is None or fakes.ndim < 2 or recipe.read.multi_agent is False:
+        return None
+    one_agent = fakes.ndim > 2 or any(len(shape) > 2 and shape[1] == 1 for shape in shapes)
+    return fakes.shape[1] if fakes.shape[1] > 1 or one_agent else None
+
+
+def _as_bools(key: str, values: Values, agents: int | None) -> Bools:
+    """A flag as (rows, agents), or as (rows, 1) if it is the same for all."""
+    if values.shape[1:] not in ((), (1,), (1, 1), (agents,), (agents, 1)):
+        raise SourceError(
+            f"'{key}' has the shape {values.shape}, and a flag has one value a step. If its second "
+            "axis counts agents, set read.multi_agent = true in a recipe. If it counts "
+            'environments, set read.layout = "vector".'
+        )
+    flags: Bools = values != 0
+    if values.dtype != bool and (odd := values[flags & (values != 1)]).size:
+        raise SourceError(
+            f"'{key}' should be a flag of 0 and 1, and holds {odd[0]}. "
+            "Correct it, or drop the key in a recipe if it is no flag."
+        )
+    return flags.reshape(len(flags), -1)
+
+
+def _step_type_edges(tape: Tape) -> Bools:
+    """dm_env's `step_type` is 0 on an episode's first row, 2 on its last, and 1 between."""
+    for key, array in tape.steps.items():
+        if plain(key) == "steptype" and array.shape[1:] in ((), (1,)):
+            kinds = array[:].reshape(-1)
+            return np.asarray((kinds == 2) | np.append(kinds[1:] == 0, False))
+    return np.zeros(tape.rows, bool)
+
+
+def _dac_mask(tape: Tape) -> Values | None:
+    """A `mask` can mean anything. Only the value -1 among 0 and 1 shows that it is DAC's."""
+    for key, array in tape.steps.items():
+        if plain(key) in ("mask", "masks") and array.shape[1:] in ((), (1,)):
+            mask = array[:].reshape(-1)
+            if mask.dtype.kind in "if" and (mask == -1).any() and np.isin(mask, (-1, 0, 1)).all():
+                return mask
+    return None

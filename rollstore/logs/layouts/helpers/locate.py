@@ -1,0 +1,139 @@
+"""Finding the steps in a tree that wraps them, and saying why when there are none."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rollstore.errors import SourceError, listing, suggestion
+from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts import episode_list, groups, ring
+from rollstore.logs.layouts.helpers.columns import as_text, leaves, unbox
+from rollstore.logs.layouts.helpers.roles import names_steps
+from rollstore.logs.layouts.helpers.unnamed import tuples_in
+from rollstore.logs.tree import Opaque, Tree
+from rollstore.recipe import Recipe
+
+_DEEPEST = 4
+_WEIGHTS = re.compile(r"(.*[._])?(weights?|bias|kernel|w|state_dict)(:0)?", re.I)
+
+
+def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[str, Tree]]:
+    """The node that holds the steps, and what else the tree holds."""
+    node = _nest(_group_by_suffix(unbox(tree)), recipe)
+    path = _find(node, recipe) if recipe.read.key is None else re.split("[./]", recipe.read.key)
+    if path:
+        findings.decided("read.key", ".".join(path))
+    around: dict[str, Tree] = {}
+    for name in path:
+        children = _children(node)
+        if name not in children:
+            raise SourceError(
+                f"The recipe's read.key names '{name}', and there is no such key."
+                f"{suggestion(name, children)} The keys are {listing(children)}."
+            )
+        node = unbox(children.pop(name))
+        around.update(children)
+    if path and isinstance(node, dict) and names_steps(node, recipe):
+        # Flat arrays may keep their index beside them, as `data/*` and `meta/episode_ends`.
+        beside = _children(around.pop("meta")) if isinstance(around.get("meta"), dict) else {}
+        beside |= {k: around.pop(k) for k in list(around) if not isinstance(around[k], dict)}
+        around |= {k: beside.pop(k) for k in list(beside) if k in node}
+        node = {**beside, **node}
+    return node, around
+
+
+def why_no_log(node: Tree, recipe: Recipe) -> str:
+    if recipe.read.layout != "auto":
+        return f'It does not have the layout "{recipe.read.layout}". Correct the recipe.'
+    if isinstance(node, list | tuple | dict) and not node:
+        return "It holds nothing. Check the program that wrote it."
+    first = unbox(node[0]) if isinstance(node, list | tuple) else node
+    if isinstance(first, dict):
+        keys = listing(leaves(first), 20)
+        if any(map(_WEIGHTS.fullmatch, _all_keys(first, 2 * _DEEPEST))):
+            return f"It holds model weights, not episodes (its keys are {keys}). Leave it out."
+        return (
+            f"None of its keys names an observation or an action. They are {keys}. "
+            'Name them in a recipe: roles.observation = "KEY" and roles.action = "KEY".'
+        )
+    if isinstance(first, ARRAYS) and isinstance(node, tuple):
+        return (
+            f"It holds {len(node)} arrays with no names. Give their positions in a recipe, as in "
+            "roles.observation = 0 and roles.action = 1."
+        )
+    if isinstance(first, ARRAYS):
+        return (
+            f"It holds numbers with no names, in the shape {first.shape}. Give their columns in a "
+            'recipe, as in roles.observation = "[0:2]" and roles.action = "[2]". If it is one '
+            "field of a log in several files, join them with np.savez."
+        )
+    what = first.what if isinstance(first, Opaque) else f"{type(first).__name__} values"
+    return f"It holds {what}, and no steps. Save a dict of named arrays, or a list of such dicts."
+
+
+def _find(node: Tree, recipe: Recipe) -> list[str]:
+    def named(node: Tree) -> bool:
+        if isinstance(node, dict):
+            layouts = (groups.recognises, ring.recognises)
+            return names_steps(node, recipe) or any(test(node, recipe) for test in layouts)
+        return isinstance(node, list | tuple) and bool(episode_list.recognises(node, recipe))
+
+    paths = list(_paths(node, named, _DEEPEST)) or list(_paths(node, tuples_in, _DEEPEST))
+    if len(paths) > 1 and recipe.read.layout == "groups":
+        return paths[0][:-1]
+    if len(paths) > 1:
+        keys = [".".join(path) for path in paths]
+        raise SourceError(
+            f"It holds steps under each of {listing(keys, 5)}. In a recipe, choose one with "
+            f'read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
+        )
+    return paths[0] if paths else []
+
+
+def _group_by_suffix(node: Tree) -> Tree:
+    """d3rlpy 2 numbers its keys by episode: `observations_0`, `actions_0`, `observations_1`."""
+    if not isinstance(node, dict) or "num_episodes" not in node or "actions_0" not in node:
+        return node
+    grouped: dict[str, Any] = {}
+    for key, value in _children(node).items():
+        if match := re.fullmatch(r"(\D+)_(\d+)(_\d+)?", key):
+            name = match[1] + (match[3] or "").replace("_", ".")
+            grouped.setdefault(f"episode_{match[2]}", {})[name] = value
+        else:
+            grouped[key] = value
+    return grouped
+
+
+def _nest(node: Tree, recipe: Recipe) -> Tree:
+    """An NPZ has no nesting, so its writers put slashes in the keys."""
+    if not isinstance(node, dict) or (names_steps(node, recipe) and recipe.read.key is None):
+        return node
+    nested: dict[str, Any] = {}
+    made = set()
+    for key, value in _children(node).items():
+        head, slash, rest = key.partition("/")
+        if slash and head not in node:
+            nested.setdefault(head, {})[rest] = value
+            made.add(head)
+        else:
+            nested[key] = value
+    return {key: _nest(value, recipe) if key in made else value for key, value in nested.items()}
+
+
+def _children(node: Tree) -> dict[str, Tree]:
+    return {as_text(k): v for k, v in node.items()} if isinstance(node, dict) else {}
+
+
+def _paths(node: Tree, holds_steps: Callable[[Tree], object], depth: int) -> Iterator[list[str]]:
+    if holds_steps(node):
+        yield []
+    elif depth:
+        for name, child in _children(node).items():
+            yield from ([name, *path] for path in _paths(unbox(child), holds_steps, depth - 1))
+
+
+def _all_keys(node: Tree, depth: int) -> Iterator[str]:
+    for name, child in _children(node).items() if depth else ():
+        yield name
+        yield from _all_keys(child, depth - 1)

@@ -1,0 +1,165 @@
+"""Evidence that a log's arrays have the shape (episodes, steps, ...), and of their padding."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rollstore.episode import Bools, Ints
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import ARRAYS, Array, any_in_row, flat_rows, slabs, unrolled
+from rollstore.logs.compare import MOST_BREAKS, rows_differ
+from rollstore.logs.layouts.helpers.columns import Column
+from rollstore.logs.layouts.helpers.roles import Roles
+from rollstore.logs.layouts.helpers.tape import first_array, lead_array, twin_arrays
+from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, SIGNALS, VAGUE_MASKS, plain
+
+
+class Lengths(NamedTuple):
+    values: Ints
+    evidence: str
+    key: str | None  # The key that gave them, which need not be stored.
+
+
+class Block:
+    def __init__(self, columns: Mapping[str, Column], roles: Roles) -> None:
+        self._columns, self._roles = columns, roles
+        self._observation = first_array(columns, roles, "observation")
+        self._action = first_array(columns, roles, "action")
+        self._reward = first_array(columns, roles, "reward")
+        self.lead = lead_array(columns, roles)
+
+    def has_second_axis(self) -> bool:
+        """Whether one needs explaining: a reward or a flag is otherwise one number a step."""
+        widest = self.lead if self._observation is None else self._observation
+        marks = [first_array(self._columns, self._roles, role) for role in SIGNALS]
+        marks += [
+            c for k, c in self._columns.items() if plain(k) in MASKS and isinstance(c, ARRAYS)
+        ]
+        witnesses = [self._reward, *marks]
+        if (given := self._given_lengths()) is not None:
+            if self.lead.ndim > 1 and 1 < given.max() <= self.lead.shape[1]:
+                witnesses.append(self.lead)
+        elif all(mark is None for mark in marks) and self._actions_are_block():
+            witnesses.append(self._action)
+        widths = {array.shape[1] for array in witnesses if array is not None and array.ndim > 1}
+        return widest.ndim > 1 and any(w > 1 and widest.shape[1] - w in (0, 1) for w in widths)
+
+    def is_padded(self) -> bool:
+        masks = any(plain(key) in MASKS for key in self._columns)
+        return masks or self._given_lengths() is not None
+
+    def lengths(self) -> Lengths | None:
+        return self._from_key() or self._from_mask() or self._from_flags()
+
+    def evidence_of_episodes(self) -> str | None:
+        """Why time runs along the second axis, in a block with no padding."""
+        if self.lead.ndim < 2:
+            return None
+        (count, width), observation = self.lead.shape[:2], self._observation
+        # Vectors of d+1 and d numbers have these shapes too, so it takes a further sign.
+        if observation is not None and observation.shape[:2] == (count, width + 1):
+            rewarded = self._reward is not None and self._reward.shape[:2] == (count, width)
+            if observation.ndim > 2 and (rewarded or self.lead.ndim > 2):
+                return "its observations have one more row than its actions, along the second axis"
+        for now, then in twin_arrays(self._columns, self._roles):
+            if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= MOST_BREAKS:
+                return "its next observations follow on along the second axis"
+        if self._reward is not None and self._grid(self._reward) is not None:
+            blank = np.isnan(flat_rows(self._reward[:]))
+            if blank[:, 0].all() and not blank[:, 1:].any():
+                return "its rewards are NaN at the start of the second axis"
+        if (key := self._key_of_returns()) is not None:
+            return f"'{key}' is the sum of its rewards along the second axis"
+        ended = self._ended()
+        if ended is not None and ended[:, -1].mean() >= 0.5 and not ended[:, :-1].any():
+            return "its flags are set only at the end of the second axis"
+        return None
+
+    def is_unflagged(self) -> bool:
+        """Whether no flag contradicts the reading that each row of the block is one episode."""
+        ended = self._ended()
+        return "first" not in self._roles.key and (ended is None or not ended[:, :-1].any())
+
+    def _key_of_returns(self) -> str | None:
+        if self._reward is None or self._grid(self._reward) is None:
+            return None
+        sums = flat_rows(self._reward[:]).sum(axis=1)
+        for key, column in self._columns.items():
+            fits = (
+                "ret" in key.lower() and isinstance(column, ARRAYS) and column.shape == sums.shape
+            )
+            if fits and sums.any() and np.allclose(np.asarray(column), sums, rtol=1e-4):
+                return key
+        return None
+
+    def _actions_are_block(self) -> bool:
+        observation, action = self._observation, self._action
+        if observation is None or action is None or observation.ndim < 3:
+            return False
+        if {"ends", "indices", "episode_id"} & self._roles.key.keys():
+            return False
+        # Three-channel images beside three-number actions share their second axis by chance.
+        channels = observation.ndim == 4 and observation.shape[1] in (3, 4)
+        return action.ndim > 2 or (self._reward is None and not channels)
+
+    def _given_lengths(self) -> Ints | None:
+        given, count = first_array(self._columns, self._roles, "lengths"), len(self.lead)
+        fits = given is not None and given.shape in ((count,), (count, 1)) and given.dtype != object
+        return given[:].reshape(-1) if given is not None and fits else None
+
+    def _from_key(self) -> Lengths | None:
+        if (given := self._given_lengths()) is None:
+            return None
+        key, width = self._roles.key["lengths"], self.lead.shape[1]
+        if not ((given >= 0) & (given <= width) & (given % 1 == 0)).all():
+            raise SourceError(f"'{key}' is not within the {width} steps of its arrays. Correct it.")
+        return Lengths(given.astype(np.int64), f"'{key}' gives each padded episode's length", key)
+
+    def _from_mask(self) -> Lengths | None:
+        for key, column in self._columns.items():
+            sure = plain(key) in MASKS
+            if not (sure or plain(key) in VAGUE_MASKS) or (mask := self._grid(column)) is None:
+                continue
+            lengths = mask.sum(axis=1)
+            leading = np.array_equal(mask, np.arange(mask.shape[1]) < lengths[:, None])
+            if sure and not leading:
+                raise SourceError(
+                    f"'{key}' has gaps before an episode's last step. Pad at the end."
+                )
+            # A vague mask that is all ones may be `1 - done` of several environments.
+            if sure or (leading and not mask.all() and not (_used(self.lead) & ~mask).any()):
+                return Lengths(lengths, f"'{key}' marks the real steps of each episode", key)
+        return None
+
+    def _from_flags(self) -> Lengths | None:
+        if (ended := self._ended()) is None:
+            return None
+        width = ended.shape[1]
+        lengths = np.where(ended.any(axis=1), ended.argmax(axis=1) + 1, width)
+        beyond = np.arange(width) - lengths[:, None]  # Row 0 beyond may hold a final observation.
+        if not (beyond > 0).any() or (_used(self.lead) & (beyond >= 0)).any():
+            return None
+        if (
+            self._observation is not None
+            and (_used(self._observation)[:, :width] & (beyond > 0)).any()
+        ):
+            return None
+        return Lengths(lengths, "only zeros follow the first flag of each episode", None)
+
+    def _ended(self) -> Bools | None:
+        keys = self._roles.keys_of(*(role for role in END_FLAGS if role != "not_done"))
+        grids = [grid for key in keys if (grid := self._grid(self._columns[key])) is not None]
+        return np.logical_or.reduce(grids) if grids else None
+
+    def _grid(self, column: Column) -> Bools | None:
+        """A flag of shape (episodes, steps), if this is one."""
+        shape = self.lead.shape[:2]
+        if not isinstance(column, ARRAYS) or column.dtype == object or len(shape) < 2:
+            return None
+        return flat_rows(column[:] != 0) if column.shape in (shape, (*shape, 1)) else None
+
+
+def _used(block: Array) -> Bools:
+    rows = unrolled(block)
+    return np.concatenate([any_in_row(rows[span]) for span in slabs(rows)]).reshape(block.shape[:2])

@@ -1,0 +1,192 @@
+"""Which key of a log plays which role, judged by its name unless the recipe says."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from rollstore import recipe as recipes
+from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
+from rollstore.errors import SourceError, listing, suggestion
+from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.columns import Column, as_text
+from rollstore.logs.layouts.helpers.vocabulary import (
+    END_FLAGS,
+    SIGNALS,
+    TIERS,
+    is_gym_timeout,
+    is_name_of,
+    plain,
+    twin_stem,
+)
+from rollstore.recipe import Recipe
+
+# Names that rollstore gives. A log's own field of the same name is stored as `logged_<name>`.
+_RESERVED = (*CORE_ROLES, *FLAGS)
+_OUTCOMES = "next."  # LeRobot and TorchRL keep a step's reward and flags in this group.
+_BESIDE = "meta."  # Diffusion Policy keeps its index in this one.
+
+
+class Roles:
+    """The roles of some dotted keys. A role's key may be a group: `obs` of `obs.image`."""
+
+    def __init__(
+        self, keys: tuple[str, ...], chosen: recipes.Roles, misfits: frozenset[tuple[str, str]]
+    ) -> None:
+        named = named_keys(chosen)
+        for role, key in named.items():
+            if not any(under(k, key) for k in keys):
+                raise SourceError(
+                    f"The recipe's roles.{role} is '{key}', and there is no such key."
+                    f"{suggestion(key, keys)} The keys are {listing(keys)}."
+                )
+        settled = {role for role, value in chosen if value is not None}
+        if settled & {"terminated", "done", "not_done"}:
+            settled |= {"terminal", "episode_terminal"}
+        found = _find_all([key for key in keys if key not in named.values()], settled, misfits)
+        self.key = {role: key for role, key in found.items() if key not in named.values()} | named
+        self.role = {k: role for role, group in self.key.items() for k in keys if under(k, group)}
+        # The key that holds a field's next values -> the key of that field.
+        self.twins = {k: twin for k in keys if (twin := self._twin(k, keys)) in keys}
+        if chosen.next_observation is False:
+            self.twins = {k: v for k, v in self.twins.items() if self.role.get(v) != "observation"}
+
+    def name(self, key: str) -> str:
+        """What a key is called in the store."""
+        if key in self.twins:
+            return NEXT + self.name(self.twins[key])
+        role = self.role.get(key)
+        if role in CORE_ROLES:
+            return role + key.removeprefix(self.key[role])
+        return f"logged_{key}" if key.partition(".")[0] in _RESERVED else key
+
+    def keys_of(self, *roles: str) -> list[str]:
+        """The keys that have these roles, in the order of the roles."""
+        return [key for role in roles for key, its in self.role.items() if its == role]
+
+    def note(self, findings: Findings) -> None:
+        observed = (t for t, key in self.twins.items() if self.role.get(key) == "observation")
+        keys = dict(self.key)
+        if (twin := next(observed, None)) is not None:
+            keys.setdefault("next_observation", twin.partition(".")[0])
+        for role, key in keys.items():
+            findings.roles.setdefault(role, key)
+            # A recipe need not name the others, which are found again in the same way.
+            if role in (*CORE_ROLES, "next_observation") and key != "next":
+                findings.decided(f"roles.{role}", key)
+        if "observation" not in self.key:
+            findings.warn("No key was taken for the observation. roles.observation can name one.")
+
+    def _twin(self, key: str, keys: tuple[str, ...]) -> str | None:
+        if self.role.get(key) == "next_observation":
+            return self.key.get("observation", "") + key.removeprefix(self.key["next_observation"])
+        head, dot, rest = key.partition(".")
+        if key in self.role:
+            return None
+        if key.startswith(_OUTCOMES):
+            return None if self.role.get(rest) in SIGNALS else rest
+        if (stem := twin_stem(head)) is None:
+            return None
+        same = [h for h in _heads(keys) if h != head and plain(h).rstrip("s") == stem.rstrip("s")]
+        akin = [self.key[r] for r in CORE_ROLES if r in self.key and is_name_of(r, stem)]
+        base = next(iter(same + akin), None)
+        if base is None or self.role.get(base) in SIGNALS:
+            return None
+        named = "next_observation" in self.key and base == self.key.get("observation")
+        return None if named else base + dot + rest
+
+
+_cached = lru_cache(maxsize=64)(Roles)
+
+
+def roles_of(columns: Mapping[str, Column], recipe: Recipe) -> Roles:
+    misfits = frozenset(
+        (role, key)
+        for key, column in columns.items()
+        for role, weak in _roles_named(plain(key))
+        if not _fits(role, column, weak)
+    )
+    return _cached(tuple(columns), recipe.roles, misfits)
+
+
+def named_keys(chosen: recipes.Roles) -> dict[str, str]:
+    """The keys that a recipe names, as `naming` makes them of positions and columns."""
+    given = {role: value for role, value in chosen if value is not None and value is not False}
+    keys = {
+        role: f"item_{v}" if isinstance(v, int) else v.replace("/", ".")
+        for role, v in given.items()
+    }
+    return {role: f"array{key}" if key.startswith("[") else key for role, key in keys.items()}
+
+
+def names_steps(keys: Iterable[object], recipe: Recipe) -> bool:
+    """Whether these are the keys of a log. A lone `state` or `a` is too common to count."""
+    return _names_steps(tuple(map(as_text, keys)), recipe.roles)
+
+
+@lru_cache(maxsize=256)
+def _names_steps(keys: tuple[str, ...], chosen: recipes.Roles) -> bool:
+    heads = _heads(keys)
+    named = {key.partition(".")[0].partition("[")[0] for key in named_keys(chosen).values()}
+    if any(head.partition("[")[0] in named for head in heads):
+        return True
+    found = {pair for head in heads for pair in _roles_named(plain(head)) if pair[0] != "time"}
+    leading = {weak for role, weak in found if role in ("observation", "action")}
+    return False in leading or (bool(leading) and len({role for role, _ in found}) > 1)
+
+
+@lru_cache(maxsize=4096)
+def _roles_named(name: str) -> list[tuple[str, bool]]:
+    """The roles that a name may stand for, and whether it is a weak name of each."""
+    return [(role, name not in tiers[0]) for role, tiers in TIERS.items() if is_name_of(role, name)]
+
+
+def _fits(role: str, column: Column, weak: bool) -> bool:
+    if isinstance(column, int | float | str):
+        return (not weak and (role not in SIGNALS or column in (0, 1))) or role == "lengths"
+    if not (weak and isinstance(column, ARRAYS) and role in (*SIGNALS, "ends")):
+        return True
+    binary = column.dtype != object and bool(np.isin(column[:4096], (0, 1)).all())
+    return not binary and column.dtype.kind in "iu" if role == "ends" else binary
+
+
+def _heads(keys: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(key.partition(".")[0] for key in keys))
+
+
+def _find_all(
+    keys: list[str], settled: set[str], misfits: frozenset[tuple[str, str]]
+) -> dict[str, str]:
+    def find(role: str, candidates: list[str]) -> str | None:
+        fitting = [key for key in candidates if (role, key) not in misfits]
+        return None if role in settled else _find(role, fitting)
+
+    leaves = [key for key in keys if "." not in key]
+    found = {role: find(role, _heads(keys) if role in CORE_ROLES else leaves) for role in TIERS}
+    beside = [key for key in keys if key.startswith(_BESIDE) and key.count(".") == 1]
+    found["ends"] = found["ends"] or find("ends", beside)
+    outcomes = [key for key in keys if key.startswith(_OUTCOMES) and key.count(".") == 1]
+    found["reward"] = find("reward", outcomes) or found["reward"]
+    if any((flags := {role: find(role, outcomes) for role in END_FLAGS}).values()):
+        found |= flags
+    if "truncated" not in settled:
+        found["truncated"] = found["truncated"] or next(filter(is_gym_timeout, keys), None)
+    return {role: key for role, key in found.items() if key is not None}
+
+
+def _find(role: str, keys: list[str]) -> str | None:
+    for tier in TIERS[role]:
+        matches = [key for key in keys if plain(key.rpartition(".")[2]) in tier]
+        if len(matches) > 1 and role != "time":
+            raise SourceError(
+                f"{listing(matches)} could each be the {role}. Choose one with "
+                f'roles.{recipe_role(role)} = "{matches[0]}" in a recipe.'
+            )
+        if matches:
+            return matches[0]
+    return None
+
+
+def recipe_role(role: str) -> str:
+    return role if role in recipes.Roles.model_fields else "done"

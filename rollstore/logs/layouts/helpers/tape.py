@@ -1,0 +1,118 @@
+"""What a layout yields: steps end to end, before flags and absorbing rows are considered."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+
+from rollstore.episode import CORE_ROLES, Ints
+from rollstore.errors import SourceError, listing
+from rollstore.logs.arrays import ARRAYS, Array
+from rollstore.logs.compare import mismatches
+from rollstore.logs.layouts.helpers.columns import EMPTY, Column
+from rollstore.logs.layouts.helpers.roles import Roles
+from rollstore.logs.layouts.helpers.vocabulary import SIGNALS
+from rollstore.logs.tree import Opaque
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Everything is under the log's own keys. A piece is an episode as the layout sees it."""
+
+    rows: int
+    roles: Roles
+    steps: Mapping[str, Array]  # `rows` rows each.
+    # For keys that had T+1 rows in each piece: the rows from the second on.
+    later: Mapping[str, Array] = field(default_factory=dict)
+    ends: Ints | None = None  # Where the pieces end, if the layout says. Rows may follow the last.
+    origins: Ints | None = None  # Each piece's first row in the source, if that is another.
+    first_row: int = 0  # Otherwise, where the tape begins in the source.
+    whole_pieces: bool = False  # Each piece is one episode, whatever flags lie inside it.
+    per_piece: Mapping[str, list[Any]] = field(default_factory=dict)
+    # Arrays of some other length, which may turn out to have one row per episode.
+    spare: Mapping[str, Array] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+
+    def piece_of(self, rows: Ints) -> Ints:
+        return np.zeros_like(rows) if self.ends is None else self.ends.searchsorted(rows, "right")
+
+    def source_rows(self, rows: Ints) -> Ints:
+        if self.ends is None or self.origins is None:
+            return rows + self.first_row
+        piece = self.piece_of(rows)
+        return np.asarray(rows - np.append(0, self.ends)[piece] + self.origins[piece])
+
+    def arrays(self, *roles: str) -> dict[str, Array]:
+        """The per-step arrays that have these roles, by key."""
+        return {key: self.steps[key] for key in self.roles.keys_of(*roles) if key in self.steps}
+
+    def observation_twins(self) -> list[tuple[Array, Array]]:
+        """The next values of each observation that has them, and the observation."""
+        found = self.arrays("observation").items()
+        return [(then, now) for key, now in found if (then := self.following(key)) is not None]
+
+    def following(self, key: str) -> Array | None:
+        """The log's own record of a field's next values."""
+        twins = (twin for twin, base in self.roles.twins.items() if base == key)
+        shape = self.steps[key].shape
+        fitting = {
+            t: self.steps[t] for t in twins if t in self.steps and self.steps[t].shape == shape
+        }
+        if not fitting:
+            return self.later.get(key)
+        first, *others = fitting.values()
+        if others and mismatches([(first, other) for other in others], self.rows, shift=0).any():
+            remedy = "Leave out all but one with fields.drop"
+            if self.roles.role.get(key) == "observation":
+                remedy = "Choose one with roles.next_observation"
+            raise SourceError(
+                f"{listing(fitting)} could each hold the next values of '{key}', and they differ. "
+                f"{remedy} in a recipe."
+            )
+        return first
+
+
+def first_array(columns: Mapping[str, Column], roles: Roles, role: str) -> Array | None:
+    found = (columns.get(key) for key in roles.keys_of(role))
+    return next((column for column in found if isinstance(column, ARRAYS) and len(column)), None)
+
+
+def twin_arrays(columns: Mapping[str, Column], roles: Roles) -> Iterator[tuple[Array, Array]]:
+    """Each observation that has its next values beside it, and those."""
+    for twin, key in roles.twins.items():
+        now, then = columns.get(key), columns.get(twin)
+        arrays = isinstance(now, ARRAYS) and isinstance(then, ARRAYS) and now.shape == then.shape
+        if arrays and roles.role.get(key) == "observation":
+            yield cast(Array, now), cast(Array, then)
+
+
+def lead_array(columns: Mapping[str, Column], roles: Roles) -> Array:
+    """The array that counts the steps. Observations come last, as they may have a row more."""
+    for role in ("action", "reward", "observation"):
+        if (array := first_array(columns, roles, role)) is not None:
+            return array
+    require_numbers([columns], roles)
+    raise SourceError("It holds no steps: its arrays are empty. Check the program that wrote it.")
+
+
+def require_numbers(episodes: Sequence[Mapping[str, Column]], roles: Roles) -> None:
+    """Refuse a log in which a role that training or cutting needs is never an array of numbers."""
+    for role in (*CORE_ROLES, *SIGNALS):
+        found = {k: e[k] for k in roles.keys_of(role) for e in episodes if k in e}
+        usable = (_is_usable(e.get(key), role) for e in episodes for key in found)
+        if found and not any(usable):
+            key, column = next(iter(found.items()))
+            scalar = isinstance(column, int | float)
+            what = column.what if isinstance(column, Opaque) else "one number" if scalar else "text"
+            raise SourceError(
+                f"'{key}' holds {what}, where an array of numbers with a row for each step is "
+                "needed. Save it as a NumPy array, or leave it out with fields.drop in a recipe."
+            )
+
+
+def _is_usable(column: Column | None, role: str) -> bool:
+    if isinstance(column, ARRAYS):
+        return column.dtype != object or role == "action"
+    # An empty placeholder is only left out, and a single number describes its whole episode.
+    return role != "observation" and (column is EMPTY or isinstance(column, int | float))

@@ -1,0 +1,109 @@
+"""Giving names to what a log leaves unnamed: positions in tuples, and columns of an array."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rollstore.errors import SourceError, listing
+from rollstore.logs.arrays import ARRAYS, mapped
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.columns import flatten, unbox
+from rollstore.logs.layouts.helpers.roles import named_keys, names_steps
+from rollstore.logs.layouts.helpers.tuple_order import infer_order
+from rollstore.logs.tree import Tree
+from rollstore.recipe import Recipe
+
+_COLUMNS = re.compile(r"(.+)\[(-?\d+|-?\d*:-?\d*)\]")
+_LONGEST_TUPLE = 12
+
+
+def give_names(node: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, Recipe]:
+    """The node with dicts in place of tuples, and the recipe that gives their keys roles."""
+    if not named_keys(recipe.roles) and (steps := tuples_in(node)):
+        for role, position in (order := infer_order(steps)).items():
+            findings.decided(f"roles.{role}", position, "the tuples follow on from each other")
+        recipe = recipe.changed("roles", **order)
+    keys = list(named_keys(recipe.roles).values())
+    if any(key.startswith("item_") for key in keys):
+        node = _name_positions(node)
+        findings.roles |= {role: value for role, value in recipe.roles if type(value) is int}
+    if ranges := [match for match in map(_COLUMNS.fullmatch, keys) if match]:
+        node = _each_log(node, recipe, lambda log: _name_columns(log, ranges))
+    return node, recipe
+
+
+def tuples_in(node: Tree) -> list[Any]:
+    """The tuples of a list of them, or of a list of such lists. Empty for any other node."""
+    if not isinstance(node, list | tuple) or not node:
+        return []
+    elements = [unbox(element) for element in node]
+    if all(map(_is_tuple, elements)):
+        return elements
+    inner = [step for e in elements if isinstance(e, list | tuple) for step in map(unbox, e)]
+    nested = all(isinstance(e, list | tuple) for e in elements) and all(map(_is_tuple, inner))
+    return inner if nested else []
+
+
+def _is_tuple(node: Tree) -> bool:
+    """A step or an episode that is given by position, and not a sequence of those."""
+    if not isinstance(node, list | tuple) or not 2 <= len(node) <= _LONGEST_TUPLE:
+        return False
+    if isinstance(node, list) and all(isinstance(item, tuple) for item in node):
+        return False
+    alike = all(isinstance(item, list | tuple) and len(item) == len(node[0]) for item in node)
+    return not all(isinstance(item, dict) for item in node) and not (
+        alike and isinstance(node, list)
+    )
+
+
+def _name_positions(node: Tree) -> Tree:
+    def named(items: Tree) -> dict[str, Tree]:
+        return {f"item_{position}": item for position, item in enumerate(unbox(items))}
+
+    if not tuples_in(node):
+        return named(node) if isinstance(node, list | tuple) else node
+    elements = map(unbox, node)
+    return [named(e) if _is_tuple(e) else [named(step) for step in e] for e in elements]
+
+
+def _each_log(node: Tree, recipe: Recipe, change: Callable[[dict[Any, Tree]], Tree]) -> Tree:
+    node = unbox(node)
+    if isinstance(node, ARRAYS):
+        return change({"array": node})
+    if isinstance(node, list | tuple):
+        return [_each_log(element, recipe, change) for element in node]
+    if isinstance(node, dict) and not names_steps(node, recipe):
+        return {
+            k: _each_log(v, recipe, change) if isinstance(v, dict) else v for k, v in node.items()
+        }
+    return change(node) if isinstance(node, dict) else node
+
+
+def _name_columns(log: dict[Any, Tree], ranges: list[re.Match[str]]) -> Tree:
+    """An array is kept as a field too, unless every one of its columns was given a role."""
+    columns = flatten(log)
+    unused: dict[str, set[int]] = {}
+    for match in ranges:
+        key, text = match.groups()
+        if not isinstance(array := columns.get(key), ARRAYS):
+            raise SourceError(
+                f"The recipe takes columns of '{key}', and there is no such array. "
+                f"The keys are {listing(columns)}."
+            )
+        width, bounds = array.shape[-1], [int(n) if n else None for n in text.split(":")]
+        index: Any = slice(*bounds) if len(bounds) > 1 else bounds[0]
+        highest = width if len(bounds) > 1 else width - 1
+        if any(not -width <= n <= highest for n in bounds if n) or not np.arange(width)[index].size:
+            raise SourceError(f"The recipe takes [{text}] of {width} columns. Correct the range.")
+        columns[match[0]] = _take(array, index)
+        unused.setdefault(key, set(range(width))).difference_update(np.arange(width)[index].flat)
+    return {key: column for key, column in columns.items() if unused.get(key, True)}
+
+
+def _take(array: Any, index: int | slice) -> Any:
+    if isinstance(array, np.ndarray) or array.ndim == 1:
+        taken = array[:][..., index]
+        return taken if taken.ndim else taken[()]
+    return mapped(array, lambda rows: rows[..., index])

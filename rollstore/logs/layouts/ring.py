@@ -1,0 +1,88 @@
+"""A ring with a row for each step: flat arrays and a write pointer, or Tianshou's buffers."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts import flat
+from rollstore.logs.layouts.helpers import write_pointer
+from rollstore.logs.layouts.helpers.columns import Column, flatten, unbox
+from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
+from rollstore.logs.layouts.helpers.tape import Tape, lead_array
+from rollstore.logs.layouts.helpers.write_pointer import Written
+from rollstore.logs.tree import Tree
+from rollstore.recipe import Recipe
+
+NODE = dict
+
+
+def recognises(node: Tree, recipe: Recipe) -> str | None:
+    if _is_tianshou(node, recipe):
+        return "it is a Tianshou buffer, with its steps in '_meta'"
+    pointer = names_steps(node, recipe) and write_pointer.pointer_name(
+        write_pointer.whole_numbers(_scalars(node))
+    )
+    return f"it has the write pointer '{pointer}'" if pointer else None
+
+
+def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    tianshou = _is_tianshou(node, recipe)
+    columns = flatten(unbox(node["_meta"]) if tianshou else node)
+    capacity = len(lead_array(columns, roles_of(columns, recipe)))
+    arrays = {k: c for k, c in columns.items() if isinstance(c, ARRAYS) and len(c) == capacity}
+    if tianshou:  # Its `buffers` repeat the same steps, and `_indices` only numbers the rows.
+        rings = list(
+            _tianshou_rings(flatten({k: v for k, v in node.items() if k != "buffers"}), capacity)
+        )
+        others = [*(columns.keys() - arrays.keys()), *(str(key) for key in node if key != "_meta")]
+    else:
+        arrays.pop("indices", None)
+        rings = [
+            write_pointer.written_rows(
+                write_pointer.whole_numbers(columns), arrays.values(), capacity
+            )
+        ]
+        others = [key for key in columns if key not in arrays]
+    write_pointer.leave_out_bookkeeping(others, findings)
+    tapes = []
+    for ring in rings:
+        if ring.steps:
+            tapes += flat.read({k: ring.of(array) for k, array in arrays.items()}, recipe, findings)
+    findings.skip_padding(capacity - sum(ring.steps for ring in rings))
+    return tapes
+
+
+def _scalars(node: Tree) -> dict[str, Column]:
+    return flatten(
+        {k: v for k, v in node.items() if getattr(v, "ndim", None) == 0 or isinstance(v, int)}
+    )
+
+
+def _is_tianshou(node: Tree, recipe: Recipe) -> bool:
+    steps = unbox(node.get("_meta"))
+    return "maxsize" in node and isinstance(steps, dict) and names_steps(steps, recipe)
+
+
+def _tianshou_rings(columns: Mapping[str, Column], capacity: int) -> Iterator[Written]:
+    """A vector buffer lays one ring for each environment end to end."""
+
+    def numbers(*keys: str) -> list[int]:
+        column = next((columns[key] for key in keys if key in columns), 0)
+        return [int(n) for n in np.asarray(column).flat]
+
+    starts, counts = numbers("_offset"), numbers("_lengths", "_size")
+    newest = numbers("last_index") if "last_index" in columns else [numbers("_index")[0] - 1]
+    for start, stop, count, last in zip(
+        starts, [*starts[1:], capacity], counts, newest, strict=True
+    ):
+        if not 0 <= start <= start + count <= stop <= capacity or start == stop:
+            raise SourceError(
+                "Its offsets and lengths do not fit its arrays. Save the buffer again."
+            )
+        size = stop - start
+        yield Written(
+            start, stop, start + ((last + 1 - start) % size if count == size else 0), count
+        )

@@ -1,0 +1,94 @@
+"""A dict whose values have an entry for each episode: lists of arrays, or a padded block."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import ARRAYS, Spliced, unrolled
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts import episode_list, flat
+from rollstore.logs.layouts.helpers.columns import RAGGED, Column, flatten, leaves
+from rollstore.logs.layouts.helpers.padded_blocks import Block, Lengths
+from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
+from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.tree import Tree
+from rollstore.recipe import Recipe
+
+NODE = dict
+_LISTS = "its values are lists with an array for each episode"
+
+
+def recognises(node: Tree, recipe: Recipe) -> str | None:
+    if not names_steps(node, recipe):
+        return None
+    columns = flatten(node)
+    roles = roles_of(columns, recipe)
+    if _is_ragged(columns, roles):
+        return _LISTS
+    if not (block := Block(columns, roles)).has_second_axis():
+        return None
+    if (recipe.read.multi_agent or "fakes" in roles.key) and not block.is_padded():
+        return None
+    if block.lead.ndim > 1 and (lengths := block.lengths()) is not None:
+        return lengths.evidence
+    if reason := block.evidence_of_episodes():
+        return reason
+    outer = leaves(node).get(roles.keys_of("action", "observation", "reward")[0])
+    # Lists are also filled a step at a time, with an array over environments in each entry.
+    few = block.lead.ndim > 1 and len(block.lead) <= 8 * block.lead.shape[1]
+    if isinstance(outer, list | tuple) and few and block.is_unflagged():
+        return _LISTS
+    raise SourceError(
+        f"Its arrays have shapes such as {block.lead.shape}, whose first two axes could be "
+        "episodes and steps, steps and environments, or steps and agents. In a recipe, set "
+        'read.layout = "stacked", read.layout = "vector" or read.multi_agent = true. If each row '
+        'is one step of one agent, set read.layout = "flat".'
+    )
+
+
+def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    columns = flatten(node)
+    roles = roles_of(columns, recipe)
+    if _is_ragged(columns, roles):
+        return episode_list.read(_by_episode(node, roles, findings), recipe, findings)
+    if (block := Block(columns, roles)).lead.ndim < 2:
+        raise SourceError("Its arrays have no axis for episodes. Correct read.layout.")
+    count, width = block.lead.shape[:2]
+    lengths, _, marker = block.lengths() or Lengths(np.full(count, width), "", None)
+    log: dict[str, Column] = {}
+    for key, column in columns.items():
+        if isinstance(column, ARRAYS) and column.shape[:2] in ((count, width), (count, width + 1)):
+            starts, extra = np.arange(count) * column.shape[1], column.shape[1] - width
+            column = Spliced(unrolled(column), starts, lengths + extra)
+        if key != marker:
+            log[key] = column
+    log[roles.key.get("lengths", "episode_lengths")] = lengths
+    tapes = flat.read(log, recipe, findings)
+    if "lengths" not in roles.key:
+        findings.roles.pop("lengths", None)
+    findings.skip_padding(int(count * width - lengths.sum()))
+    return tapes
+
+
+def _is_ragged(columns: Mapping[str, Column], roles: Roles) -> bool:
+    """Actions or rewards, that is. Ragged observations alone are just a ragged field."""
+    keys = roles.keys_of("action", "reward") or roles.keys_of("observation")
+    return bool(keys) and all(columns[key] is RAGGED for key in keys)
+
+
+def _by_episode(node: Tree, roles: Roles, findings: Findings) -> list[dict[str, Tree]]:
+    values = leaves(node)
+    count = len(values[roles.keys_of("action", "reward", "observation")[0]])
+    episodes: list[dict[str, Tree]] = [{} for _ in range(count)]
+    for key, value in values.items():
+        if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
+            value = [value] * count
+        if len(value) == count:
+            for episode, entry in zip(episodes, value[:], strict=True):
+                episode[key] = entry
+        elif key in roles.role:
+            raise SourceError(f"'{key}' has {len(value)} entries for {count} episodes. Correct it.")
+        else:
+            findings.left_out(key, "it does not have an entry for each episode")
+    return episodes

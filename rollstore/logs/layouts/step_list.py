@@ -1,0 +1,81 @@
+"""A list of single steps, each a dict or a tuple."""
+
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import ARRAYS, all_in_row
+from rollstore.logs.compare import rows_differ
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts import flat
+from rollstore.logs.layouts.helpers.columns import Column, by_key, flatten, unbox
+from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
+from rollstore.logs.layouts.helpers.tape import Tape, first_array, twin_arrays
+from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
+from rollstore.logs.tree import Tree
+from rollstore.recipe import Recipe
+
+NODE = (list, tuple)
+_SAMPLE = 200
+_MOST_ENVIRONMENTS = 32
+
+
+def recognises(node: Tree, recipe: Recipe) -> str | None:
+    """One step with a vector observation can look just like an episode of scalar observations."""
+    elements = [e for e in map(unbox, node[:_SAMPLE]) if isinstance(e, dict)]
+    if not (sample := [flatten(e) for e in elements if names_steps(e, recipe)]):
+        return None
+    roles = roles_of(sample[0], recipe)
+
+    def shapes(*wanted: str) -> list[tuple[int, ...]]:
+        keys = roles.keys_of(*wanted)[:1]
+        return list({_shape(columns[key]) for columns in sample for key in keys if key in columns})
+
+    observations, actions, rewards = map(shapes, ("observation", "action", "reward"))
+    outcomes = rewards + shapes(*END_FLAGS)
+    if any(shape not in ((), (1,), (1, 1)) for shape in outcomes):
+        if len(observations) == len(actions) == 1 and _may_be_vector_steps(sample, roles):
+            raise SourceError(
+                "The elements of its list could be short episodes, or single steps of several "
+                'environments or agents. In a recipe, set read.layout = "episodes", read.layout = '
+                '"vector", or read.layout = "steps" with read.multi_agent = true.'
+            )
+        return None
+    if actions == [()] or observations == [()]:
+        return "each element has one action"
+    if len(observations) > 1 or len(actions) > 1:
+        return None
+    [observation] = observations or actions
+    [action] = actions or [observation]
+    if not (observation and action and observation[0] - action[0] in (0, 1)):
+        return "each element has one observation, whose size is not the action's"
+    if len(observation) == 1 and rewards and action[0] > 1:
+        return "each element has a vector of observations, and one reward"
+    if len(observation) > 1 and (not rewards or observation[0] == 2 * action[0]):
+        return None
+    if len(observation) > 1 and observation[0] == 1 and outcomes:
+        return "each element has one observation, in a batch of one"
+    raise SourceError(
+        "The elements of its list could be single steps or whole episodes. In a recipe, set "
+        'read.layout = "steps" or read.layout = "episodes".'
+    )
+
+
+def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    return flat.read(by_key(node), recipe, findings)
+
+
+def _may_be_vector_steps(sample: list[dict[str, Column]], roles: Roles) -> bool:
+    """Many equal elements with few rows each, whose flags do not mark their last rows."""
+    flags = [first_array(columns, roles, role) for columns in sample for role in END_FLAGS]
+    ended = [all_in_row(array[:]) for array in flags if array is not None]
+    observation, action = (
+        first_array(sample[0], roles, role) for role in ("observation", "action")
+    )
+    if not ended or observation is None or action is None or roles.keys_of("fakes", "not_done"):
+        return False
+    for now, then in twin_arrays(sample[0], roles):
+        return len(now) > 1 and bool(rows_differ(then[:-1], now[1:]).all())
+    few = len(observation) == len(action) <= min(_MOST_ENVIRONMENTS, len(sample) - 1)
+    return few and sum(bool(rows[-1]) for rows in ended) < len(sample) / 2
+
+
+def _shape(column: Column) -> tuple[int, ...]:
+    return column.shape if isinstance(column, ARRAYS) else ()

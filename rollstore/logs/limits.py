@@ -1,0 +1,74 @@
+"""Limits that stop a small or broken file from taking all the memory or time."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.tree import Shards, Tree
+from rollstore.recipe import Limits
+
+# However small a file is, it may decode to this much.
+ALWAYS_ALLOWED = 64 << 20
+_SCALARS = frozenset({int, float, bool, type(None)})
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a container may spend on one source, and where its warnings go."""
+
+    limits: Limits
+    stored_bytes: int
+    warn: Callable[[str], None]
+
+    @property
+    def decoded_bytes(self) -> int:
+        by_ratio = max(self.stored_bytes * self.limits.expansion, ALWAYS_ALLOWED)
+        return min(self.limits.decoded_bytes, by_ratio)
+
+    def check_size(self, size: int) -> None:
+        if size > self.decoded_bytes:
+            key = "decoded_bytes" if size > self.limits.decoded_bytes else "expansion"
+            raise over_limit(
+                key, f"Its {self.stored_bytes:,} bytes would decode to {size:,} or more"
+            )
+
+    def check_depth(self, depth: int) -> None:
+        if depth > self.limits.depth:
+            raise over_limit("depth", f"It is nested more than {self.limits.depth} deep")
+
+    def check_tree(self, tree: Tree) -> None:
+        """Whatever is referred to twice counts twice, as it will when it is stored."""
+        self.check_size(self._weigh(tree, 0, {})[0])
+
+    def _weigh(self, node: Tree, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+        """The bytes under a node, and how many levels it has."""
+        children: Collection[Tree]
+        if isinstance(node, np.ndarray) and node.dtype == object:
+            children = node.reshape(-1)
+        elif isinstance(node, ARRAYS):
+            return prod(max(n, 1) for n in node.shape) * max(node.dtype.itemsize, 1), 0
+        elif isinstance(node, dict | list | tuple | Shards):
+            children = node.trees if isinstance(node, Shards) else node
+            children = node.values() if isinstance(node, dict) else children
+        else:
+            return len(node) if isinstance(node, str | bytes) else 8, 0
+        if id(node) not in known:
+            self.check_depth(depth + 1)
+            size, levels = 64 + 8 * len(children), 0
+            for child in children:
+                if type(child) not in _SCALARS:
+                    its_size, its_levels = self._weigh(child, depth + 1, known)
+                    size, levels = size + its_size, max(levels, its_levels)
+            known[id(node)] = size, levels + 1
+        self.check_depth(depth + known[id(node)][1])
+        return known[id(node)]
+
+
+def over_limit(key: str, what: str) -> SourceError:
+    return SourceError(
+        f"{what}, which is past a limit. If that is right, raise limits.{key} in a recipe."
+    )

@@ -1,0 +1,209 @@
+"""Steps that a program hands over in memory, to a writer or a buffer, under a store's names."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollstore.episode import FLAGS, NEXT, Bools, Field, Schema, Values, under
+from rollstore.errors import EpisodeError
+
+# Steps with one of these, and without `terminated`, would quietly never end.
+_OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "is_last", "is_terminal")
+_WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
+
+
+class Steps(NamedTuple):
+    """Some steps of one episode. Both flags are there, and only the last row may have one set."""
+
+    data: dict[str, Values]
+    final: dict[str, Values]  # One row each: the value after the last step.
+
+    @property
+    def length(self) -> int:
+        return len(self.data["terminated"])
+
+    @property
+    def ending(self) -> str | None:
+        return next((flag for flag in FLAGS if self.data[flag][-1]), None)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {name: Field.of(self.data[name]) for name in sorted(self.data)}
+
+    def fitted(self, fields: Schema) -> "Steps":
+        """With the types of these fields. Any other field keeps its own."""
+        types = {**self.fields, **fields}
+        return Steps(*({n: fitted(n, v, types[n]) for n, v in group.items()} for group in self))
+
+
+def whole_episode(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> Steps:
+    """A field may have T+1 rows, or a `next_` twin. Twins named in `kept` are ordinary fields."""
+    length = min(_rows(arrays).values())
+    longer = {
+        name: values
+        for name, values in arrays.items()
+        if len(values) == length + 1
+        and NEXT + name not in arrays
+        and not any(under(name, role) for role in ("action", "reward", *FLAGS))
+    }
+    first, *others = fragment({**arrays, **{n: v[:-1] for n, v in longer.items()}}, kept)
+    if others:
+        raise EpisodeError(
+            f"Row {first.length - 1} of {length} has '{first.ending}' set, and only an episode's "
+            "last row may. Add the episodes one at a time."
+        )
+    return Steps(first.data, first.final | {name: values[-1:] for name, values in longer.items()})
+
+
+def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[Steps]:
+    """Consecutive steps of one environment, cut after each row that has a flag set."""
+    rows = _rows(arrays)
+    if len(set(rows.values())) > 1:
+        short, long = min(rows, key=rows.__getitem__), max(rows, key=rows.__getitem__)
+        raise EpisodeError(
+            f"'{short}' has {rows[short]} rows, and '{long}' has {rows[long]}. Give each field a "
+            f"row for each step, and the observations after the steps as '{NEXT}observation'."
+        )
+    data, length = dict(arrays), min(rows.values())
+    if "reward" in data and data["reward"].shape[1:][-1:] == (1,):
+        data["reward"] = data["reward"][..., 0]
+    data |= _flags(arrays, length)
+    twins = [name for name in data if NEXT + name in data and NEXT + name not in kept]
+    following = {name: data.pop(NEXT + name) for name in twins}
+    stops = (np.flatnonzero((data["terminated"] | data["truncated"])[:-1]) + 1).tolist()
+    pieces = []
+    for start, stop in zip([0, *stops], [*stops, length], strict=True):
+        for name, values in following.items() if stop > start + 1 else ():
+            require_same(name, values[start : stop - 1], data[name][start + 1 : stop])
+        pieces.append(
+            Steps(
+                {name: values[start:stop] for name, values in data.items()},
+                {name: values[stop - 1 : stop] for name, values in following.items()},
+            )
+        )
+    return pieces
+
+
+def require_same(name: str, promised: Values, found: Values) -> None:
+    """Next values are not kept twice, so they have to be the next rows."""
+    if not np.array_equal(promised, found, equal_nan=found.dtype.kind in "fc"):
+        raise EpisodeError(
+            f"A step's '{NEXT}{name}' is not the '{name}' of the step after it. If the episode "
+            "ended there, set 'terminated' or 'truncated' on its last step. If the two really "
+            f"differ, give '{NEXT}{name}' another name."
+        )
+
+
+def _rows(arrays: Mapping[str, Values]) -> dict[str, int]:
+    if not arrays:
+        raise EpisodeError("There are no fields. Give a dict of arrays or tensors.")
+    for name, values in arrays.items():
+        if not values.ndim or not values.size:
+            raise EpisodeError(
+                f"'{name}' has shape {values.shape}. Give it a row for each step, and at least one."
+            )
+    return {name: len(values) for name, values in arrays.items()}
+
+
+def _flags(arrays: Mapping[str, Values], length: int) -> dict[str, Bools]:
+    flags = {}
+    for name in FLAGS:
+        values = arrays.get(name, np.zeros(length, bool))
+        flags[name] = values.astype(bool, copy=False).reshape(-1)
+        if values.size != length or (
+            values.dtype != bool and (values.ravel() != flags[name]).any()
+        ):
+            raise EpisodeError(
+                f"'{name}' must be true or false for each step, and is {values.dtype} "
+                f"{values.shape}. Give flags for each agent under another name."
+            )
+    if "terminated" not in arrays:
+        for name in filter(arrays.__contains__, _OTHER_FLAGS):
+            raise EpisodeError(
+                f"'{name}' does not end an episode. Call it 'terminated', and give 'truncated' "
+                "for time limits."
+            )
+    return flags
+
+
+def leaves(given: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a nested dict, under its dotted name."""
+    if not isinstance(given, Mapping):
+        raise EpisodeError(f"Steps are a dict of arrays or tensors, not {given!r:.80}.")
+    for key, value in given.items():
+        if not isinstance(key, str) or not key:
+            raise EpisodeError(f"A field is named by text, not by {key!r}.")
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def arrays_of(values: Iterable[tuple[str, Any]], fields: Schema, text: bool) -> dict[str, Values]:
+    """They may share the caller's memory, so they are never written to or kept."""
+    arrays = {}
+    for name, value in values:
+        array = as_array(name, value)
+        if name in arrays:
+            raise EpisodeError(f"'{name}' is given twice: nested, and under its dotted name.")
+        if text and array.dtype.kind in "UO" and all(isinstance(x, str) for x in array.flat):
+            array = np.frompyfunc(str, 1, 1)(np.array(value, object))
+        elif array.itemsize > _WIDEST.get(array.dtype.kind, -1):
+            raise EpisodeError(
+                f"'{name}' holds {array.dtype}, and must hold numbers{' or text' * text}. Convert "
+                "it, or leave it out."
+            )
+        elif _is_plain(value):  # Python's floats have no dtype, so they take the field's.
+            field = fields.get(name) or fields.get(name.removeprefix(NEXT))
+            if field and array.dtype.kind == field.numpy_dtype.kind == "f":
+                with np.errstate(over="ignore"):
+                    rounded = array.astype(field.dtype)
+                array = rounded if (np.isinf(rounded) == np.isinf(array)).all() else array
+            elif not field and name == "reward":
+                array = array.astype(np.float64)
+        arrays[name] = array
+    return arrays
+
+
+def as_array(name: str, value: Any) -> Values:
+    try:
+        array = np.asarray(_untensored(value))
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise EpisodeError(
+            f"'{name}' cannot be read as one array: {str(error).rstrip('.')}. Give rows of one "
+            "shape, in a dtype that NumPy has."
+        ) from None
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        raise EpisodeError(f"'{name}' has masked values, which cannot be kept. Leave it out.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def fitted(name: str, values: Values, field: Field) -> Values:
+    if values.shape[1:] == field.shape:
+        if values.dtype == field.numpy_dtype:
+            return values
+        if values.dtype.kind in "biuf" and field.numpy_dtype.kind != "O":
+            with np.errstate(invalid="ignore", over="ignore"):
+                cast = values.astype(field.dtype)
+                back = cast.real.astype(values.dtype)
+            if all(np.array_equal(each, values, equal_nan=True) for each in (cast, back)):
+                return cast
+    raise EpisodeError(
+        f"'{name}' is kept as {field}, and these steps have {Field.of(values)}, which does not fit "
+        "without loss. Give it the same shape and dtype every time."
+    )
+
+
+def _untensored(value: Any) -> Any:
+    if hasattr(value, "detach"):  # A tensor, of which this layer knows nothing more.
+        return value.numpy(force=True)
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return [_untensored(each) for each in value]
+    return value
+
+
+def _is_plain(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return type(value) in (int, float)

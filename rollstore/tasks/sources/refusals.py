@@ -1,0 +1,52 @@
+"""Turning whatever goes wrong with one source into its status, so that the others can go on."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from rollstore.errors import SourceError
+from rollstore.logs.containers import Container, recognise
+from rollstore.logs.plugins import PluginError
+from rollstore.logs.tree import NotALogError
+from rollstore.summary import Status
+from rollstore.tasks.sources.discover import cannot_open
+from rollstore.tasks.sources.source import Source
+
+# Content decides how a file is read. Its name only decides whether an unreadable one is a stray.
+_LOG_SUFFIXES = (".pkl", ".pickle", ".p", ".npz", ".npy", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
+_UNEXPECTED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_UNEXPECTED)
+
+
+class Refusal(NamedTuple):
+    status: Status
+    reason: str
+    lasting: bool = True  # False if another try may go differently, with the same file.
+
+
+def container_of(source: Source, path: Path) -> Container:
+    if (container := recognise(path)) is None:
+        raise NotALogError("in no format that logs come in" if source.size else "empty")
+    return container
+
+
+def refusal_for(source: Source, error: Exception) -> Refusal:
+    """`error` is one of `FAULTS`."""
+    if isinstance(error, NotALogError):
+        if source.named or source.path.lower().endswith(_LOG_SUFFIXES):
+            return Refusal(
+                "refused", f"It is {error}. Check that it was written and copied in full."
+            )
+        return Refusal("ignored", f"It is {error}.")
+    if isinstance(error, OSError):
+        return Refusal("refused", cannot_open(error), lasting=False)
+    if isinstance(error, MemoryError):
+        reason = "It needs more memory than there is. Use fewer workers, or smaller files."
+        return Refusal("refused", reason, lasting=False)
+    reason = str(error)
+    if not isinstance(error, SourceError):
+        reason = (
+            f"Its structure is one that rollstore did not expect ({error!r}). Save it as a dict of "
+            "NumPy arrays, and please report this."
+        )
+    reason = reason.encode(errors="backslashreplace").decode()
+    return Refusal("refused", reason, lasting=not isinstance(error, PluginError))

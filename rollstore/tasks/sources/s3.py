@@ -1,0 +1,131 @@
+"""Sources in S3. They are found by their names, and copied to a temporary folder to be read."""
+
+import glob
+import posixpath
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import xxhash
+
+from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
+from rollstore.logs.containers.zarrs import MARKS
+from rollstore.storage.listing import Listed
+from rollstore.storage.s3 import SCHEME, S3Backend
+from rollstore.storage.snapshot import FOLDERS
+from rollstore.tasks.sources.source import Source
+
+
+def expand(pattern: str, store: str | None) -> list[Source]:
+    """An object, a prefix or a glob. Unlike a folder, a prefix with nothing under it is empty."""
+    bucket, key = _divide(pattern.rstrip("/"))
+    fixed = re.split(r"[*?[]", key)[0]
+    objects = bucket.starting_with(fixed)
+    for exact in (each for each in objects if each.key == key):
+        return [_source(bucket, posixpath.dirname(key), key, [exact], named=True)]
+    under = [each for each in objects if not key or each.key.startswith(f"{key}/")]
+    root = key if under or not glob.has_magic(key) else posixpath.dirname(fixed)
+    if root != key:
+        under = [each for each in objects if matches(each.key.split("/"), key.split("/"))]
+    found = (_source(bucket, root, name, members) for name, members in _group(under, root).items())
+    return [each for each in found if not f"{each.location}/".startswith(f"{store}/")]
+
+
+def examine(root: str, path: str) -> Source:
+    bucket, key = _divide(posixpath.join(root, path))
+    if not (members := _members(bucket, key)):
+        return Source(root, path, verdict=("refused", "It is no longer there."))
+    return Source(root, path, *_measure(members), is_folder=members[0].key != key)
+
+
+@contextmanager
+def fetched(source: Source) -> Iterator[Path]:
+    bucket, key = _divide(source.location)
+    with tempfile.TemporaryDirectory(prefix="rollstore-") as folder:
+        copy = Path(folder, posixpath.basename(key) or "bucket")
+        for each in _members(bucket, key):
+            steps = [step for step in each.key.removeprefix(key).split("/") if step]
+            if {".", ".."} & {*steps, copy.name}:
+                raise SourceError(f"The key '{each.key}' cannot be a path. Rename it.")
+            copy.joinpath(*steps).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                bucket.download(each.key, copy.joinpath(*steps))
+            except DamagedStoreError:
+                raise FileNotFoundError(0, "it is no longer there") from None
+            except TransientError:
+                raise
+            except StoreError as error:  # Such as one object that we may not read.
+                raise PermissionError(0, str(error).partition(". ")[0]) from None
+        yield copy
+
+
+def _divide(url: str) -> tuple[S3Backend, str]:
+    bucket, _, key = url.removeprefix(SCHEME).partition("/")
+    return S3Backend(SCHEME + bucket), key
+
+
+def matches(names: list[str], patterns: list[str]) -> bool:
+    """Whether a glob matches a key, or a folder above it."""
+    if not patterns or not names:
+        return not patterns
+    if patterns[0] == "**":
+        return matches(names, patterns[1:]) or matches(names[1:], patterns)
+    return fnmatchcase(names[0], patterns[0]) and matches(names[1:], patterns[1:])
+
+
+def _members(bucket: S3Backend, key: str) -> list[Listed]:
+    objects = bucket.starting_with(key)
+    under = [each for each in objects if not key or each.key.startswith(f"{key}/")]
+    return [each for each in objects if each.key == key] or _group(under, key).get(key, [])
+
+
+def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
+    """The objects of each source, by its key. Folders are grouped as they are on a disk."""
+    children: dict[str, set[str]] = defaultdict(set)
+    for each in objects:
+        for folder, below in _ancestors(each.key, root):
+            children[folder].update([below.partition("/")[0], below])
+
+    def is_one(folder: str) -> bool:
+        names = children[folder]
+        hidden = folder != root and posixpath.basename(folder).startswith(".")
+        datasets = [FOLDERS, ("meta/info.json", "data"), *([mark] for mark in MARKS)]
+        return hidden or any(map(names.issuperset, datasets))
+
+    groups = defaultdict(list)
+    for each in objects:
+        folder, name = posixpath.split(each.key)
+        alone = folder if name.endswith(".parquet") and name[0] not in "._" else each.key
+        groups[next((f for f, _ in _ancestors(each.key, root) if is_one(f)), alone)].append(each)
+    return groups
+
+
+def _ancestors(key: str, root: str) -> Iterator[tuple[str, str]]:
+    """From the root downwards, each folder above a key with the rest of the key."""
+    names = key.split("/")
+    for depth in range(root.count("/") + bool(root), len(names)):
+        yield "/".join(names[:depth]), "/".join(names[depth:])
+
+
+def _measure(members: list[Listed]) -> tuple[int, int]:
+    """S3's times are whole seconds, so a hash of the content's tags stands in for the fraction."""
+    tags = xxhash.xxh3_64_intdigest(" ".join(f"{each.key} {each.tag}" for each in members).encode())
+    newest = int(max(each.modified for each in members))
+    return sum(each.size for each in members), newest * 10**9 + tags % 10**9
+
+
+def _source(
+    bucket: S3Backend, root: str, key: str, members: list[Listed], named: bool = False
+) -> Source:
+    root = posixpath.dirname(root) if key == root else root
+    place = f"{bucket.location}/{root}".rstrip("/"), key.removeprefix(root).lstrip("/")
+    inside = {each.key.removeprefix(key).lstrip("/").partition("/")[0] for each in members}
+    if inside.issuperset(FOLDERS):
+        return Source(*place, verdict=("ignored", "It is a store, not a folder of logs."))
+    if posixpath.basename(key).startswith(".") and not named:
+        return Source(*place, verdict=("ignored", "It is hidden."))
+    return Source(*place, *_measure(members), members[0].key != key, named)

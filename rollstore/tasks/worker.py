@@ -1,0 +1,159 @@
+"""A worker's job: read a batch of sources into unpublished parts, and hand back a receipt."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import xxhash
+
+from rollstore.errors import SourceError, UsageError, is_transient
+from rollstore.logs.containers import Container
+from rollstore.logs.findings import Findings
+from rollstore.progress import meter
+from rollstore.recipe import recipe_of
+from rollstore.storage.ledger import SourceState
+from rollstore.storage.part import PartInfo
+from rollstore.tasks.plan import Batch, code_name, cost, is_intact, reader_name
+from rollstore.tasks.read import read_source
+from rollstore.tasks.sources.discover import on_disk
+from rollstore.tasks.sources.refusals import FAULTS, Refusal, container_of, refusal_for
+from rollstore.tasks.sources.source import Source
+from rollstore.tasks.write import EpisodeSink
+
+Result = TypeVar("Result")
+# The pauses between tries, in seconds.
+SOURCE_PAUSES = [0.2, 1.0]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What came of one source."""
+
+    state: SourceState
+    episodes: pa.Table | None = None  # None if the source was not read.
+    findings: Findings = field(default_factory=lambda: Findings(""))
+    lasting: bool = True  # False if another try may go differently, with the same file.
+    # Earlier states with these very bytes: its own, or those of files that it may have moved from.
+    same_as: list[SourceState] = field(default_factory=list)
+    # When file and recipe have both changed: the new file under the old recipe. It shows which
+    # stored episodes the file still holds, and so which of them the new recipe may replace.
+    catch_up: "Reading | None" = None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    readings: list[Reading]
+    parts: list[PartInfo]
+
+
+def read_batch(batch: Batch) -> Receipt:
+    if batch.code != code_name():
+        raise UsageError(
+            f"A worker has rollstore {code_name()}, and the flow has {batch.code}. Install the "
+            "same release everywhere, with any plugins as entry points."
+        )
+    sink, reading = EpisodeSink(batch.base), batch.recipe.readings()
+    try:
+        visits = (_Visit(s, batch, sink, reading(s.root, s.path)) for s in batch.sources)
+        return Receipt([visit.run() for visit in visits], sink.close())
+    except BaseException:
+        sink.discard()
+        raise
+
+
+class _Visit:
+    def __init__(self, source: Source, batch: Batch, sink: EpisodeSink, recipe: str) -> None:
+        self._source, self._batch, self._sink = source, batch, sink
+        self._share_left = 1.0
+        self._state = SourceState(
+            root=source.root,
+            path=source.path,
+            size=source.size,
+            mtime_ns=source.mtime_ns,
+            digest=None,
+            recipe=recipe,
+            reader=reader_name(),
+            status="ingested",
+        )
+
+    def run(self) -> Reading:
+        try:
+            reading = retried(self._fetch_and_read)
+        except FAULTS as error:
+            reading = self._refused(refusal_for(self._source, error))
+        self._advance(1)
+        if reading.state.status != "ignored" and not is_intact(self._state):
+            reason = "It changed while it was being read. Run again."
+            return self._refused(Refusal("refused", reason, lasting=False))
+        return reading
+
+    def _fetch_and_read(self) -> Reading:
+        with on_disk(self._source) as self._path:
+            return self._read()
+
+    def _read(self) -> Reading:
+        container = container_of(self._source, self._path)
+        digest = _digest(self._path, container.files)
+        state = replace(self._state, digest=digest)
+        previous = self._batch.previous.get(state.location)
+        same = (
+            [previous]
+            if previous and previous.digest == digest
+            else self._batch.vacated.get(digest, [])
+        )
+        if same and same[0].recipe == state.recipe:
+            return Reading(state, same_as=[each for each in same if each.recipe == state.recipe])
+        reading = self._read_as(container, state)
+        if same or not previous or previous.recipe == state.recipe:
+            return replace(reading, same_as=same)
+        try:
+            return replace(
+                reading, catch_up=self._read_as(container, replace(state, recipe=previous.recipe))
+            )
+        except SourceError:
+            return reading
+
+    def _read_as(self, container: Container, state: SourceState) -> Reading:
+        recipe = recipe_of(state.recipe)
+        findings = Findings(state.path, recipe.checks)
+        episodes = read_source(
+            self._path, container, recipe, self._sink.add, findings, self._advance
+        )
+        return Reading(state, episodes, findings)
+
+    def _advance(self, share: float) -> None:
+        share = min(share, self._share_left)
+        self._share_left -= share
+        meter().advance(share * cost(self._source))
+
+    def _refused(self, refusal: Refusal) -> Reading:
+        state = replace(self._state, status=refusal.status, reason=refusal.reason)
+        return Reading(state, lasting=refusal.lasting)
+
+
+def _digest(source: Path, files: list[Path]) -> str:
+    """For a folder, the names count too: a Zarr chunk means what its name says."""
+    state = xxhash.xxh3_128()
+    for path in files:
+        if path != source:
+            state.update(os.fsencode(path.relative_to(source)) + b"\0")
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                state.update(piece)
+    return state.hexdigest()
+
+
+def retried(read: Callable[[], Result]) -> Result:
+    """For one source. If it keeps failing it is refused for now, and the others go on."""
+    for pause in SOURCE_PAUSES:
+        try:
+            return read()
+        except OSError as error:
+            if not is_transient(error):
+                raise
+            time.sleep(pause)
+    return read()
