@@ -6,7 +6,7 @@ import typer
 
 from rollstore.cli.options import JsonFlag
 from rollstore.cli.output import show, working
-from rollstore.storage.cache import Cache
+from rollstore.storage.cache.folder import Cache
 from rollstore.units import show_bytes
 
 

@@ -7,8 +7,8 @@ import typer
 from rollstore import upkeep
 from rollstore.cli.options import JsonFlag, StoreArgument, as_ids
 from rollstore.cli.output import show, show_commit, working
-from rollstore.storage.backend import open_backend
-from rollstore.storage.ledger import Ledger
+from rollstore.storage.backends import open_backend
+from rollstore.storage.catalog.ledger import Ledger
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import explain
 

@@ -12,7 +12,7 @@ import typer
 
 from rollstore.errors import IngestError, RollstoreError
 from rollstore.progress import metering
-from rollstore.storage.ledger import as_runs
+from rollstore.storage.catalog.ledger import as_runs
 
 FAILED, SET_ASIDE, INTERRUPTED = 1, 3, 130
 

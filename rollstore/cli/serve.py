@@ -17,7 +17,7 @@ from rollstore.cli.options import (
     duration,
 )
 from rollstore.cli.output import explaining, importing_prefect, show
-from rollstore.storage.backend import is_remote
+from rollstore.storage.backends import is_remote
 from rollstore.tasks.request import Request
 
 

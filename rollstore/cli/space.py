@@ -7,8 +7,8 @@ import typer
 from rollstore import upkeep
 from rollstore.cli.options import JsonFlag, StoreArgument, duration
 from rollstore.cli.output import show, working
-from rollstore.upkeep.collection import describe_collection
 from rollstore.upkeep.compaction import describe_compaction
+from rollstore.upkeep.garbage_collection import describe_collection
 
 
 def compact(store: StoreArgument, as_json: JsonFlag = False) -> None:

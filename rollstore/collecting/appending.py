@@ -11,14 +11,14 @@ from rollstore.collecting.checking import Admitted
 from rollstore.episode import Schema, schema_difference
 from rollstore.errors import StoreError
 from rollstore.recipe import Recipe
-from rollstore.storage.backend import Backend
-from rollstore.storage.catalog import META, TABLES, WRITER, Edit, parts_to_table, without
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.catalog.meta_columns import meta_column
+from rollstore.storage.catalog.splits import label_splits
+from rollstore.storage.catalog.tables import META, TABLES, WRITER, Edit, parts_to_table, without
 from rollstore.storage.commit import Change
-from rollstore.storage.part import PartInfo, part_key
-from rollstore.storage.part_writer import PartWriter
-from rollstore.storage.promotion import meta_column
+from rollstore.storage.parts.part import PartInfo, part_key
+from rollstore.storage.parts.writer import PartWriter
 from rollstore.storage.snapshot import Snapshot
-from rollstore.storage.splits import label_splits
 
 
 class Cap(NamedTuple):

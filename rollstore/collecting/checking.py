@@ -26,9 +26,9 @@ from rollstore.logs.layouts.helpers.meta import LARGEST_META
 from rollstore.logs.layouts.helpers.vocabulary import TIERS, plain
 from rollstore.recipe import Recipe
 from rollstore.steps import arrays_of, as_array, leaves, whole_episode
-from rollstore.storage.catalog import META, WRITER
-from rollstore.storage.digest import content_columns, digests
-from rollstore.storage.splits import split_keys
+from rollstore.storage.catalog.digests import content_columns, digests
+from rollstore.storage.catalog.splits import split_keys
+from rollstore.storage.catalog.tables import META, WRITER
 
 
 class Admitted(NamedTuple):

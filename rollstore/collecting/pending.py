@@ -10,8 +10,8 @@ from rollstore.errors import EpisodeError, StoreError
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import Recipe
 from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.leases import Lease
 from rollstore.storage.manifest import list_versions, read_manifest
+from rollstore.storage.retention.leases import Lease
 from rollstore.storage.snapshot import Snapshot, stored_recipe, writer_lease
 
 

@@ -16,7 +16,7 @@ from rollstore.collecting.pending import Outbox
 from rollstore.errors import EpisodeError, RecipeError, UsageError
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import load_recipe
-from rollstore.storage.backend import open_backend
+from rollstore.storage.backends import open_backend
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 
 _FLUSH_BYTES = 256 << 20

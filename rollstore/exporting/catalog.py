@@ -11,7 +11,7 @@ from rollstore.episode import Bools, Values
 from rollstore.errors import listing
 from rollstore.exporting.contents import Contents
 from rollstore.exporting.keys import Keys, names_a_role
-from rollstore.storage.catalog import META
+from rollstore.storage.catalog.tables import META
 from rollstore.units import counted
 
 _OWN = {"rollstore_id": "id", "split": "split", "ending": "ending"}

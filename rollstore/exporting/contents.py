@@ -8,8 +8,8 @@ import numpy as np
 from rollstore.episode import TEXT, Ints, Values
 from rollstore.errors import listing
 from rollstore.exporting.column import Column
-from rollstore.storage.part import Part
-from rollstore.storage.part_rows import PartRows
+from rollstore.storage.parts.part import Part
+from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.selection import Selection
 
 

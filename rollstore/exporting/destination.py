@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rollstore.errors import StoreError, UsageError
-from rollstore.storage.local import fsync
-from rollstore.storage.outside import outside
+from rollstore.storage.backends.local import fsync
+from rollstore.storage.output_path import outside
 
 
 class Destination:

@@ -12,7 +12,7 @@ from rollstore.flows.reports import announce, report_failure, report_ingestion, 
 from rollstore.flows.runners import Runner, require_dask, task_runner
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.progress import meter, metering
-from rollstore.storage.backend import open_backend
+from rollstore.storage.backends import open_backend
 from rollstore.summary import Summary, describe
 from rollstore.tasks.committing.finish import discard_parts
 from rollstore.tasks.plan import Plan

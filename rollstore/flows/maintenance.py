@@ -11,8 +11,8 @@ from rollstore.flows.reports import leave, literal, table
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.tasks.prefect_tasks import step
 from rollstore.units import parse_seconds
-from rollstore.upkeep.collection import Collection, describe_collection, gc
 from rollstore.upkeep.compaction import Compaction, compact, describe_compaction
+from rollstore.upkeep.garbage_collection import Collection, describe_collection, gc
 from rollstore.upkeep.verification import Verdict, describe_verdict
 
 _verify, _compact, _gc = step("verify", upkeep.verify), step("compact", compact), step("gc", gc)

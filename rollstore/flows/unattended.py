@@ -11,7 +11,7 @@ from prefect.settings import get_current_settings
 
 from rollstore.errors import UsageError
 from rollstore.flows.reports import unfailing
-from rollstore.storage.backend import is_remote
+from rollstore.storage.backends import is_remote
 
 _MISSED_BEATS = 3
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rollstore.reporting.destination import destination, save
-from rollstore.storage.backend import Location
+from rollstore.storage.backends import Location
 from rollstore.storage.store import Store, open_store, selection_of
 
 __all__ = ["report"]

@@ -11,8 +11,8 @@ from rollstore.reporting.fields import importance
 from rollstore.reporting.frames import is_image, picture, thumbnails
 from rollstore.reporting.measures import drawable, real, spaced
 from rollstore.reporting.sampling import LARGEST_STEP, affordable_chunks, pieces
-from rollstore.storage.part import Part, Place
-from rollstore.storage.zarr_array import chunking
+from rollstore.storage.parts.part import Part, Place
+from rollstore.storage.parts.zarr_array import chunking
 
 _PLOTS = 6
 _STRIPS = 2

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rollstore.errors import UsageError
-from rollstore.storage.backend import Location
-from rollstore.storage.outside import outside
+from rollstore.storage.backends import Location
+from rollstore.storage.output_path import outside
 
 # How every report starts. Later releases recognise earlier reports by it, so it must never change.
 OPENING = "<!DOCTYPE html>\n<!-- rollstore report -->\n"

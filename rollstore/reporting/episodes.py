@@ -8,8 +8,8 @@ import numpy as np
 from rollstore.episode import Ints
 from rollstore.progress import meter
 from rollstore.reporting.closeup import CloseUp, close_up
-from rollstore.storage.catalog import META
-from rollstore.storage.part import Place
+from rollstore.storage.catalog.tables import META
+from rollstore.storage.parts.part import Place
 from rollstore.storage.selection import Selection
 
 _LISTED = 500

@@ -8,7 +8,7 @@ import numpy as np
 from rollstore.reporting import charts
 from rollstore.reporting.measures import spaced
 from rollstore.storage.manifest import Manifest, read_manifest
-from rollstore.storage.retention import read_expired, read_tags
+from rollstore.storage.retention.kept_versions import read_expired, read_tags
 from rollstore.storage.snapshot import Snapshot
 
 _PLOTTED = 200

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rollstore.episode import TEXT, Field, Ints, Values, ranges
-from rollstore.storage.part import Part
+from rollstore.storage.parts.part import Part
+from rollstore.storage.parts.zarr_array import chunking
 from rollstore.storage.selection import Selection
-from rollstore.storage.zarr_array import chunking
 
 LARGEST_STEP = 32 << 20  # In bytes. A field with larger steps is not read.
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollstore.episode import ranges
-from rollstore.storage.ledger import LEFT, Ledger, Outcome, SourceState
+from rollstore.storage.catalog.ledger import LEFT, Ledger, Outcome, SourceState
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import empty_summary
 

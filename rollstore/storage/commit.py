@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from rollstore.episode import Schema
-from rollstore.storage.catalog import BUFFER, TABLES, Edit, parts_from_table, revise_table
+from rollstore.storage.backends.checksums import check_size
+from rollstore.storage.catalog.tables import BUFFER, TABLES, Edit, parts_from_table, revise_table
 from rollstore.storage.manifest import Manifest, new_id, publish
-from rollstore.storage.objects import check_size
-from rollstore.storage.part import part_key
+from rollstore.storage.parts.part import part_key
 from rollstore.storage.snapshot import Snapshot
 
 

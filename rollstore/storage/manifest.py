@@ -12,8 +12,8 @@ import xxhash
 
 from rollstore.episode import Schema, schema_from_json, schema_to_json
 from rollstore.errors import DamagedStoreError, StoreError
-from rollstore.storage.backend import Backend
-from rollstore.storage.objects import Seal
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.backends.checksums import Seal
 
 FORMAT_VERSION = 1
 

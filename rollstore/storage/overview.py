@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollstore.episode import ENDINGS, SPLITS, schema_to_json
-from rollstore.storage.catalog import META
-from rollstore.storage.ledger import Ledger
+from rollstore.storage.catalog.ledger import Ledger
+from rollstore.storage.catalog.tables import META
 from rollstore.storage.store import Store, selection_of
 
 

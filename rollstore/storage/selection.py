@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Values, under
 from rollstore.errors import UsageError, listing, suggestion
-from rollstore.storage.part_rows import PartRows
+from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.snapshot import Snapshot
 
 

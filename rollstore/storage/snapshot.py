@@ -10,16 +10,21 @@ from numpy.typing import NDArray
 
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.recipe import Recipe, parse_recipe
-from rollstore.storage.backend import Backend
-from rollstore.storage.catalog import BUFFER, TABLES, parts_from_table, read_table
-from rollstore.storage.digest_index import DigestIndex, any_shared, digest_bytes, sorted_prefixes
-from rollstore.storage.leases import FOLDER as LEASES
-from rollstore.storage.leases import Lease
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.backends.checksums import read_sealed
+from rollstore.storage.catalog.digest_index import (
+    DigestIndex,
+    any_shared,
+    digest_bytes,
+    sorted_prefixes,
+)
+from rollstore.storage.catalog.meta_columns import concat
+from rollstore.storage.catalog.tables import BUFFER, TABLES, parts_from_table, read_table
 from rollstore.storage.manifest import CatalogFile, Manifest, list_versions, read_manifest
-from rollstore.storage.objects import read_sealed
-from rollstore.storage.part import Part, PartInfo
-from rollstore.storage.promotion import concat
-from rollstore.storage.retention import is_expired, read_tags
+from rollstore.storage.parts.part import Part, PartInfo
+from rollstore.storage.retention.kept_versions import is_expired, read_tags
+from rollstore.storage.retention.leases import FOLDER as LEASES
+from rollstore.storage.retention.leases import Lease
 
 FOLDERS = ("versions", "parts", "catalog")
 

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from rollstore.episode import Field, Floats, Values
 from rollstore.errors import StoreError, UsageError, listing, suggestion
 from rollstore.progress import meter
-from rollstore.storage.cache import Cache, mark_used
-from rollstore.storage.digest_index import digest_bytes
+from rollstore.storage.cache.folder import Cache, mark_used
+from rollstore.storage.catalog.digest_index import digest_bytes
 from rollstore.storage.quantiles import Blocks, exact_quantiles
 from rollstore.storage.selection import Selection
 

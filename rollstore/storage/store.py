@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import StoreError, UsageError
-from rollstore.storage.backend import open_backend
-from rollstore.storage.catalog import BUFFER, META
-from rollstore.storage.choosing import Choice, as_flags
-from rollstore.storage.digest import DIGEST_BYTES
-from rollstore.storage.digest_index import digest_bytes
-from rollstore.storage.part import Part, Place
+from rollstore.storage.backends import open_backend
+from rollstore.storage.catalog.digest_index import digest_bytes
+from rollstore.storage.catalog.digests import DIGEST_BYTES
+from rollstore.storage.catalog.tables import BUFFER, META
+from rollstore.storage.conditions import Choice, as_flags
+from rollstore.storage.parts.part import Part, Place
 from rollstore.storage.selection import Selection, resolve_fields
 from rollstore.storage.snapshot import Snapshot
 from rollstore.storage.statistics import Statistics, field_statistics

@@ -6,7 +6,7 @@ from contextvars import copy_context
 
 from rollstore.arguments import PathLike
 from rollstore.progress import meter, metering
-from rollstore.storage.backend import open_backend
+from rollstore.storage.backends import open_backend
 from rollstore.storage.snapshot import writer_lease
 from rollstore.summary import Summary
 from rollstore.tasks.committing.finish import discard_parts, finish

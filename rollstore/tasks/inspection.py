@@ -13,8 +13,8 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.recipe_names import check_names
 from rollstore.progress import meter, metering
 from rollstore.recipe import Recipe, load_recipe, parse_recipe, recipe_of
-from rollstore.storage.catalog import META
-from rollstore.storage.part import Place
+from rollstore.storage.catalog.tables import META
+from rollstore.storage.parts.part import Place
 from rollstore.summary import Quarantined, RowCounts, empty_summary
 from rollstore.tasks.committing.schema import conforming, majority_schema
 from rollstore.tasks.plan import cost, name_sources

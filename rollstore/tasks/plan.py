@@ -12,8 +12,8 @@ from rollstore.logs import plugins
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import Recipe, load_recipe
 from rollstore.release import __version__
-from rollstore.storage.backend import is_remote, open_backend
-from rollstore.storage.ledger import LEFT, Ledger, SourceState
+from rollstore.storage.backends import is_remote, open_backend
+from rollstore.storage.catalog.ledger import LEFT, Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.request import Request
 from rollstore.tasks.sources.discover import discover, examine, in_natural_order, is_gone

@@ -18,11 +18,11 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import read_tapes
 from rollstore.logs.layouts.helpers.columns import matches_any
 from rollstore.recipe import Recipe
-from rollstore.storage.catalog import META, TABLES
-from rollstore.storage.digest import content_columns, digests
-from rollstore.storage.part import Place
-from rollstore.storage.promotion import concat, meta_column
-from rollstore.storage.splits import split_keys
+from rollstore.storage.catalog.digests import content_columns, digests
+from rollstore.storage.catalog.meta_columns import concat, meta_column
+from rollstore.storage.catalog.splits import split_keys
+from rollstore.storage.catalog.tables import META, TABLES
+from rollstore.storage.parts.part import Place
 
 # Takes episodes and their digests, and says where they lie.
 Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]

@@ -9,7 +9,7 @@ from rollstore.arguments import PathLike
 from rollstore.errors import UsageError
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import load_recipe
-from rollstore.storage.backend import open_backend
+from rollstore.storage.backends import open_backend
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.sources.discover import as_patterns, require_match
 from rollstore.units import parse_seconds

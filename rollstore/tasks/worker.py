@@ -15,8 +15,8 @@ from rollstore.logs.containers import Container
 from rollstore.logs.findings import Findings
 from rollstore.progress import meter
 from rollstore.recipe import recipe_of
-from rollstore.storage.ledger import SourceState
-from rollstore.storage.part import PartInfo
+from rollstore.storage.catalog.ledger import SourceState
+from rollstore.storage.parts.part import PartInfo
 from rollstore.tasks.plan import Batch, code_name, cost, is_intact, reader_name
 from rollstore.tasks.read import read_source
 from rollstore.tasks.sources.discover import on_disk

@@ -6,9 +6,9 @@ import numpy as np
 
 from rollstore.episode import Episodes
 from rollstore.errors import StoreError
-from rollstore.storage.catalog import tuples
-from rollstore.storage.part import PartInfo, Place, part_key
-from rollstore.storage.part_writer import PART_BYTES, PartWriter
+from rollstore.storage.catalog.tables import tuples
+from rollstore.storage.parts.part import PartInfo, Place, part_key
+from rollstore.storage.parts.writer import PART_BYTES, PartWriter
 from rollstore.storage.snapshot import Snapshot
 
 

@@ -1,8 +1,8 @@
 """Looking after a store: its health, its history, the episodes that it serves, and its space."""
 
-from rollstore.upkeep.collection import gc
 from rollstore.upkeep.compaction import compact
 from rollstore.upkeep.exclusion import exclude, restore
+from rollstore.upkeep.garbage_collection import gc
 from rollstore.upkeep.history import diff, rollback, tag, untag, versions
 from rollstore.upkeep.verification import verify
 

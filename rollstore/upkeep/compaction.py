@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from rollstore.episode import Episodes, groups_of, step_bytes
 from rollstore.progress import meter, metering
-from rollstore.storage.backend import Location, open_backend
-from rollstore.storage.catalog import parts_to_table, with_column, without
+from rollstore.storage.backends import Location, open_backend
+from rollstore.storage.catalog.tables import parts_to_table, with_column, without
 from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.part import Part, PartInfo, Place, part_key
-from rollstore.storage.part_writer import PART_BYTES, PartWriter
+from rollstore.storage.parts.part import Part, PartInfo, Place, part_key
+from rollstore.storage.parts.writer import PART_BYTES, PartWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.units import counted
 

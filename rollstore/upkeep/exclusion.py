@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from rollstore.arguments import whole_number
 from rollstore.errors import UsageError, listing
-from rollstore.storage.backend import Location, open_backend
-from rollstore.storage.catalog import with_column
+from rollstore.storage.backends import Location, open_backend
+from rollstore.storage.catalog.tables import with_column
 from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.upkeep.history import Commit

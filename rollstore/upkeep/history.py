@@ -8,10 +8,10 @@ import numpy as np
 
 from rollstore.arguments import whole_number
 from rollstore.errors import StoreError, UsageError, listing
-from rollstore.storage.backend import Location, open_backend
-from rollstore.storage.ledger import Ledger, SourceState
+from rollstore.storage.backends import Location, open_backend
+from rollstore.storage.catalog.ledger import Ledger, SourceState
 from rollstore.storage.manifest import Manifest, list_versions, publish, read_manifest
-from rollstore.storage.retention import read_expired, read_tags, tag_key
+from rollstore.storage.retention.kept_versions import read_expired, read_tags, tag_key
 from rollstore.storage.selection import Selection
 from rollstore.storage.snapshot import Snapshot
 

@@ -10,11 +10,12 @@ import numpy as np
 from rollstore.episode import groups_of, step_bytes
 from rollstore.errors import DamagedStoreError
 from rollstore.progress import meter
-from rollstore.storage.backend import Backend, Location, open_backend
-from rollstore.storage.digest import digests
+from rollstore.storage.backends import Location, open_backend
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.backends.checksums import read_sealed
+from rollstore.storage.catalog.digests import digests
 from rollstore.storage.manifest import list_versions, read_manifest
-from rollstore.storage.objects import read_sealed
-from rollstore.storage.part import EPISODE_ENDS, Part, Place, part_key
+from rollstore.storage.parts.part import EPISODE_ENDS, Part, Place, part_key
 from rollstore.storage.snapshot import Snapshot
 
 BLOCK_BYTES = 64 << 20

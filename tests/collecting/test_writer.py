@@ -10,7 +10,7 @@ import torch
 import rollstore
 from rollstore.errors import StoreError
 from rollstore.logs import plugins
-from rollstore.storage.local import LocalBackend
+from rollstore.storage.backends.local import LocalBackend
 from rollstore.storage.snapshot import Snapshot
 from rollstore.upkeep import verify
 from tests.support import assert_episodes, episode, episodes, python

@@ -14,7 +14,7 @@ import rollstore
 from rollstore import flows
 from rollstore.flows.reports import EVENT, table
 from rollstore.logs import plugins
-from rollstore.storage import local
+from rollstore.storage.backends import local
 from rollstore.tasks import plan, prefect_tasks
 from rollstore.upkeep import verify
 from tests.support import ask, episode, episodes, flip_bit, free_port, wait_for

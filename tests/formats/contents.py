@@ -50,7 +50,7 @@ def write_logs(logs, protocol=4):
 def write_store(path, logs):
     """With every table, a digest index, a tag, and a version that has expired."""
     (recipe := logs / ".recipe.toml").write_text(RECIPE)
-    with patch("rollstore.storage.catalog.INDEXED_ROWS", 2):
+    with patch("rollstore.storage.catalog.tables.INDEXED_ROWS", 2):
         rollstore.ingest(logs, path, recipe=recipe)
         upkeep.tag(path, "first")
         upkeep.exclude(path, [3], reason="it slipped")

@@ -116,8 +116,8 @@ def test_batches_equal_a_naive_reference(fresh, commits, length, fill, offsets, 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_segments_cross_chunks_and_shards(work, monkeypatch, placement):
-    monkeypatch.setattr("rollstore.storage.zarr_array.CHUNK_BYTES", 256)
-    monkeypatch.setattr("rollstore.storage.zarr_array.SHARD_BYTES", 1024)
+    monkeypatch.setattr("rollstore.storage.parts.zarr_array.CHUNK_BYTES", 256)
+    monkeypatch.setattr("rollstore.storage.parts.zarr_array.SHARD_BYTES", 1024)
     work.read(episodes(300, 70, 500))
     fields = ["action", "next_observation"]
     batch = next(SegmentLoader(work.store, 70, 64, fields=fields, pad="both", placement=placement))

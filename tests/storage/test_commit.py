@@ -8,10 +8,11 @@ import pytest
 
 import rollstore
 from rollstore import upkeep
-from rollstore.storage import catalog, part_writer
-from rollstore.storage.backend import open_backend
-from rollstore.storage.local import LocalBackend
+from rollstore.storage.backends import open_backend
+from rollstore.storage.backends.local import LocalBackend
+from rollstore.storage.catalog import tables
 from rollstore.storage.manifest import Manifest, publish, read_manifest
+from rollstore.storage.parts import writer
 from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import make_plan
 from rollstore.tasks.request import Request
@@ -107,7 +108,7 @@ def test_a_manifest_stays_small_however_many_commits_there_were(work):
 
 
 def test_changing_one_episode_rewrites_one_catalog_file(work, monkeypatch):
-    monkeypatch.setattr(catalog, "FILE_ROWS", 4)
+    monkeypatch.setattr(tables, "FILE_ROWS", 4)
     log = flat(episodes(*[2] * 12))
     work.read(rows(log, 0, 23))
     work.read(log)
@@ -133,14 +134,14 @@ def test_a_part_that_has_vanished_is_never_published(work):
 def test_a_write_that_fails_halfway_fails_the_run_and_not_just_one_source(work, monkeypatch):
     work.save("a.pkl", episodes(2))
     work.save("b.pkl", episodes(3, first=1))
-    append, calls = part_writer._ArrayWriter.append, itertools.count()
+    append, calls = writer._ArrayWriter.append, itertools.count()
 
     def fail_once(self, values):
         if next(calls) == 2:
             raise MemoryError
         append(self, values)
 
-    monkeypatch.setattr(part_writer._ArrayWriter, "append", fail_once)
+    monkeypatch.setattr(writer._ArrayWriter, "append", fail_once)
     with pytest.raises(rollstore.RollstoreError, match="Nothing was committed"):
         work.ingest()
 
@@ -174,14 +175,14 @@ def test_a_table_from_a_later_release_can_be_read_past_but_not_written_away(work
 
 
 def test_an_append_reads_only_the_files_that_may_hold_its_episodes(work, monkeypatch):
-    monkeypatch.setattr(catalog, "FILE_ROWS", 20)
-    monkeypatch.setattr(catalog, "INDEXED_ROWS", 10)
+    monkeypatch.setattr(tables, "FILE_ROWS", 20)
+    monkeypatch.setattr(tables, "INDEXED_ROWS", 10)
     work.read(episodes(*[2] * 80), "[split]\nval = 0.0")
     files = work.store._snapshot.manifest.catalog["episodes"]
     upkeep.gc(work.path, grace=0)
-    real, read = catalog._read, set()
+    real, read = tables._read, set()
     with monkeypatch.context() as patch:
-        patch.setattr(catalog, "_read", lambda backend, file: read.add(file) or real(backend, file))
+        patch.setattr(tables, "_read", lambda backend, file: read.add(file) or real(backend, file))
         path = work.save("more.pkl", episodes(2, first=45) + episodes(2, first=90))
         counts = rollstore.ingest(path, work.path)["episodes"]
     assert (counts["added"], counts["duplicate"], read & set(files)) == (1, 1, {files[2]})

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rollstore
-from rollstore.storage import part_rows, quantiles, statistics
+from rollstore.storage import quantiles, statistics
+from rollstore.storage.parts import rows
 from tests.support import episodes, noise
 
 
@@ -41,7 +42,7 @@ def test_quantiles_are_of_the_selected_episodes_across_parts(work):
 
 def test_data_beyond_memory_gives_what_numpy_does(work, monkeypatch):
     monkeypatch.setattr(statistics, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(part_rows, "_BLOCK_ROWS", 37)
+    monkeypatch.setattr(rows, "_BLOCK_ROWS", 37)
     monkeypatch.setattr(quantiles, "_MOST_COUNTERS", 2048)
     values = noise(300, 4, 3) * 10 + 3
     work.read({"obs": values, "acts": np.arange(300), "terminals": np.arange(300) % 50 == 49})

@@ -9,8 +9,8 @@ import pytest
 import rollstore
 from rollstore import upkeep
 from rollstore.loaders import ReplayBuffer, SegmentLoader
-from rollstore.storage import leases
-from rollstore.upkeep import collection, compaction, verify
+from rollstore.storage.retention import leases
+from rollstore.upkeep import compaction, garbage_collection, verify
 from tests.collecting.test_writer import named
 from tests.loaders.reference import PLACEMENTS, assert_same, take
 from tests.support import episodes, flip_bit
@@ -154,13 +154,15 @@ def test_gc_spares_a_running_writer_s_parts_and_the_old_ones_that_it_reuses(work
 @pytest.mark.parametrize("claim", ["loader", "tag", "rollback"])
 def test_a_claim_that_comes_while_gc_is_deciding_is_honoured(work, monkeypatch, claim):
     grow(work, 2, max_episodes=1)
-    old, real, held = rollstore.open(work.path, 1), collection.record_expired, []
+    old, real, held = rollstore.open(work.path, 1), garbage_collection.record_expired, []
     claims = {
         "loader": lambda: held.append(SegmentLoader(old, 1, 1, placement="compressed")),
         "tag": lambda: upkeep.tag(work.path, "late", 1),
         "rollback": lambda: upkeep.rollback(work.path, 1),
     }
-    monkeypatch.setattr(collection, "record_expired", lambda *a: (claims[claim](), real(*a)))
+    monkeypatch.setattr(
+        garbage_collection, "record_expired", lambda *a: (claims[claim](), real(*a))
+    )
     upkeep.gc(work.path, grace=0)
     assert old.read(0)["action"].tolist() == [1, 2, 3]
 

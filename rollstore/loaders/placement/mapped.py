@@ -8,7 +8,7 @@ from rollstore.episode import Ints, Values
 from rollstore.loaders.kernels import copy_runs
 from rollstore.loaders.placement.host import HostColumn, Table
 from rollstore.loaders.rows import Rows, Runs
-from rollstore.storage.decoded import map_array
+from rollstore.storage.cache.decoded import map_array
 from rollstore.storage.selection import Selection
 
 

@@ -26,8 +26,8 @@ from rollstore.loaders.replay.state import Running, State
 from rollstore.loaders.stored import StoreSource
 from rollstore.loaders.trees import converted
 from rollstore.steps import Steps
-from rollstore.storage.catalog import BUFFER
-from rollstore.storage.checkpoints import state_from_table
+from rollstore.storage.catalog.buffer_state import state_from_table
+from rollstore.storage.catalog.tables import BUFFER
 from rollstore.storage.selection import Selection
 from rollstore.storage.store import Store, open_store, selection_of
 

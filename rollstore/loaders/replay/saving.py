@@ -14,15 +14,16 @@ from rollstore.loaders.replay.roll import Entries
 from rollstore.loaders.replay.state import State
 from rollstore.loaders.trees import converted
 from rollstore.recipe import Recipe
-from rollstore.storage.backend import Backend, open_backend
-from rollstore.storage.catalog import TABLES, parts_to_table
-from rollstore.storage.checkpoints import state_to_table
+from rollstore.storage.backends import open_backend
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.catalog.buffer_state import state_to_table
+from rollstore.storage.catalog.digests import content_columns, digests
+from rollstore.storage.catalog.splits import split_key, splits
+from rollstore.storage.catalog.tables import TABLES, parts_to_table
 from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.digest import content_columns, digests
-from rollstore.storage.part import PartInfo, Place, part_key
-from rollstore.storage.part_writer import PartWriter
+from rollstore.storage.parts.part import PartInfo, Place, part_key
+from rollstore.storage.parts.writer import PartWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
-from rollstore.storage.splits import split_key, splits
 
 _BLOCK_BYTES = 16 << 20
 _SOURCE = "(buffer)"

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from rollstore.episode import SPLITS, Schema
 from rollstore.recipe import Recipe
-from rollstore.storage.catalog import META, TABLES, Edit, parts_to_table, read_table, without
+from rollstore.storage.catalog.ledger import SourceState, states_to_table
+from rollstore.storage.catalog.meta_columns import concat
+from rollstore.storage.catalog.splits import label_splits
+from rollstore.storage.catalog.tables import META, TABLES, Edit, parts_to_table, read_table, without
 from rollstore.storage.commit import Change
-from rollstore.storage.ledger import SourceState, states_to_table
-from rollstore.storage.part import PartInfo
-from rollstore.storage.promotion import concat
+from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.snapshot import Snapshot, stored_recipe
-from rollstore.storage.splits import label_splits
 from rollstore.summary import Quarantined
 from rollstore.tasks.committing.exclusions import Succession, inherit_exclusions
 from rollstore.tasks.committing.splitting import inherit_splits

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rollstore.storage.catalog import with_column
+from rollstore.storage.catalog.tables import with_column
 
 _COMPARED = ["id", "digest", "source_row", "length", "excluded"]
 

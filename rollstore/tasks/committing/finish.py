@@ -6,7 +6,7 @@ from rollstore.errors import IngestError, StoreError, TransientError
 from rollstore.progress import meter
 from rollstore.storage.commit import Change, try_commit
 from rollstore.storage.manifest import list_versions, read_manifest
-from rollstore.storage.part import part_key
+from rollstore.storage.parts.part import part_key
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Summary, explain
 from rollstore.tasks.committing.reconcile import reconcile

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from rollstore.storage.backend import is_remote
-from rollstore.storage.ledger import Ledger, SourceState
+from rollstore.storage.backends import is_remote
+from rollstore.storage.catalog.ledger import Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.plan import Plan, is_intact
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rollstore.storage.part import Place
+from rollstore.storage.parts.part import Place
 from rollstore.tasks.committing.overlap import Stored, begins_with, ends_with
 
 # A row of the catalog, or of the episodes found in a source.

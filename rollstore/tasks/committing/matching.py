@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.storage.catalog import tuples
-from rollstore.storage.ledger import SourceState
-from rollstore.storage.part import Part, PartInfo, Place
+from rollstore.storage.catalog.ledger import SourceState
+from rollstore.storage.catalog.tables import tuples
+from rollstore.storage.parts.part import Part, PartInfo, Place
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.committing.lineage import Lineage, Row
 from rollstore.tasks.committing.overlap import Stored

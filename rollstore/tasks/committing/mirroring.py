@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from rollstore.storage.catalog import WRITER
-from rollstore.storage.ledger import LEFT
+from rollstore.storage.catalog.ledger import LEFT
+from rollstore.storage.catalog.tables import WRITER
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.committing.ledger_update import Bookkeeper
 from rollstore.tasks.plan import STILL_CHANGING, Plan

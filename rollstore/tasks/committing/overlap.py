@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rollstore.episode import FLAGS, Values
 from rollstore.logs.compare import rows_differ
-from rollstore.storage.part import Part, Place
+from rollstore.storage.parts.part import Part, Place
 
 _STEP_BYTES = 16 << 20
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from rollstore.episode import Schema, Signature, schema_difference
 from rollstore.errors import RecipeError, StoreError, listing
 from rollstore.logs.findings import Findings
-from rollstore.storage.ledger import SourceState
+from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import explain
 from rollstore.tasks.committing.schema import majority_schema

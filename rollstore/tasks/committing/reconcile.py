@@ -13,9 +13,9 @@ import pyarrow as pa
 from rollstore.errors import SourceError
 from rollstore.logs.findings import Findings
 from rollstore.recipe import recipe_of
+from rollstore.storage.catalog.ledger import Outcome, SourceState, as_runs
 from rollstore.storage.commit import Change
-from rollstore.storage.ledger import Outcome, SourceState, as_runs
-from rollstore.storage.part import PartInfo
+from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import Summary
 from rollstore.tasks.committing import recipe_change

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.storage.catalog import with_column
+from rollstore.storage.catalog.tables import with_column
 
 # An episode's split key and, if it has none, the split that its recipe fixed.
 _Rule = tuple[int | None, str | None]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from rollstore.logs.findings import Findings
-from rollstore.storage.ledger import Outcome
+from rollstore.storage.catalog.ledger import Outcome
 from rollstore.summary import RowCounts, SourceResult, Status, Summary, empty_summary
 from rollstore.tasks.sources.discover import printable
 

@@ -13,7 +13,7 @@ from rollstore.arguments import PathLike
 from rollstore.errors import UsageError
 from rollstore.logs.containers import is_whole_dataset, parquet, recognise
 from rollstore.logs.tree import natural_key
-from rollstore.storage.backend import is_remote
+from rollstore.storage.backends import is_remote
 from rollstore.storage.snapshot import FOLDERS
 from rollstore.tasks.sources import s3
 from rollstore.tasks.sources.source import Source

@@ -14,8 +14,8 @@ import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
 from rollstore.logs.containers.zarrs import MARKS
-from rollstore.storage.listing import Listed
-from rollstore.storage.s3 import SCHEME, S3Backend
+from rollstore.storage.backends.base import Listed
+from rollstore.storage.backends.s3 import SCHEME, S3Backend
 from rollstore.storage.snapshot import FOLDERS
 from rollstore.tasks.sources.source import Source
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rollstore.storage.ledger import location_of
+from rollstore.storage.catalog.ledger import location_of
 from rollstore.summary import Status
 
 

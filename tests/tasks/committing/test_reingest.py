@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollstore
-from rollstore.storage.ledger import Ledger
+from rollstore.storage.catalog.ledger import Ledger
 from rollstore.storage.store import selection_of
 from rollstore.tasks import worker
 from rollstore.upkeep import verify

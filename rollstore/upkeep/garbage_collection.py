@@ -15,13 +15,19 @@ from typing import NamedTuple, TypedDict
 from rollstore.arguments import whole_number
 from rollstore.errors import DamagedStoreError
 from rollstore.progress import meter, metering
-from rollstore.storage.backend import Backend, Location, open_backend
-from rollstore.storage.catalog import read_table
-from rollstore.storage.leases import LAPSE_SECONDS, held_leases
-from rollstore.storage.listing import Listed
+from rollstore.storage.backends import Location, open_backend
+from rollstore.storage.backends.base import Backend, Listed
+from rollstore.storage.catalog.tables import read_table
 from rollstore.storage.manifest import CatalogFile, list_versions, manifest_key, read_manifest
-from rollstore.storage.part import part_key
-from rollstore.storage.retention import EXPIRED, TAGS, read_expired, read_tags, record_expired
+from rollstore.storage.parts.part import part_key
+from rollstore.storage.retention.kept_versions import (
+    EXPIRED,
+    TAGS,
+    read_expired,
+    read_tags,
+    record_expired,
+)
+from rollstore.storage.retention.leases import LAPSE_SECONDS, held_leases
 from rollstore.storage.snapshot import Snapshot, require_known
 from rollstore.units import counted, parse_seconds, show_bytes
 

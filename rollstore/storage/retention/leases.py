@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple, Self
 
 from rollstore.errors import StoreError, TransientError
-from rollstore.storage.backend import Backend
+from rollstore.storage.backends.base import Backend
 
 FOLDER = "leases"
 RENEW_SECONDS = 60

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollstore.storage.catalog import BUFFER_TABLE
+from rollstore.storage.catalog.tables import BUFFER_TABLE
 
 
 def state_to_table(state: dict[str, Any]) -> pa.Table:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rollstore.errors import DamagedStoreError, StoreError, TransientError
-from rollstore.storage.listing import Listed
+from rollstore.storage.backends.base import Listed
 
 SCHEME = "s3://"
 _CONFLICT_TRIES = 8

@@ -14,10 +14,10 @@ import numpy as np
 
 from rollstore.episode import Episodes, Field, Signature, Values
 from rollstore.parallel import aside, in_shares
-from rollstore.storage.backend import Backend
-from rollstore.storage.objects import Seal, write_sealed
-from rollstore.storage.part import EPISODE_ENDS, PartInfo, Place, part_key
-from rollstore.storage.zarr_array import ZarrArray, chunking
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.backends.checksums import Seal, write_sealed
+from rollstore.storage.parts.part import EPISODE_ENDS, PartInfo, Place, part_key
+from rollstore.storage.parts.zarr_array import ZarrArray, chunking
 
 PART_BYTES = 1 << 30  # A part is closed at this size, before compression.
 _EARLY_FLUSH_BYTES = 4 << 20

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rollstore.errors import UsageError
-from rollstore.storage.backend import Location
+from rollstore.storage.backends import Location
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|s3:/")  # A `Path` drops the second slash.
 

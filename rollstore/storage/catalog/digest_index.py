@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rollstore.episode import Ints, ranges
-from rollstore.storage.digest import DIGEST_BYTES
+from rollstore.storage.catalog.digests import DIGEST_BYTES
 
 
 def digest_bytes(column: pa.Array | pa.ChunkedArray) -> bytes:

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollstore.episode import Episodes, Field
-from rollstore.storage import zarr_array
-from rollstore.storage.backend import open_backend
-from rollstore.storage.part import Part
-from rollstore.storage.part_writer import PartWriter
+from rollstore.storage.backends import open_backend
+from rollstore.storage.parts import zarr_array
+from rollstore.storage.parts.part import Part
+from rollstore.storage.parts.writer import PartWriter
 from tests.support import assert_identical
 
 DTYPES = ["bool", "uint8", "int16", "uint64", "float16", "float32", "float64", "complex64"]

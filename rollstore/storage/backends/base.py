@@ -1,15 +1,14 @@
-"""Where a store's bytes live. Everything else in `storage` reaches them through `Backend`."""
+"""What every backend offers."""
 
-import os
 from collections.abc import Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from rollstore.errors import StoreError, UsageError
-from rollstore.storage.listing import Listed
-from rollstore.storage.local import LocalBackend
-from rollstore.storage.s3 import SCHEME, S3Backend
 
-Location = str | os.PathLike[str]
+class Listed(NamedTuple):
+    key: str
+    size: int
+    modified: float  # Seconds since 1970, by the backend's clock.
+    tag: str = ""  # Changes with the content, where the backend has such a thing.
 
 
 class Backend(Protocol):
@@ -49,19 +48,3 @@ class Backend(Protocol):
 
     def discard(self, key: str) -> None:
         """Remove an unpublished object or folder, as far as possible."""
-
-
-def is_remote(location: str) -> bool:
-    if "://" in location and not location.startswith(SCHEME) and not os.path.exists(location):
-        raise StoreError(f"{location} is a URL that rollstore cannot reach. Give a path, or s3://.")
-    return location.startswith(SCHEME)
-
-
-def open_backend(location: Location) -> Backend:
-    if not isinstance(location, str | os.PathLike) or not (text := os.fspath(location)):
-        raise UsageError(f"A store is named by its path, not by {location!r}.")
-    if text.startswith("s3:/") and not text.startswith(SCHEME):
-        raise UsageError(f"{text} has lost a slash, as a URL does in a Path. Give it as text.")
-    if is_remote(text):
-        return S3Backend(text.rstrip("/"))
-    return LocalBackend(os.path.realpath(os.path.expanduser(location)))

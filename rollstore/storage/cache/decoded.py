@@ -19,8 +19,8 @@ import xxhash
 from rollstore.episode import Field, Ints, Values
 from rollstore.errors import CacheFullError
 from rollstore.progress import meter
-from rollstore.storage.cache import Cache, mark_used
-from rollstore.storage.part import Part
+from rollstore.storage.cache.folder import Cache, mark_used
+from rollstore.storage.parts.part import Part
 from rollstore.storage.snapshot import Snapshot
 
 # Linux can keep what is written in aligned blocks of this size in huge pages, which makes random

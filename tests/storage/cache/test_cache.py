@@ -6,7 +6,7 @@ import torch
 
 import rollstore
 from rollstore.loaders import SegmentLoader
-from rollstore.storage.cache import Cache, mark_used
+from rollstore.storage.cache.folder import Cache, mark_used
 from tests.support import cli, episodes, flip_bit
 
 pytestmark = pytest.mark.usefixtures("cache")

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rollstore.episode import Signature
-from rollstore.storage.backend import Backend
-from rollstore.storage.digest import DIGEST_BYTES
-from rollstore.storage.digest_index import digest_bytes, sorted_prefixes
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.backends.checksums import Seal, read_sealed, write_sealed
+from rollstore.storage.catalog.digest_index import digest_bytes, sorted_prefixes
+from rollstore.storage.catalog.digests import DIGEST_BYTES
+from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.manifest import CatalogFile
-from rollstore.storage.objects import Seal, read_sealed, write_sealed
-from rollstore.storage.part import PartInfo
-from rollstore.storage.promotion import concat
+from rollstore.storage.parts.part import PartInfo
 
 META = "meta."
 WRITER = "(writer)"  # The source of the episodes that came from no file.

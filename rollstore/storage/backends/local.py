@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollstore.errors import DamagedStoreError, StoreError, TransientError, is_transient
-from rollstore.storage.listing import Listed
+from rollstore.storage.backends.base import Listed
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rollstore.arguments import whole_number
 from rollstore.episode import SPLITS, Bools, Ints
 from rollstore.errors import UsageError, listing
 from rollstore.randomness import bits, key_of
-from rollstore.storage.digest_index import digest_bytes
+from rollstore.storage.catalog.digest_index import digest_bytes
 from rollstore.storage.selection import Selection
 
 

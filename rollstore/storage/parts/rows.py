@@ -6,8 +6,8 @@ import numpy as np
 
 from rollstore.episode import Ints, Values, ranges
 from rollstore.parallel import in_shares
-from rollstore.storage.part import Part
-from rollstore.storage.zarr_array import decode_into
+from rollstore.storage.parts.part import Part
+from rollstore.storage.parts.zarr_array import decode_into
 
 _BLOCK_BYTES = 16 << 20
 _BLOCK_ROWS = 1 << 20

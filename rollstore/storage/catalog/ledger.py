@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollstore.episode import ranges
-from rollstore.storage.catalog import TABLES
+from rollstore.storage.catalog.tables import TABLES
 from rollstore.summary import RowCounts
 
 # The statuses of a place where a source no longer is.

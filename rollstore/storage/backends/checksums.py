@@ -6,7 +6,7 @@ from typing import NamedTuple
 import xxhash
 
 from rollstore.errors import DamagedStoreError
-from rollstore.storage.backend import Backend
+from rollstore.storage.backends.base import Backend
 
 
 class Seal(NamedTuple):

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Collection
 
 from rollstore.errors import DamagedStoreError, UsageError
-from rollstore.storage.backend import Backend
-from rollstore.storage.ledger import as_runs, from_runs
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.catalog.ledger import as_runs, from_runs
 
 TAGS, EXPIRED = "tags", "expired"
 # Not a bare number, so that a tag is never taken for a version. Lower case suits every file system.

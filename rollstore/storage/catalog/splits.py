@@ -13,8 +13,8 @@ import xxhash
 from rollstore.episode import SPLITS, Episodes
 from rollstore.errors import SourceError, listing
 from rollstore.recipe import Split
-from rollstore.storage.catalog import META, with_column
-from rollstore.storage.promotion import as_json
+from rollstore.storage.catalog.meta_columns import as_json
+from rollstore.storage.catalog.tables import META, with_column
 
 
 def split_keys(

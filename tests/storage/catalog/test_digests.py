@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from rollstore.episode import Episodes
-from rollstore.storage.digest import digests
+from rollstore.storage.catalog.digests import digests
 
 
 def test_digest_and_split_follow_the_specification(work):

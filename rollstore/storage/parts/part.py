@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from rollstore.episode import Episodes, Field, Ints, Signature, Values
 from rollstore.errors import DamagedStoreError
-from rollstore.storage.backend import Backend
-from rollstore.storage.objects import Seal, check_size, read_sealed
-from rollstore.storage.zarr_array import ChecksumError, ZarrArray, checked
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.backends.checksums import Seal, check_size, read_sealed
+from rollstore.storage.parts.zarr_array import ChecksumError, ZarrArray, checked
 
 EPISODE_ENDS = "meta/episode_ends"
 

@@ -1,0 +1,1 @@
+"""The cache: disposable, decoded copies on a local disk."""

@@ -1,0 +1,1 @@
+"""The catalog: what a version says of its episodes, parts and sources."""

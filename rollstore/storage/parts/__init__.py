@@ -1,0 +1,1 @@
+"""Parts: the immutable Zarr groups that hold the episodes' values."""

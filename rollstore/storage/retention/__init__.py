@@ -1,0 +1,1 @@
+"""What keeps a version from `gc`: tags and leases."""
