@@ -9,10 +9,10 @@ import numpy as np
 from timing import machine, microseconds
 
 from rollstore import loaders
-from rollstore.loaders.population import Population
+from rollstore.loaders.delivery.stream import Stream
 from rollstore.loaders.samplers.base import Space
-from rollstore.loaders.stream import Stream
-from rollstore.loaders.window import Window
+from rollstore.loaders.samplers.population import Population
+from rollstore.loaders.samplers.window import Window
 
 SIZES = (10**5, 10**8)
 SAMPLERS = [

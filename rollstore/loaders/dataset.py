@@ -16,14 +16,14 @@ from rollstore.arguments import one_of, whole_number
 from rollstore.episode import Ints
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.batch import Batch
+from rollstore.loaders.delivery.reader import Reader, Wanted
+from rollstore.loaders.delivery.source_list import Supply, require_windows, warn_of_skipped
+from rollstore.loaders.delivery.stream import first_serial
 from rollstore.loaders.fields.plan import Fields
-from rollstore.loaders.placement.policy import Placement
-from rollstore.loaders.population import Population
-from rollstore.loaders.reader import Reader, Wanted
-from rollstore.loaders.samplers.lookup import WindowIndex
-from rollstore.loaders.stream import first_serial
-from rollstore.loaders.supply import Supply, require_windows, warn_of_skipped
-from rollstore.loaders.window import Pad, Window
+from rollstore.loaders.gather.placement import Placement
+from rollstore.loaders.samplers.population import Population
+from rollstore.loaders.samplers.window import Pad, Window
+from rollstore.loaders.samplers.window_index import WindowIndex
 from rollstore.progress import metering
 from rollstore.storage.store import Store
 

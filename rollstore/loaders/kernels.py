@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from rollstore.episode import Bools, Ints
+
 _AHEAD_BYTES = 8192  # The processor sees for itself what a longer segment needs next.
 _AHEAD_ROWS = 8
 _LINE_BYTES = 64
@@ -171,3 +173,18 @@ def bisect(ascending: Any, wanted: Any, out: Any) -> None:
         for i in range(len(wanted)):
             out[i] += half * (ascending[out[i] + half] <= wanted[i])
         size -= half
+
+
+def find(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
+    """The position of each wanted number, and whether it is there at all."""
+    if not len(ascending):
+        return np.zeros_like(wanted), np.zeros(wanted.shape, bool)
+    positions = last_up_to(ascending, wanted)
+    return positions, ascending[positions] == wanted
+
+
+def last_up_to(ascending: Ints, wanted: Ints) -> Ints:
+    """The last position that holds no more than each wanted number, or else 0."""
+    positions = np.empty(len(wanted), np.int64)
+    bisect(np.ascontiguousarray(ascending), np.ascontiguousarray(wanted), positions)
+    return positions

@@ -10,8 +10,8 @@ import torch.distributed as distributed
 from rollstore.arguments import whole_number
 from rollstore.errors import UsageError, suggestion
 from rollstore.loaders.batch import Batch
+from rollstore.loaders.delivery.ranks import joined_group
 from rollstore.loaders.loader import SegmentLoader
-from rollstore.loaders.ranks import joined_group
 from rollstore.loaders.samplers import Epoch, Lanes, Sampler, Sweep
 from rollstore.storage.store import Store, open_store
 

@@ -13,19 +13,18 @@ from torch.utils.data import IterableDataset, get_worker_info
 from rollstore.arguments import one_of, whole_number
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.checkpoint import WAITING, load_state, save_state
-from rollstore.loaders.feedback import set_priorities
+from rollstore.loaders.delivery.pipeline import Pipeline, Settings
+from rollstore.loaders.delivery.ranks import given_group, joined_group
+from rollstore.loaders.delivery.reader import Wanted
+from rollstore.loaders.delivery.saved_state import WAITING, load_state, save_state
+from rollstore.loaders.delivery.source_list import Stores, Supply, warn_of_skipped
 from rollstore.loaders.fields.plan import Fields
-from rollstore.loaders.pipeline import Pipeline, Settings
-from rollstore.loaders.placement.policy import Placement
-from rollstore.loaders.ranks import given_group, joined_group
-from rollstore.loaders.reader import Wanted
+from rollstore.loaders.gather.placement import Placement
 from rollstore.loaders.samplers import Sampler, Uniform
 from rollstore.loaders.samplers.base import Adaptive
-from rollstore.loaders.supply import Stores, Supply, warn_of_skipped
-from rollstore.loaders.transfer import usable_device
-from rollstore.loaders.trees import converted
-from rollstore.loaders.window import Pad, Window
+from rollstore.loaders.samplers.prioritized import set_priorities
+from rollstore.loaders.samplers.window import Pad, Window
+from rollstore.loaders.tensors import converted, usable_device
 
 
 class SegmentLoader(IterableDataset[Batch]):

@@ -12,8 +12,8 @@ from rollstore.arguments import one_of
 from rollstore.episode import NEXT, Floats, most_specific
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.batch import Batch, notes_of
+from rollstore.loaders.delivery.source_list import Supply
 from rollstore.loaders.fields.output import Available
-from rollstore.loaders.supply import Supply
 from rollstore.progress import metering
 from rollstore.storage.statistics import Statistics, field_statistics
 from rollstore.storage.store import Store, selection_of

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from rollstore.episode import TEXT, Field, under
 from rollstore.errors import UsageError, listing, suggestion
+from rollstore.loaders.fields.reward_sums import Horizon
 from rollstore.loaders.fields.span import Read, Span
-from rollstore.loaders.fields.sums import Horizon
-from rollstore.loaders.source import Source
+from rollstore.loaders.sources.base import Source
 
 
 class Output(NamedTuple):

@@ -12,7 +12,7 @@ from rollstore.loaders.fields.offsets import assign_offsets
 from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.returns import ReturnToGo
 from rollstore.loaders.fields.span import Read, Span
-from rollstore.loaders.source import Needs, Source
+from rollstore.loaders.sources.base import Needs, Source
 
 Fields = Sequence[str | Derived]
 

@@ -10,8 +10,8 @@ from rollstore.arguments import number, whole_number
 from rollstore.episode import Field
 from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available, Derived, Output
+from rollstore.loaders.fields.reward_sums import Horizon, sum_dtype
 from rollstore.loaders.fields.span import Read, Span
-from rollstore.loaders.fields.sums import Horizon, sum_dtype
 
 
 @dataclass(frozen=True)

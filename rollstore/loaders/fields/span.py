@@ -6,10 +6,10 @@ import numpy as np
 
 from rollstore.episode import NEXT, Bools, Ints, Values
 from rollstore.loaders.fields.offsets import Offsets
-from rollstore.loaders.fields.sums import Horizon, Sums
-from rollstore.loaders.parcel import Pending
-from rollstore.loaders.rows import Points, Rows, Runs
-from rollstore.loaders.source import Source
+from rollstore.loaders.fields.reward_sums import Horizon, Sums
+from rollstore.loaders.gather.pending_batch import Pending
+from rollstore.loaders.gather.rows import Points, Rows, Runs
+from rollstore.loaders.sources.base import Source
 
 
 class Read(NamedTuple):

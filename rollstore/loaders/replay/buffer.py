@@ -14,11 +14,11 @@ from rollstore.arguments import whole_number
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.replay.capacity import Capacity
-from rollstore.loaders.replay.loading import fill, restore_state
-from rollstore.loaders.replay.saving import Saver
+from rollstore.loaders.replay.checkpointing import Saver
+from rollstore.loaders.replay.restoring import fill, restore_state
 from rollstore.loaders.replay.state import Env, State
 from rollstore.loaders.replay.view import BufferView
-from rollstore.loaders.transfer import usable_device
+from rollstore.loaders.tensors import usable_device
 from rollstore.steps import arrays_of, as_array, fragment, leaves, whole_episode
 from rollstore.storage.selection import resolve_fields
 from rollstore.storage.store import Store

@@ -7,8 +7,8 @@ import torch
 
 from rollstore.episode import ENDINGS, Ints, Schema
 from rollstore.loaders.replay.capacity import Capacity, Load
+from rollstore.loaders.replay.episode_table import Entry, Roll
 from rollstore.loaders.replay.pool import Pool
-from rollstore.loaders.replay.roll import Entry, Roll
 from rollstore.steps import Steps
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from rollstore.episode import Ints, Schema, Values, step_bytes
-from rollstore.loaders.parcel import Pending
-from rollstore.loaders.placement.resident import allocate, look_up, put, select
+from rollstore.loaders.gather.device import allocate, look_up, put, select
+from rollstore.loaders.gather.pending_batch import Pending
 
 # There NumPy is faster than torch, and uses no threads.
 NUMPY_DEVICES = ("cpu",)

@@ -8,12 +8,12 @@ import numpy as np
 
 from rollstore.episode import ENDINGS, Bools, Field, Ints, Values, ranges
 from rollstore.errors import UsageError
-from rollstore.loaders.parcel import Pending
-from rollstore.loaders.placement.policy import Policy
+from rollstore.loaders.gather.pending_batch import Pending
+from rollstore.loaders.gather.placement import Policy
+from rollstore.loaders.gather.rows import Locate, Points, Rows
 from rollstore.loaders.replay.contents import Contents
 from rollstore.loaders.replay.pool import Pool
-from rollstore.loaders.rows import Locate, Points, Rows
-from rollstore.loaders.source import Column, Needs, Source
+from rollstore.loaders.sources.base import Column, Needs, Source
 
 _TERMINAL = np.isin(ENDINGS, ["terminated", "done"])
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rollstore.episode import Ints
-from rollstore.loaders.population import Population
-from rollstore.loaders.window import Addresses, Window
+from rollstore.loaders.samplers.population import Population
+from rollstore.loaders.samplers.window import Addresses, Window
 
 # Addresses are drawn up to this many at a time, which spreads the cost of each NumPy call.
 _AHEAD = 8192

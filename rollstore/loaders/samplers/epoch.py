@@ -6,9 +6,9 @@ from typing import ClassVar
 from rollstore.episode import Ints
 from rollstore.errors import TooFewError
 from rollstore.loaders.samplers.base import Draws, Numbered, Sampler, Space
-from rollstore.loaders.samplers.lookup import WindowIndex
 from rollstore.loaders.samplers.shuffle import shuffled
-from rollstore.loaders.window import Addresses
+from rollstore.loaders.samplers.window import Addresses
+from rollstore.loaders.samplers.window_index import WindowIndex
 
 
 @dataclass(frozen=True, kw_only=True)

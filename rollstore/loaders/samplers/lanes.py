@@ -8,7 +8,7 @@ import numpy as np
 
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
 from rollstore.loaders.samplers.shuffle import shuffled
-from rollstore.loaders.window import FILLER, Addresses
+from rollstore.loaders.samplers.window import FILLER, Addresses
 
 
 @dataclass(frozen=True)

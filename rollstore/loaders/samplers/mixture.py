@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollstore.errors import TooFewError, UsageError
-from rollstore.loaders.population import split_key
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
+from rollstore.loaders.samplers.population import split_key
 from rollstore.loaders.samplers.weighted import WeightedDraws, checked_weights
 
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from rollstore.episode import Ints, Values
-from rollstore.loaders.arena import Arena
 from rollstore.loaders.samplers.base import Adaptive, Sampler, Space
-from rollstore.loaders.window import Addresses
+from rollstore.loaders.samplers.window import Addresses
+from rollstore.loaders.sources.episode_values import Arena
 from rollstore.randomness import Bits, bits, key_of
 
 

@@ -1,18 +1,20 @@
 """Prioritised experience replay."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from rollstore.arguments import number, whole_number
-from rollstore.episode import Floats, Ints
+from rollstore.episode import Floats, Ints, Values
 from rollstore.errors import UsageError
-from rollstore.loaders.population import find
+from rollstore.loaders.kernels import find
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
 from rollstore.loaders.samplers.per_window import PerWindow
-from rollstore.loaders.samplers.tree import SumTree
-from rollstore.loaders.window import Addresses
+from rollstore.loaders.samplers.population import join_key
+from rollstore.loaders.samplers.weight_trees import SumTree
+from rollstore.loaders.samplers.window import Addresses
 
 # With alpha up to 4, no sum of weights then overflows.
 _HIGHEST = 1e70
@@ -89,3 +91,29 @@ class PriorityDraws(PerWindow):
         self.fresh = float(leaves.max(initial=self.fresh))
         self.changed(places)
         return len(places)
+
+
+def set_priorities(draws: Draws, source: Any, episode: Any, start: Any, priority: Any) -> int:
+    if not isinstance(draws, PriorityDraws):
+        raise UsageError("Only a loader with sampler=Prioritized() has priorities.")
+    if source is None and draws.space.population.source_count > 1:
+        raise UsageError("The loader has several stores, so give source=batch.source as well.")
+    sources, episodes, starts = map(_flat, (0 if source is None else source, episode, start))
+    priorities = _flat(priority)
+    if any(values.dtype.kind not in "iu" for values in (sources, episodes, starts) if values.size):
+        raise UsageError("Addresses are integers. Give batch.episode, batch.start, priorities.")
+    if len(starts) != len(episodes) or {len(sources), len(priorities)} - {1, len(episodes)}:
+        raise UsageError(
+            f"There are {len(episodes):,} episodes, {len(starts):,} starts and "
+            f"{len(priorities):,} priorities. Give one of each for a segment: reduce an error for "
+            "each step with max or mean."
+        )
+    keys = join_key(sources.astype(np.int64), episodes.astype(np.int64))
+    priorities = priorities + np.zeros(keys.shape)
+    return draws.update(keys, starts.astype(np.int64), priorities)
+
+
+def _flat(values: Any) -> Values:
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values).reshape(-1)

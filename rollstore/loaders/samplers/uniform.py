@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from rollstore.episode import Ints
 from rollstore.loaders.samplers.base import Draws, Numbered, Sampler, Space
-from rollstore.loaders.samplers.lookup import WindowIndex
-from rollstore.loaders.window import Addresses
+from rollstore.loaders.samplers.window import Addresses
+from rollstore.loaders.samplers.window_index import WindowIndex
 from rollstore.randomness import below, bits, key_of
 
 

@@ -9,8 +9,8 @@ from rollstore.episode import Floats, Ints
 from rollstore.errors import TooFewError
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
 from rollstore.loaders.samplers.per_window import PerWindow
-from rollstore.loaders.samplers.tree import VisitTree
-from rollstore.loaders.window import Addresses
+from rollstore.loaders.samplers.weight_trees import VisitTree
+from rollstore.loaders.samplers.window import Addresses
 
 # Beyond these, the temperature makes no difference that any run could show.
 _COLDEST, _HOTTEST = 1e-6, 1e15

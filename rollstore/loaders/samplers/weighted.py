@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from rollstore.episode import Floats, Ints
 from rollstore.errors import UsageError
 from rollstore.loaders.samplers.base import Numbered, Space
-from rollstore.loaders.samplers.lookup import WindowIndex
-from rollstore.loaders.window import Addresses
+from rollstore.loaders.samplers.window import Addresses
+from rollstore.loaders.samplers.window_index import WindowIndex
 from rollstore.randomness import Bits, below, bits, key_of
 
 # Weights become whole shares of this many tickets.

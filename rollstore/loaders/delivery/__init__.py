@@ -1,0 +1,1 @@
+"""A loader at work: from its stream of addresses to batches on the training device."""

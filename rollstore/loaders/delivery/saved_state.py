@@ -1,0 +1,74 @@
+"""A loader's `state_dict`: only tensors and plain values, so that `weights_only` loads it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from rollstore.errors import UsageError
+from rollstore.loaders.delivery.stream import Stream
+from rollstore.loaders.samplers import Sampler
+from rollstore.loaders.sources.base import Source
+from rollstore.loaders.tensors import converted
+
+_FORMAT = 1
+# The state of a loader whose buffer holds too little to draw from.
+WAITING = {"format": _FORMAT, "waiting": True}
+
+
+def save_state(stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> dict[str, Any]:
+    return {**_context(stream, sampler, sources), **converted(stream.state())}
+
+
+def load_state(state: object, stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> None:
+    """Refuses a state that would resume any other run than its own."""
+    if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
+        raise UsageError("This is not a loader's state. Give what `loader.state_dict()` returned.")
+    if state["format"] > _FORMAT:
+        raise UsageError("This state is from a newer rollstore. Upgrade rollstore.")
+    ours = _context(stream, sampler, sources)
+    for name, value in ours["settings"].items():
+        if state["settings"][name] != value:
+            raise UsageError(
+                f"The state was saved with {name} = {state['settings'][name]}, and this loader has "
+                f"{value}. Build the loader as it was, or start afresh without the state."
+            )
+    for saved, source in zip(state["sources"], ours["sources"], strict=True):
+        _check_source(saved, source)
+    stream.load(converted(dict(state)))
+
+
+def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    if saved.get("store") != ours.get("store"):
+        raise UsageError("The state is of another store. Give the loader the one that it had.")
+    if saved["episodes"] == ours["episodes"]:
+        return
+    if saved.get("version") != ours.get("version"):
+        raise UsageError(
+            f"The state is of version {saved['version']} of the store, and the loader has version "
+            f"{ours['version']}. Use rollstore.open(path, version={saved['version']}), load the "
+            "state, and then call loader.refresh() if you want the newest."
+        )
+    raise UsageError(
+        "The state is of other episodes than the loader has. Make the same selection, or restore "
+        "the buffer from the checkpoint that was taken together with the state."
+    )
+
+
+def _context(stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> dict[str, Any]:
+    space = stream.space
+    settings = {
+        "sampler": repr(sampler),
+        "length": space.window.length,
+        "pad": [space.window.before, space.window.after],
+        "batch_size * world_size": space.batch_size,
+        "seed": space.seed,
+        "len(stores)": len(sources),
+    }
+    described = [{**each.identity(), "episodes": _fingerprint(each)} for each in sources]
+    return {"format": _FORMAT, "settings": settings, "sources": described}
+
+
+def _fingerprint(source: Source) -> str:
+    return xxhash.xxh3_128_hexdigest(np.stack([source.ids, source.lengths, source.origins]).data)

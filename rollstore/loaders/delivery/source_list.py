@@ -1,0 +1,97 @@
+"""What a user gives a loader to draw from: a store, a replay buffer, or a list of them."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+
+from rollstore.episode import Ints
+from rollstore.errors import TooFewError, UsageError
+from rollstore.loaders.replay.buffer import ReplayBuffer, lock_of, view_of
+from rollstore.loaders.samplers.population import Population
+from rollstore.loaders.samplers.window import Window
+from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.store import StoreSource
+from rollstore.storage.store import Store, newest, selection_of
+
+Stores = Store | ReplayBuffer | Sequence[Store | ReplayBuffer]
+
+_REMEDY = 'Use a smaller length, or allow more padding, as with pad="after".'
+
+
+class Supply:
+    def __init__(self, given: Stores, earlier: "Supply | None" = None) -> None:
+        self.given, self.several = given, isinstance(given, list | tuple)
+        listed = list(given) if isinstance(given, list | tuple) and given else [given]
+        self.stores = [each for each in listed if isinstance(each, Store | ReplayBuffer)]
+        if len(self.stores) < len(listed):
+            raise UsageError(
+                f"A store, a buffer or a list of them is needed, not {given!r:.80}. Use "
+                "rollstore.open(path)."
+            )
+        buffers = {id(each): each for each in self.stores if isinstance(each, ReplayBuffer)}
+        self._locks = [lock_of(buffers[key]) for key in sorted(buffers)]
+        self.live = bool(buffers)
+        stores = (each for each in self.stores if isinstance(each, Store))
+        self._leases = [each.lease() for each in {selection_of(store).snapshot for store in stores}]
+        known = earlier._sources if earlier else {}
+        self._sources: dict[tuple[int, Store], StoreSource] = {
+            (number, each): known.get((number, each)) or StoreSource(selection_of(each))
+            for number, each in enumerate(self.stores)
+            if isinstance(each, Store)
+        }
+
+    def held(self) -> AbstractContextManager[object]:
+        """While this is entered, no buffer changes."""
+        if len(self._locks) == 1:
+            return self._locks[0]
+        with ExitStack() as stack:
+            for lock in self._locks:
+                stack.enter_context(lock)
+            return stack.pop_all()
+
+    def sources(self) -> list[Source]:
+        """Each is the same object for as long as its episodes are."""
+        return [
+            self._sources[number, each] if isinstance(each, Store) else view_of(each)
+            for number, each in enumerate(self.stores)
+        ]
+
+    def newest(self) -> "Supply":
+        """With each store at its newest version. This very object if none has a newer one."""
+        stores = [newest(each) if isinstance(each, Store) else each for each in self.stores]
+        if all(new is old for new, old in zip(stores, self.stores, strict=True)):
+            return self
+        return Supply(stores if self.several else stores[0], self)
+
+    def require_episodes(self) -> None:
+        for number, each in enumerate(self.stores):
+            where = f" in store {number} of the list" if self.several else ""
+            if isinstance(each, ReplayBuffer) and not each.fields:
+                raise TooFewError(f"There are no steps to draw from{where}. Add some first.")
+            if isinstance(each, Store) and not len(each):
+                raise UsageError(
+                    f"There are no episodes to draw from{where}. `rollstore info` shows the size "
+                    "of each split; select another, or ingest more."
+                )
+
+
+def require_windows(population: Population, window: Window) -> None:
+    if not len(population.lengths):
+        raise TooFewError("There are no steps to draw from. Add some first.")
+    longest = population.lengths.max(keepdims=True)
+    if not window.counts(longest)[0]:
+        raise TooFewError(
+            f"No episode is long enough for length={window.length}: the longest has "
+            f"{longest[0]} steps. {_REMEDY}"
+        )
+
+
+def warn_of_skipped(counts: Ints, window: Window) -> int:
+    """Give how many episodes have no window."""
+    if skipped := int((counts == 0).sum()):
+        warnings.warn(
+            f"{skipped:,} of {len(counts):,} episodes are too short for length={window.length}, "
+            f"and are left out. {_REMEDY}",
+            stacklevel=3,
+        )
+    return skipped

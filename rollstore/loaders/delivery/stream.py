@@ -1,0 +1,125 @@
+"""The order of batches: where a run stands, what comes next, and this rank's share of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollstore.episode import Ints
+from rollstore.loaders.samplers.base import Adaptive, Sampler, Space
+from rollstore.loaders.samplers.population import Population
+from rollstore.loaders.samplers.window import FILLER, Addresses
+
+_EPOCH_BITS = 40
+
+
+class Order(NamedTuple):
+    """What to read for one batch on one rank."""
+
+    addresses: Addresses
+    serial: Ints  # Each segment's number in the whole run.
+    has_filler: bool
+
+
+def first_serial(epoch: int) -> int:
+    return epoch << _EPOCH_BITS
+
+
+class Stream:
+    """Every rank draws the batch of all ranks, and takes its slice.
+
+    An epoch that has begun keeps the episodes that it began with. Any that it loses become filler.
+    """
+
+    def __init__(self, sampler: Sampler, space: Space, rank: int, world_size: int) -> None:
+        self._sampler, self._rank, self._world_size = sampler, rank, world_size
+        self.space = space
+        self.draws = sampler.bind(space)
+        self.epoch = self.batch = 0  # Of the next batch to be consumed.
+        self._ahead: list[Addresses] = []  # Drawn and not yet consumed.
+        self._outdated = False  # Whether some of those may be of episodes that have gone.
+
+    @property
+    def ends(self) -> bool:
+        """Whether there are epochs."""
+        return self.draws.batches(self.epoch) is not None
+
+    def upcoming(self, distance: int) -> Order | None:
+        """The batch this far after the next. None if it belongs to another epoch."""
+        batches = self.draws.batches(self.epoch)
+        if batches is not None and self.batch + distance >= batches:
+            return None
+        while len(self._ahead) <= distance:
+            self._ahead.append(self.draws.draw(self.epoch, self.batch + len(self._ahead)))
+        addresses = self._ahead[distance]
+        if self.draws.space is not self.space:
+            addresses = self._adopted(addresses, self.draws.space.population)
+        first = first_serial(self.epoch) + (self.batch + distance) * self.space.batch_size
+        if self._world_size > 1:
+            addresses, skipped = self._share(addresses)
+            first += skipped
+        serial = np.arange(first, first + len(addresses.episode))
+        may_fill = batches is not None or self._outdated
+        return Order(addresses, serial, may_fill and bool(addresses.episode.min() == FILLER))
+
+    def advance(self) -> None:
+        if self._ahead:
+            del self._ahead[0]
+        self.batch += 1
+        if self.batch == self.draws.batches(self.epoch):
+            self.begin(self.epoch + 1)
+
+    def begin(self, epoch: int) -> None:
+        if not isinstance(self.draws, Adaptive):
+            self._catch_up(self.space)
+            self._ahead.clear()
+        self.epoch, self.batch = epoch, 0
+
+    def follow(self, population: Population) -> None:
+        """If the sampler refuses the new episodes, nothing changes."""
+        old, space = self.space.population, self.space.over(population)
+        if not (self.batch and self.ends):
+            self._catch_up(space)
+        else:
+            self._sampler.bind(space)  # Any refusal comes now, and not as the next epoch begins.
+        self.space = space
+        kept = self._ahead if isinstance(self.draws, Adaptive) else []
+        self._ahead = [self._adopted(addresses, old) for addresses in kept]
+        self._outdated |= bool(kept)
+
+    def state(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"epoch": self.epoch, "batch": self.batch}
+        if isinstance(self.draws, Adaptive):
+            # The sampler has moved past these, so they could not be drawn again.
+            state["ahead"] = [list(addresses) for addresses in self._ahead]
+            state["sampler"] = self.draws.state()
+        elif self.draws.space is not self.space:
+            state["epoch_episodes"] = list(self.draws.space.population)
+        return state
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.begin(state["epoch"])
+        self.batch = state["batch"]
+        if isinstance(self.draws, Adaptive):
+            self.draws.load(state["sampler"])
+            self._ahead = [Addresses(*addresses) for addresses in state["ahead"]]
+            self._outdated = True
+        elif "epoch_episodes" in state:
+            self.draws = self._sampler.bind(self.space.over(Population(*state["epoch_episodes"])))
+
+    def _catch_up(self, space: Space) -> None:
+        if self.draws.space is not space:
+            self.draws = self.draws.follow(space, self._sampler)
+
+    def _adopted(self, addresses: Addresses, old: Population) -> Addresses:
+        window = self.space.window
+        # A tile that has lost only its first steps still has to serve the rest.
+        return self.space.population.adopt(addresses, old, -window.before - (window.stride - 1))
+
+    def _share(self, addresses: Addresses) -> tuple[Addresses, int]:
+        """This rank's segments, and how many come before them. Filler evens out a short batch."""
+        each, extra = divmod(len(addresses.episode), self._world_size)
+        low = self._rank * each + min(self._rank, extra)
+        share = addresses.part(low, low + each + (self._rank < extra))
+        if 0 < extra <= self._rank:
+            share = Addresses(np.append(share.episode, FILLER), np.append(share.start, 0))
+        return share, low

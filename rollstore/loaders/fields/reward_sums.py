@@ -1,0 +1,65 @@
+"""Discounted sums of the rewards ahead of every step, worked out once for each episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollstore.episode import Field, Floats, Ints, Values, groups_of, ranges
+from rollstore.loaders.gather.mmap import FlatColumn
+from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.episode_values import Arena
+
+_BLOCK_STEPS = 1 << 20
+
+
+class Horizon(NamedTuple):
+    discount: float
+    steps: int | None  # None reaches the end of the episode.
+
+
+def sum_dtype(reward: Field) -> np.dtype:
+    return np.dtype(np.float64 if reward.dtype == "float64" else np.float32)
+
+
+class Sums:
+    column: FlatColumn
+
+    def __init__(self, horizon: Horizon, reward: Field) -> None:
+        self._horizon = horizon
+        self._arena = Arena(np.zeros(reward.shape, sum_dtype(reward)))
+
+    def follow(self, source: Source) -> None:
+        """Bring the sums up to date, reading only the episodes that are new or have changed."""
+        arena, lengths = self._arena, source.lengths
+        changed = arena.follow(source.ids, source.origins, source.origins + lengths, 0).episodes
+        firsts = arena.base + source.origins
+        for group in groups_of(lengths[changed], _BLOCK_STEPS):
+            episodes = changed[group]
+            rewards = source.values("reward", episodes)
+            sums = discounted_sums(rewards, lengths[episodes], self._horizon)
+            arena.values[ranges(firsts[episodes], lengths[episodes])] = sums
+        self.column = FlatColumn(arena.values, firsts)
+
+
+def discounted_sums(rewards: Values, lengths: Ints, horizon: Horizon) -> Floats:
+    """For episodes end to end. Each pass doubles the steps summed, so there are about log T."""
+    rewards = rewards.astype(np.float64)
+    left = np.repeat(np.cumsum(lengths), lengths) - np.arange(len(rewards))
+    left = left.reshape(-1, *[1] * (rewards.ndim - 1))
+
+    def joined(near: Floats, steps: int, far: Floats) -> Floats:
+        """Sums of `steps` steps, each followed by the sum in `far` that starts after them."""
+        out = near.copy()
+        out[:-steps] += np.where(left[:-steps] > steps, horizon.discount**steps * far[steps:], 0)
+        return out
+
+    longest = int(lengths.max())
+    wanted = horizon.steps or longest
+    if wanted >= longest:
+        wanted = 1 << (longest - 1).bit_length()
+    sums, steps = rewards, 1
+    for digit in f"{wanted:b}"[1:]:
+        sums, steps = joined(sums, steps, sums), 2 * steps
+        if digit == "1":
+            sums, steps = joined(rewards, 1, sums), steps + 1
+    return sums

@@ -1,0 +1,122 @@
+"""Checkpointing a buffer: its episodes become a version of a store, and the rest a small table."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollstore.episode import ENDINGS, Episodes, Ints, groups_of, is_core
+from rollstore.errors import StoreError, UsageError
+from rollstore.loaders.kernels import find
+from rollstore.loaders.replay.episode_table import Entries
+from rollstore.loaders.replay.state import State
+from rollstore.loaders.tensors import converted
+from rollstore.recipe import Recipe
+from rollstore.storage.backends import open_backend
+from rollstore.storage.backends.base import Backend
+from rollstore.storage.catalog.buffer_state import state_to_table
+from rollstore.storage.catalog.digests import content_columns, digests
+from rollstore.storage.catalog.splits import split_key, splits
+from rollstore.storage.catalog.tables import TABLES, parts_to_table
+from rollstore.storage.commit import Change, try_commit
+from rollstore.storage.parts.part import PartInfo, Place, part_key
+from rollstore.storage.parts.writer import PartWriter
+from rollstore.storage.snapshot import Snapshot, writer_lease
+
+_BLOCK_BYTES = 16 << 20
+_SOURCE = "(buffer)"
+
+
+class Saved(NamedTuple):
+    """A buffer's last checkpoint in one store."""
+
+    commit_id: str
+    entries: Entries
+
+
+class Saver:
+    def __init__(self) -> None:
+        self.saved: dict[str, Saved] = {}  # By store id.
+
+    def save(
+        self, state: State, path: str | os.PathLike[str], loader: dict[str, Any] | None
+    ) -> int:
+        with writer_lease(backend := open_backend(path), of_buffer=True):
+            return self._commit(state, Snapshot.head(backend, of_buffer=True), loader)
+
+    def _commit(self, state: State, head: Snapshot, loader: dict[str, Any] | None) -> int:
+        last = self.saved.get(head.manifest.store_id)
+        if head.manifest.version and last is None:
+            raise UsageError(
+                f"{head.backend.location} holds the checkpoints of another buffer. Go on from "
+                "those with ReplayBuffer.restore, or choose a new folder."
+            )
+        entries = state.view().entries
+        old, same = np.zeros(len(entries.id), np.int64), np.zeros(len(entries.id), bool)
+        if last and last.commit_id == head.manifest.commit_id and len(last.entries.id):
+            old, same = find(last.entries.id, entries.id)
+            for name in ("length", "origin", "ending"):
+                same &= getattr(last.entries, name)[old] == getattr(entries, name)
+
+        kept = head.table("episodes").take(old[same])
+        added, parts = _write(state, np.flatnonzero(~same), head.backend)
+        listed = [head.parts[name] for name in kept["part"].unique().to_pylist()]
+        tables = {
+            "episodes": pa.concat_tables([kept, *added]).sort_by("id"),
+            "parts": parts_to_table([*listed, *parts]),
+        }
+        change = Change(
+            operation="checkpoint",
+            schema={name: field for name, field in state.fields.items() if is_core(name)},
+            recipe={},
+            next_episode_id=max(state.next_id, head.manifest.next_episode_id),
+            append=tables,
+            edit=dict.fromkeys(tables, lambda table: table.slice(0, 0)),
+            buffer=state_to_table({**state.outline(), "loader": converted(loader)}),
+        )
+        if (manifest := try_commit(head, change)) is None:
+            for part in parts:
+                head.backend.discard(part_key(part.name))
+            raise StoreError(
+                f"Another process wrote to {head.backend.location} at the same time, so this "
+                "checkpoint was not made. Give each buffer a folder of its own."
+            )
+        self.saved[manifest.store_id] = Saved(manifest.commit_id, entries)
+        return manifest.version
+
+
+def _write(state: State, chosen: Ints, backend: Backend) -> tuple[list[pa.Table], list[PartInfo]]:
+    entries, rule = state.view().entries, Recipe().split
+    tables, parts = [], []
+    for finals in np.unique(entries.finals[chosen]).tolist():
+        writer = None
+        for block, episodes in _blocks(state, chosen[entries.finals[chosen] == finals], finals):
+            writer = writer or PartWriter(backend, episodes.signature)
+            hashes, places = digests(episodes), writer.append(episodes)
+            keys = list(map(split_key, hashes))
+            columns = {
+                **dict(zip(Place._fields, map(list, zip(*places, strict=True)), strict=True)),
+                **content_columns(episodes, hashes),
+                "id": entries.id[block],
+                "ending": np.take(ENDINGS, entries.ending[block]),
+                "split": splits(keys, rule.fractions, rule.salt),
+                "split_key": keys,
+                "source": [_SOURCE] * len(block),
+                "source_row": entries.origin[block],
+                "excluded": [None] * len(block),
+            }
+            tables.append(pa.table(columns, TABLES["episodes"]))
+        parts += [writer.close()] if writer else []
+    return tables, parts
+
+
+def _blocks(state: State, chosen: Ints, finals: int) -> Iterator[tuple[Ints, Episodes]]:
+    view, pool = state.view(), state.contents.pool
+    for group in groups_of(view.lengths[chosen] * pool.row_bytes, _BLOCK_BYTES):
+        block = chosen[group]
+        rows, last = view.rows(block), view.final_rows(block)
+        data = {name: pool.read(name, rows) for name in pool.fields}
+        final = {name: pool.read(name, last) for name in state.contents.finals[finals]}
+        yield block, Episodes(view.lengths[block], data, final)

@@ -1,0 +1,115 @@
+"""Filling a buffer from a store, or from its own checkpoint."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rollstore.episode import (
+    FLAGS,
+    NEXT,
+    Bools,
+    Schema,
+    groups_of,
+    ranges,
+    schema_from_json,
+    step_bytes,
+)
+from rollstore.errors import UsageError
+from rollstore.loaders.fields.output import Available
+from rollstore.loaders.replay.capacity import Capacity, Load
+from rollstore.loaders.replay.checkpointing import Saved, Saver
+from rollstore.loaders.replay.state import Running, State
+from rollstore.loaders.sources.store import StoreSource
+from rollstore.loaders.tensors import converted
+from rollstore.steps import Steps
+from rollstore.storage.catalog.buffer_state import state_from_table
+from rollstore.storage.catalog.tables import BUFFER
+from rollstore.storage.selection import Selection
+from rollstore.storage.store import Store, open_store, selection_of
+
+_BLOCK_BYTES = 16 << 20
+
+
+def fill(state: State, store: Store, names: Sequence[str] | None) -> None:
+    if not isinstance(store, Store) or not len(store):
+        raise UsageError(f"A store with episodes is needed, not {store!r}. Use rollstore.open.")
+    selection = selection_of(store)
+    available = Available([StoreSource(selection)])
+    names = list(available.numeric) if names is None else available.expand_all(names)
+    twins = [NEXT + name for name in names if available.knows(NEXT + name)]
+    state.reset(
+        {n: available.numeric[n] for n in sorted(available.expand_all([*names, *twins, *FLAGS]))}
+    )
+
+    lengths, row_bytes = selection.lengths, state.contents.pool.row_bytes
+    rows = lengths + np.any([selection.has_final(name) for name in state.fields], axis=0)
+    state.require_room(int(lengths[-1]), int(rows[-1]), row_bytes)
+    newest = np.cumsum(np.stack([np.ones_like(rows), lengths, rows], axis=1)[::-1], axis=0)
+    count = sum(state.contents.fits(Load(*load)) for load in newest.tolist())
+    if count < len(store):
+        warnings.warn(
+            f"The buffer's capacity of {state.capacity} holds only the newest {count:,} of "
+            f"{len(store):,} episodes.",
+            stacklevel=3,
+        )
+    kept = selection.narrow(np.arange(len(store) - count, len(store)))
+    for episode_id, ending, steps in _episodes(kept, state.fields):
+        state.insert(episode_id, steps, "unknown" if ending == "unfinished" else ending)
+    state.next_id = selection.snapshot.manifest.next_episode_id
+
+
+def restore_state(
+    path: str | os.PathLike[str], version: int | str | None, device: torch.device
+) -> tuple[State, Saver, dict[str, Any] | None]:
+    selection = selection_of(open_store(path, version))
+    manifest = selection.snapshot.manifest
+    if BUFFER not in manifest.catalog:
+        raise UsageError(
+            f"The store at {path} is not a buffer's checkpoint. To start from its episodes, use "
+            "ReplayBuffer.from_store."
+        )
+    saved = state_from_table(selection.snapshot.table(BUFFER))
+    state = State(Capacity(*saved["capacity"]), saved["ring"], device)
+    state.reset(schema_from_json(saved["fields"]))
+    came, origins = np.cumsum(saved["arrivals"]), selection.ints("source_row").tolist()
+    # A ring can leave an open episode with no steps, and a store has no row for such a one.
+    empty = sorted((each["id"], each["origin"]) for each in saved["open"] if not each["length"])
+    for (episode_id, ending, steps), origin in zip(
+        _episodes(selection, state.fields), origins, strict=True
+    ):
+        while empty and empty[0][0] < episode_id:
+            state.contents.roll.begin(*empty.pop(0))
+        state.insert(episode_id, steps, ending, origin, came[: steps.length])
+        came = came[steps.length :]
+    for each in empty:
+        state.contents.roll.begin(*each)
+    state.running = {each["env"]: Running(each["id"], each["expected"]) for each in saved["open"]}
+    state.next_id = saved["next_id"]
+    saver = Saver()
+    saver.saved[manifest.store_id] = Saved(manifest.commit_id, state.view().entries)
+    return state, saver, converted(saved["loader"])
+
+
+def _episodes(selection: Selection, fields: Schema) -> Iterator[tuple[int, str, Steps]]:
+    """Many are decoded at once, because short ones share their chunks."""
+    if not len(selection.ids):
+        return
+    lengths, ids = selection.lengths, selection.ids.tolist()
+    endings = selection.column("ending").to_pylist()
+    known: dict[str, Bools] = {name: selection.has_final(name) for name in fields}
+    steps = {name: selection.rows(f"data/{name}") for name in fields}
+    finals = {name: selection.rows(f"final/{name}") for name in fields if known[name].any()}
+    for group in groups_of(lengths * step_bytes(fields), _BLOCK_BYTES):
+        stops = np.cumsum(lengths[group])[:-1]
+        data = {
+            name: np.split(rows.take(ranges(firsts[group], lengths[group])), stops)
+            for name, (rows, firsts) in steps.items()
+        }
+        last = {n: iter(rows.take(at[group][known[n][group]])) for n, (rows, at) in finals.items()}
+        for place, episode in enumerate(range(group.start, group.stop)):
+            final = {name: next(rows)[None] for name, rows in last.items() if known[name][episode]}
+            yield ids[episode], endings[episode], Steps({n: data[n][place] for n in data}, final)

@@ -1,0 +1,1 @@
+"""What a loader draws from. A store is adapted here, and a replay buffer in `replay`."""

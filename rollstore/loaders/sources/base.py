@@ -1,0 +1,52 @@
+"""What a loader needs of a store or a replay buffer."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Protocol, Self
+
+from rollstore.episode import Bools, Field, Ints, Values
+from rollstore.loaders.gather.pending_batch import Pending
+from rollstore.loaders.gather.placement import Policy
+from rollstore.loaders.gather.rows import Rows
+
+
+class Column(Protocol):
+    """A field, wherever it is placed."""
+
+    def read(self, rows: Rows) -> Pending:
+        """The values of these steps, in memory of their own."""
+
+
+class Needs(NamedTuple):
+    """The stored fields that a loader reads."""
+
+    now: frozenset[str]  # At steps 0 to T-1.
+    later: frozenset[str]  # At steps 1 to T.
+
+
+class Source(Protocol):
+    """Some episodes at one moment. Arrays have an entry for each, in order of id."""
+
+    ids: Ints
+    lengths: Ints
+    origins: Ints  # The steps that each has lost from its start.
+    fields: Mapping[str, Field]  # Those that all have.
+    known: Collection[str]  # Those that any has.
+    columns: dict[str, Column]  # Filled by `place`.
+    placement: dict[str, str]
+
+    @property
+    def terminated(self) -> Bools: ...
+
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint says of it, besides its episodes."""
+
+    def split(self, needs: Needs) -> list[tuple[Ints, Self]]:
+        """Groups of episodes that are read alike, each with its positions."""
+
+    def place(self, needs: Needs, policy: Policy, earlier: "Source | None") -> None:
+        """Make the columns, reusing what an earlier moment of the same source holds."""
+
+    def has_final(self, name: str) -> Bools: ...
+
+    def values(self, name: str, episodes: Ints) -> Values:
+        """A field of some episodes, end to end, on the host."""

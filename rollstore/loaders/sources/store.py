@@ -1,0 +1,99 @@
+"""A selection from a store, as a loader's source."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.episode import NEXT, Bools, Field, Ints, Values
+from rollstore.errors import CacheFullError, UsageError
+from rollstore.loaders.gather.device import Layout, ResidentColumn, resident_column
+from rollstore.loaders.gather.host import compressed_column
+from rollstore.loaders.gather.mmap import mapped_column
+from rollstore.loaders.gather.placement import Policy
+from rollstore.loaders.sources.base import Column, Needs, Source
+from rollstore.storage.selection import Selection
+
+
+class StoreSource:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.ids, self.lengths = selection.ids, selection.lengths
+        self.origins = np.zeros_like(self.lengths)
+        self.fields: Mapping[str, Field] = selection.fields
+        self.known: Collection[str] = {
+            name for signature in selection.signatures for name in signature.fields
+        }
+        self.columns: dict[str, Column] = {}
+        self.placement: dict[str, str] = {}
+        self._finals: dict[str, Bools] = {}
+
+    @cached_property
+    def terminated(self) -> Bools:
+        ends = pc.is_in(self.selection.column("ending"), pa.array(["terminated", "done"]))
+        return np.asarray(ends.to_numpy())
+
+    def identity(self) -> dict[str, Any]:
+        manifest = self.selection.snapshot.manifest
+        return {"store": manifest.store_id, "version": manifest.version}
+
+    def split(self, needs: Needs) -> list[tuple[Ints, "StoreSource"]]:
+        """Some logs keep next values of their own, which are served in place of derived ones."""
+        names, indices = self.selection.parts
+        parts, twins = self.selection.snapshot.parts, sorted(NEXT + name for name in needs.later)
+        kinds = [tuple(parts[name].signature.fields.get(twin) for twin in twins) for name in names]
+        numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
+        if len(numbers) <= 1:
+            return [(np.arange(len(self.ids)), self)]
+        groups = np.array([numbers[kind] for kind in kinds])[indices]
+        positions = [np.flatnonzero(groups == number) for number in numbers.values()]
+        return [(rows, StoreSource(self.selection.narrow(rows))) for rows in positions]
+
+    def place(self, needs: Needs, policy: Policy, earlier: Source | None) -> None:
+        twinned = {name for name in needs.later if NEXT + name in self.fields}
+        for name in twinned:
+            if self.fields[NEXT + name] != self.fields[name]:
+                raise UsageError(
+                    f"'{NEXT}{name}' is stored as {self.fields[NEXT + name]}, and '{name}' as "
+                    f"{self.fields[name]}. Cast them to one type in the recipe."
+                )
+        later = needs.later - twinned
+        names = {*needs.now, *later, *(NEXT + name for name in twinned)}
+        layout = Layout(self.ids, self.lengths)
+        # Smallest first, so that it is the images that miss the device or the cache.
+        for name in sorted(names, key=lambda name: (self.fields[name].row_bytes, name)):
+            finals = name in later and bool(self.has_final(name).any())
+            size = layout.rows * self.fields[name].row_bytes
+            was = earlier.placement.get(name) if earlier else None
+            self.placement[name] = where = policy.choose(name, size, was)
+            if where == "device":
+                old = earlier.columns.get(name) if earlier else None
+                reused = old if isinstance(old, ResidentColumn) else None
+                self.columns[name] = resident_column(
+                    self.selection, name, finals, layout, policy.device, reused
+                )
+            elif where == "compressed" or not self._map(name, finals, policy):
+                self.placement[name] = "compressed"
+                self.columns[name] = compressed_column(self.selection, name, finals)
+
+    def has_final(self, name: str) -> Bools:
+        if name not in self._finals:
+            self._finals[name] = self.selection.has_final(name)
+        return self._finals[name]
+
+    def values(self, name: str, episodes: Ints) -> Values:
+        return np.concatenate(list(self.selection.narrow(episodes).blocks(name)))
+
+    def _map(self, name: str, finals: bool, policy: Policy) -> bool:
+        try:
+            self.columns[name] = mapped_column(self.selection, name, finals)
+        except CacheFullError as error:
+            if policy.asked(name) != "auto":
+                raise CacheFullError(f'{error} Or use placement="compressed".') from None
+            warnings.warn(f"{error} Until then it is decoded for each batch.", stacklevel=2)
+            return False
+        return True
