@@ -28,14 +28,14 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class Read(Section):
+class ReadSettings(Section):
     key: str | None = None
     layout: str = "auto"
     multi_agent: bool | None = None
     dummy_row: Literal["auto", "none", "first", "last", "last_action"] = "auto"
 
 
-class Roles(Section):
+class RoleSettings(Section):
     observation: Role = None
     next_observation: Role = None
     action: Role = None
@@ -61,13 +61,13 @@ class Roles(Section):
         raise ValueError("should be a key, a position from 0 up, or false")
 
 
-class Fields(Section):
+class FieldSettings(Section):
     drop: list[str] = []
     rename: dict[str, str] = {}
     cast: dict[str, Dtype] = {}
 
 
-class Cut(Section):
+class CutSettings(Section):
     boundary: Literal["auto", "flags", "layout"] = "auto"
     next_observation: Literal["auto", "cut", "keep"] = "auto"
     absorbing: Literal["auto", "none", "fakes", "indicator", "repeat"] = "auto"
@@ -77,7 +77,7 @@ class Cut(Section):
     max_length: Count | None = None
 
 
-class Trim(Section):
+class TrimSettings(Section):
     start: bool = False
     end: bool = False
     field: str = "action"
@@ -108,7 +108,7 @@ class SourceSplit(Section):
     fixed: Literal["train", "val", "test"] | None = None
 
 
-class Split(SourceSplit):
+class SplitSettings(SourceSplit):
     train: Fraction | None = None
     val: Fraction | None = None
     test: Fraction = 0.0
@@ -133,11 +133,11 @@ class Split(SourceSplit):
 class _Settings(Section):
     """What can differ from one source to the next."""
 
-    read: Read = Read()
-    roles: Roles = Roles()
-    fields: Fields = Fields()
-    cut: Cut = Cut()
-    trim: Trim = Trim()
+    read: ReadSettings = ReadSettings()
+    roles: RoleSettings = RoleSettings()
+    fields: FieldSettings = FieldSettings()
+    cut: CutSettings = CutSettings()
+    trim: TrimSettings = TrimSettings()
     checks: dict[str, Level] = {}
     bounds: dict[str, Bound] = {}
     limits: Limits = Limits()
@@ -156,7 +156,7 @@ class Override(_Settings):
 
 class Recipe(_Settings):
     duplicates: Literal["skip", "keep"] = "skip"
-    split: Split = Split()
+    split: SplitSettings = SplitSettings()
     sources: list[Override] = []
 
     def settings(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from rollstore.episode import (
 )
 from rollstore.errors import EpisodeError, SourceError
 from rollstore.logs.checks import validate
-from rollstore.logs.checks.base import Block
+from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.meta import LARGEST_META
 from rollstore.logs.layouts.helpers.vocabulary import TIERS, plain
@@ -68,7 +68,7 @@ def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted
     clock = next(clocks, None) if recipe.roles.time is None else str(recipe.roles.time)
     hashes = digests(episode)
     try:
-        validate(Block(episode, np.array([ending]), clock, recipe), episode.starts, findings)
+        validate(CheckInput(episode, np.array([ending]), clock, recipe), episode.starts, findings)
         [key] = split_keys(episode, hashes, recipe.split, WRITER, {k: [v] for k, v in meta.items()})
     except SourceError as error:
         raise EpisodeError(f"The episode was not added. {error}") from None

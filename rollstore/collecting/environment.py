@@ -12,14 +12,16 @@ from rollstore.errors import UsageError
 from rollstore.steps import as_array
 
 
-class Sink(Protocol):
+class WriterOrBuffer(Protocol):
     def add(self, episode: Mapping[str, Any], /) -> object: ...
 
 
 class Track:
     """A buffer gets each step as it happens, and a writer each episode as it ends."""
 
-    def __init__(self, sink: Sink, observation_space: Space[Any], action_space: Space[Any]) -> None:
+    def __init__(
+        self, sink: WriterOrBuffer, observation_space: Space[Any], action_space: Space[Any]
+    ) -> None:
         if not callable(getattr(sink, "add", None)):
             raise UsageError(f"Steps are recorded into a writer or a replay buffer, not {sink!r}.")
         self._sink: Any = sink

@@ -15,7 +15,7 @@ from rollstore.storage.retention.leases import Lease
 from rollstore.storage.snapshot import Snapshot, stored_recipe, writer_lease
 
 
-class Outbox:
+class PendingEpisodes:
     """A commit that fails, or is interrupted, can be tried again. Nothing is lost or doubled."""
 
     def __init__(self, head: Snapshot, recipe: Recipe, cap: Cap) -> None:

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import Autoreset
 
-from rollstore.collecting.environment import Sink, Track
+from rollstore.collecting.environment import Track, WriterOrBuffer
 from rollstore.errors import UsageError
 
 AnyEnv = Env[Any, Any]
@@ -17,10 +17,10 @@ AnyVectorEnv = VectorEnv[Any, Any, Any]
 
 
 @overload
-def record(env: AnyEnv, into: Sink) -> AnyEnv: ...
+def record(env: AnyEnv, into: WriterOrBuffer) -> AnyEnv: ...
 @overload
-def record(env: AnyVectorEnv, into: Sink) -> AnyVectorEnv: ...
-def record(env: AnyEnv | AnyVectorEnv, into: Sink) -> AnyEnv | AnyVectorEnv:
+def record(env: AnyVectorEnv, into: WriterOrBuffer) -> AnyVectorEnv: ...
+def record(env: AnyEnv | AnyVectorEnv, into: WriterOrBuffer) -> AnyEnv | AnyVectorEnv:
     """The environment, single or vector, with its episodes going to a writer or a replay buffer.
 
     An episode that `reset` or `close` cuts short is kept, with no flag on its last step.
@@ -33,7 +33,7 @@ def record(env: AnyEnv | AnyVectorEnv, into: Sink) -> AnyEnv | AnyVectorEnv:
 
 
 class _Recorder(Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: AnyEnv, sink: Sink) -> None:
+    def __init__(self, env: AnyEnv, sink: WriterOrBuffer) -> None:
         super().__init__(env)
         self._track = Track(sink, env.observation_space, env.action_space)
         self._resets_itself, self._ended = _has_autoreset(env), False
@@ -59,7 +59,7 @@ class _Recorder(Wrapper[Any, Any, Any, Any]):
 
 
 class _VectorRecorder(VectorWrapper):
-    def __init__(self, env: AnyVectorEnv, sink: Sink) -> None:
+    def __init__(self, env: AnyVectorEnv, sink: WriterOrBuffer) -> None:
         super().__init__(env)
         if "autoreset_mode" not in env.metadata:
             raise UsageError(

@@ -12,7 +12,7 @@ from typing import Any, Self
 from rollstore.arguments import PathLike, number, whole_number
 from rollstore.collecting.appending import Cap
 from rollstore.collecting.checking import admit
-from rollstore.collecting.pending import Outbox
+from rollstore.collecting.pending import PendingEpisodes
 from rollstore.errors import EpisodeError, RecipeError, UsageError
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import load_recipe
@@ -25,7 +25,7 @@ _FLUSH_BYTES = 256 << 20
 class Writer:
     """Adds episodes to a store. Threads can share one, and any number can share a store."""
 
-    def __init__(self, outbox: Outbox, flush_steps: int, flush_seconds: float) -> None:
+    def __init__(self, outbox: PendingEpisodes, flush_steps: int, flush_seconds: float) -> None:
         """Use `rollstore.writer`. The constructor is not public."""
         self._outbox, self._flush_steps, self._flush_seconds = outbox, flush_steps, flush_seconds
         self._lock = threading.RLock()
@@ -116,4 +116,4 @@ def writer(
             "new one to what is stored. Leave out `recipe`, or change it with `rollstore ingest`."
         )
     check_names(settings)
-    return Writer(Outbox(head, settings, cap), *due)
+    return Writer(PendingEpisodes(head, settings, cap), *due)

@@ -11,7 +11,7 @@ from typing import Any
 from rollstore.arguments import one_of
 from rollstore.errors import UsageError
 from rollstore.exporting import minari, npz, parquet, zarr2
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.destination import Destination
 from rollstore.progress import metering
 from rollstore.storage.store import Store, open_store, selection_of
@@ -42,7 +42,7 @@ def export(
             "`rollstore info` shows the size of each split."
         )
     with metering(lines=False), destination.draft() as path, selection.snapshot.lease():
-        contents = Contents(selection)
+        contents = ExportContents(selection)
         module.write(contents, path, destination.path)
     return {
         "path": str(destination.path),

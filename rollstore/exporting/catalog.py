@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rollstore.episode import Bools, Values
 from rollstore.errors import listing
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.keys import Keys, names_a_role
 from rollstore.storage.catalog.tables import META
 from rollstore.units import counted
@@ -23,7 +23,7 @@ class PerEpisode(NamedTuple):
 
 
 def per_episode(
-    contents: Contents, taken: Iterable[str], objection: Callable[[PerEpisode], str | None]
+    contents: ExportContents, taken: Iterable[str], objection: Callable[[PerEpisode], str | None]
 ) -> dict[str, PerEpisode]:
     """Each episode's id, split, ending and `meta.*`, but for those that the format objects to."""
     keys = Keys(contents.warnings, [*taken, *_OWN])
@@ -44,7 +44,7 @@ def per_episode(
     return found
 
 
-def warn_of_lost_catalog(contents: Contents, endings: dict[str, str]) -> None:
+def warn_of_lost_catalog(contents: ExportContents, endings: dict[str, str]) -> None:
     """For a format that has only steps. `endings` says what becomes of those that it lacks."""
     counts = _counts(contents, "ending")
     for ending, fate in endings.items():
@@ -65,12 +65,12 @@ def warn_of_lost_catalog(contents: Contents, endings: dict[str, str]) -> None:
         )
 
 
-def _counts(contents: Contents, name: str) -> dict[str, int]:
+def _counts(contents: ExportContents, name: str) -> dict[str, int]:
     counts = pc.value_counts(contents.selection.column(name)).to_pylist()
     return {each["values"]: each["counts"] for each in counts}
 
 
-def _meta_names(contents: Contents) -> list[str]:
+def _meta_names(contents: ExportContents) -> list[str]:
     selection = contents.selection
     names = [n for n in selection.snapshot.table("episodes").column_names if n.startswith(META)]
     return [name for name in sorted(names) if selection.column(name).null_count < contents.episodes]

@@ -1,4 +1,4 @@
-"""`Column`: an array that is never in memory as a whole."""
+"""`ExportColumn`: an array that is never in memory as a whole."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _TEXT_OVERHEAD = 256
 
 
 @dataclass(frozen=True)
-class Column:
+class ExportColumn:
     field: Field
     rows: int
     read: Callable[[int, int], Values]
@@ -60,5 +60,5 @@ def block_rows(row_bytes: int, block_bytes: int = BLOCK_BYTES) -> int:
     return min(max(block_bytes // row_bytes, 1), _BLOCK_ROWS)
 
 
-def begin_writing(columns: Collection[Column]) -> None:
+def begin_writing(columns: Collection[ExportColumn]) -> None:
     meter().begin("Exporting", sum(column.rows * column.row_bytes for column in columns))

@@ -1,4 +1,4 @@
-"""`Contents`: the steps of a selection as columns, with the episodes end to end."""
+"""`ExportContents`: the steps of a selection as columns, with the episodes end to end."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -7,13 +7,13 @@ import numpy as np
 
 from rollstore.episode import TEXT, Ints, Values
 from rollstore.errors import listing
-from rollstore.exporting.column import Column
+from rollstore.exporting.column import ExportColumn
 from rollstore.storage.parts.part import Part
 from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.selection import Selection
 
 
-class Contents:
+class ExportContents:
     """`fields` and `finals` are those that every episode has. A format adds to `warnings`."""
 
     def __init__(self, selection: Selection) -> None:
@@ -39,16 +39,16 @@ class Contents:
         shown = ", ".join(map(str, ids[:5])) + ", ..." * (len(ids) > 5)
         return f"they are missing in {len(ids):,} of {self.episodes:,} episodes (ids {shown})."
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> ExportColumn:
         take = self._taker(f"data/{name}")
 
         def read(start: int, stop: int) -> Values:
             steps = np.arange(start, stop)
             return take(steps + self._shifts[self.ends.searchsorted(steps, "right")])
 
-        return Column(self.fields[name], self.steps, read)
+        return ExportColumn(self.fields[name], self.steps, read)
 
-    def following(self, name: str) -> Column:
+    def following(self, name: str) -> ExportColumn:
         """A field one step later. It must be one of `finals`."""
         column, take_finals = self.column(name), self._taker(f"final/{name}")
 
@@ -60,9 +60,9 @@ class Contents:
             values[self.ends[ended] - 1 - start] = take_finals(self._positions[ended])
             return values
 
-        return Column(column.field, self.steps, read)
+        return ExportColumn(column.field, self.steps, read)
 
-    def with_finals(self, name: str) -> Column:
+    def with_finals(self, name: str) -> ExportColumn:
         """A field with T+1 rows for each episode. It must be one of `finals`."""
         column, take_finals = self.column(name), self._taker(f"final/{name}")
 
@@ -72,7 +72,7 @@ class Contents:
             finals = take_finals(self._positions[low:high])
             return np.insert(values, self.ends[low:high] - (start - low), finals, axis=0)
 
-        return Column(column.field, self.steps + self.episodes, read)
+        return ExportColumn(column.field, self.steps + self.episodes, read)
 
     @cached_property
     def _shifts(self) -> Ints:

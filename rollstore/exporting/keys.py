@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
-from rollstore.exporting.column import Column
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.column import ExportColumn
+from rollstore.exporting.contents import ExportContents
 from rollstore.logs.layouts.helpers.vocabulary import SIGNALS, TIERS, is_name_of, plain, twin_stem
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]")
@@ -37,8 +37,8 @@ def names_a_role(name: str) -> bool:
 
 
 def flat_columns(
-    contents: Contents, renames: Mapping[str, str], reserved: Iterable[str] = ()
-) -> dict[str, Column]:
+    contents: ExportContents, renames: Mapping[str, str], reserved: Iterable[str] = ()
+) -> dict[str, ExportColumn]:
     """Every field, and `next_<key>` for those with finals. `renames` has the format's own keys."""
     keys = Keys(contents.warnings, reserved)
     # A success flag named `dones` would end episodes, and a second `obs` rival the first.

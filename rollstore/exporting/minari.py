@@ -10,8 +10,8 @@ import numpy as np
 from rollstore.episode import CORE_ROLES, under
 from rollstore.errors import UsageError, listing
 from rollstore.exporting.catalog import PerEpisode, per_episode
-from rollstore.exporting.column import Column
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.column import ExportColumn
+from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.keys import Keys
 from rollstore.exporting.minari_spaces import space_of
 
@@ -33,7 +33,7 @@ def is_dataset(folder: Path) -> bool:
     return alone and set(os.listdir(data)) == {_METADATA, _MAIN}
 
 
-def write(contents: Contents, path: Path, out: Path) -> None:
+def write(contents: ExportContents, path: Path, out: Path) -> None:
     from rollstore.exporting.minari_episodes import write_episodes
 
     _require_roles(contents)
@@ -60,7 +60,7 @@ def write(contents: Contents, path: Path, out: Path) -> None:
     (data / _METADATA).write_text(json.dumps(metadata))
 
 
-def _require_roles(contents: Contents) -> None:
+def _require_roles(contents: ExportContents) -> None:
     observed = [name for name in contents.fields if under(name, "observation")]
     acts = any(under(name, "action") for name in contents.fields)
     for role, found in zip(CORE_ROLES, (observed, acts, "reward" in contents.fields), strict=True):
@@ -77,7 +77,7 @@ def _require_roles(contents: Contents) -> None:
             )
 
 
-def _columns(contents: Contents) -> dict[str, Column]:
+def _columns(contents: ExportContents) -> dict[str, ExportColumn]:
     """By dotted path in an episode's group. What has no key of its own goes into `infos`."""
     own, infos = Keys(contents.warnings), Keys(contents.warnings)
     columns, lost = {}, []
@@ -106,7 +106,7 @@ def _columns(contents: Contents) -> dict[str, Column]:
     return columns
 
 
-def _attributes(contents: Contents) -> dict[str, PerEpisode]:
+def _attributes(contents: ExportContents) -> dict[str, PerEpisode]:
     own = {"id": np.arange(contents.episodes), "total_steps": contents.selection.lengths}
     found = per_episode(contents, [*own, "infos"], _objection)
     # Minari calls `int` on a seed. The catalog holds those beyond int64 as text.

@@ -13,12 +13,15 @@ from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 
 from rollstore.episode import TEXT, Field, Ints, Values
 from rollstore.exporting.catalog import PerEpisode
-from rollstore.exporting.column import Column, begin_writing, block_rows
+from rollstore.exporting.column import ExportColumn, begin_writing, block_rows
 from rollstore.exporting.hdf5_file import write_hdf5
 
 
 def write_episodes(
-    path: Path, lengths: Ints, columns: Mapping[str, Column], attributes: Mapping[str, PerEpisode]
+    path: Path,
+    lengths: Ints,
+    columns: Mapping[str, ExportColumn],
+    attributes: Mapping[str, PerEpisode],
 ) -> None:
     """A column has T rows for each episode, or T+1."""
     steps, rows = int(lengths.sum()), block_rows(sum(c.row_bytes for c in columns.values()))
@@ -40,7 +43,7 @@ def write_episodes(
 class _Datasets:
     """Deals out a column's rows to one episode after another."""
 
-    def __init__(self, key: str, column: Column, block_rows: int, extra_rows: int) -> None:
+    def __init__(self, key: str, column: ExportColumn, block_rows: int, extra_rows: int) -> None:
         self._name, self._shape = key.replace(".", "/").encode(), column.field.shape
         self._stored, self._given = _types(column.field)
         self._blocks, self._extra_rows = column.blocks(block_rows), extra_rows

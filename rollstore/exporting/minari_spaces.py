@@ -7,12 +7,12 @@ import numpy as np
 
 from rollstore.episode import Field, under
 from rollstore.errors import UsageError
-from rollstore.exporting.column import Column
+from rollstore.exporting.column import ExportColumn
 
 _MOST_CHOICES = 1 << 31
 
 
-def space_of(key: str, columns: Mapping[str, Column]) -> dict[str, Any]:
+def space_of(key: str, columns: Mapping[str, ExportColumn]) -> dict[str, Any]:
     """The space of one column, or of all those nested under `key`."""
     if key not in columns:
         names = {k.removeprefix(f"{key}.").partition(".")[0] for k in columns if under(k, key)}
@@ -37,7 +37,7 @@ def space_of(key: str, columns: Mapping[str, Column]) -> dict[str, Any]:
     return _box(column.field)
 
 
-def _text(column: Column) -> dict[str, Any]:
+def _text(column: ExportColumn) -> dict[str, Any]:
     longest = 0
     characters: set[str] = set()
     for text in column.texts():

@@ -10,8 +10,8 @@ import numpy as np
 
 from rollstore.episode import CORE_ROLES, Values, under
 from rollstore.exporting.catalog import warn_of_lost_catalog
-from rollstore.exporting.column import Column, begin_writing, block_rows
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.column import ExportColumn, begin_writing, block_rows
+from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.keys import flat_columns
 
 _KEYS = {
@@ -29,7 +29,7 @@ def is_dataset(folder: Path) -> bool:
     return False
 
 
-def write(contents: Contents, path: Path, out: Path) -> None:
+def write(contents: ExportContents, path: Path, out: Path) -> None:
     columns = flat_columns(contents, _KEYS)
     columns["timeouts"] = _timeouts(contents, columns["terminals"], columns["timeouts"])
     _warn_of_missing_keys(contents, list(columns))
@@ -47,7 +47,9 @@ def write(contents: Contents, path: Path, out: Path) -> None:
                     member.write(np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data)
 
 
-def _timeouts(contents: Contents, terminated: Column, truncated: Column) -> Column:
+def _timeouts(
+    contents: ExportContents, terminated: ExportColumn, truncated: ExportColumn
+) -> ExportColumn:
     """Only the two flags show where episodes end, so each last step must have one."""
 
     def read(start: int, stop: int) -> Values:
@@ -59,7 +61,7 @@ def _timeouts(contents: Contents, terminated: Column, truncated: Column) -> Colu
     return replace(truncated, read=read)
 
 
-def _warn_of_missing_keys(contents: Contents, keys: list[str]) -> None:
+def _warn_of_missing_keys(contents: ExportContents, keys: list[str]) -> None:
     for role in CORE_ROLES:
         if not any(under(key, _KEYS[role]) for key in keys):
             contents.warnings.append(
@@ -73,7 +75,7 @@ def _warn_of_missing_keys(contents: Contents, keys: list[str]) -> None:
         )
 
 
-def _dtype(key: str, column: Column, warnings: list[str]) -> np.dtype[Any]:
+def _dtype(key: str, column: ExportColumn, warnings: list[str]) -> np.dtype[Any]:
     """Text gets a fixed width, because NumPy would pickle any other kind."""
     if not column.is_text:
         return column.field.numpy_dtype

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from rollstore.episode import Field, Values, is_core
 from rollstore.errors import UsageError
 from rollstore.exporting.catalog import warn_of_lost_catalog
-from rollstore.exporting.column import Column, begin_writing, block_rows
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.column import ExportColumn, begin_writing, block_rows
+from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.keys import flat_columns
 
 _ID = "episode_id"
@@ -23,7 +23,7 @@ def is_dataset(folder: Path) -> bool:
     return False
 
 
-def write(contents: Contents, path: Path, out: Path) -> None:
+def write(contents: ExportContents, path: Path, out: Path) -> None:
     columns = {_ID: _ids(contents)}
     for key, column in flat_columns(contents, {}, [_ID]).items():
         if column.field.numpy_dtype.kind != "c":
@@ -44,14 +44,14 @@ def write(contents: Contents, path: Path, out: Path) -> None:
             writer.write_table(pa.table(list(map(_as_arrow, blocks)), schema=schema))
 
 
-def _ids(contents: Contents) -> Column:
+def _ids(contents: ExportContents) -> ExportColumn:
     def read(start: int, stop: int) -> Values:
         return contents.selection.ids[contents.ends.searchsorted(np.arange(start, stop), "right")]
 
-    return Column(Field("int64", ()), contents.steps, read)
+    return ExportColumn(Field("int64", ()), contents.steps, read)
 
 
-def _type(column: Column) -> pa.DataType:
+def _type(column: ExportColumn) -> pa.DataType:
     kind = pa.string() if column.is_text else pa.from_numpy_dtype(column.field.numpy_dtype)
     for size in reversed(column.field.shape):
         kind = pa.list_(kind, size)

@@ -10,8 +10,8 @@ from numcodecs import Blosc, VLenUTF8
 
 from rollstore.episode import Values, under
 from rollstore.exporting.catalog import PerEpisode, per_episode
-from rollstore.exporting.column import Column, begin_writing, block_rows
-from rollstore.exporting.contents import Contents
+from rollstore.exporting.column import ExportColumn, begin_writing, block_rows
+from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.keys import flat_columns
 
 _CHUNK_BYTES = 2_000_000  # What Diffusion Policy aims at.
@@ -23,15 +23,15 @@ def is_dataset(folder: Path) -> bool:
     return all(map(Path.is_file, marks)) and set(os.listdir(folder)) <= _MEMBERS
 
 
-def write(contents: Contents, path: Path, out: Path) -> None:
+def write(contents: ExportContents, path: Path, out: Path) -> None:
     data = flat_columns(contents, {}, ["episode_ends"])
     meta = per_episode(contents, [*data, "episode_ends"], _objection)
     if not any(under(key, "action") for key in data):
         contents.warnings.append("The store has no action, which Diffusion Policy's datasets read.")
     columns = {
         **{f"data/{key}": column for key, column in data.items()},
-        **{f"meta/{key}": Column.of(_plain(value.values)) for key, value in meta.items()},
-        "meta/episode_ends": Column.of(contents.ends),
+        **{f"meta/{key}": ExportColumn.of(_plain(value.values)) for key, value in meta.items()},
+        "meta/episode_ends": ExportColumn.of(contents.ends),
     }
     begin_writing(columns.values())
     for group in (path, path / "data", path / "meta"):
@@ -58,7 +58,7 @@ def _make_node(folder: Path, name: str, metadata: dict[str, Any]) -> None:
     (folder / name).write_text(json.dumps({"zarr_format": 2, **metadata}, indent=2))
 
 
-def _write_array(folder: Path, column: Column) -> None:
+def _write_array(folder: Path, column: ExportColumn) -> None:
     shape, dtype = column.field.shape, column.field.numpy_dtype
     height = min(block_rows(column.row_bytes, _CHUNK_BYTES), column.rows)
     compressor, text = Blosc("zstd", clevel=1, shuffle=Blosc.SHUFFLE), VLenUTF8()

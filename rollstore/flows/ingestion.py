@@ -16,7 +16,7 @@ from rollstore.storage.backends import open_backend
 from rollstore.summary import Summary, describe
 from rollstore.tasks.committing.finish import discard_parts
 from rollstore.tasks.plan import Plan
-from rollstore.tasks.prefect_tasks import Sealed, commit_task, lease_task, plan_task, read_task
+from rollstore.tasks.prefect_tasks import OpaqueBatch, commit_task, lease_task, plan_task, read_task
 from rollstore.tasks.request import Request
 from rollstore.tasks.worker import Receipt
 
@@ -78,6 +78,6 @@ def _read_batches(plan: Plan, runner: Runner, at_once: int) -> Iterator[Receipt]
             done = next(as_completed(running))
             running.remove(done)
             yield done.result()
-        running.append(runner.submit(read_task, {"sealed": Sealed(batch)}))
+        running.append(runner.submit(read_task, {"sealed": OpaqueBatch(batch)}))
     for done in as_completed(running):
         yield done.result()

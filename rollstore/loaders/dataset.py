@@ -17,9 +17,9 @@ from rollstore.episode import Ints
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.delivery.reader import Reader, Wanted
-from rollstore.loaders.delivery.source_list import Supply, require_windows, warn_of_skipped
+from rollstore.loaders.delivery.source_list import SourceList, require_windows, warn_of_skipped
 from rollstore.loaders.delivery.stream import first_serial
-from rollstore.loaders.fields.plan import Fields
+from rollstore.loaders.fields.plan import FieldRequests
 from rollstore.loaders.gather.placement import Placement
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Pad, Window
@@ -41,14 +41,14 @@ class SegmentDataset(Dataset[Batch]):
         length: int | None,
         *,
         seed: int = 0,
-        fields: Fields | None = None,
+        fields: FieldRequests | None = None,
         offsets: Mapping[str, ArrayLike] | None = None,
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
         placement: Placement = "auto",
         transform: Callable[[Batch], Any] | None = None,
     ) -> None:
-        supply, window = Supply(store), Window.of(length, pad)
+        supply, window = SourceList(store), Window.of(length, pad)
         if supply.live:
             raise UsageError("A buffer's windows keep changing, so sample it with SegmentLoader.")
         self._store, self._transform, self._epoch = store, transform, 0
@@ -88,9 +88,9 @@ class SegmentDataset(Dataset[Batch]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._build(Supply(self._store))
+        self._build(SourceList(self._store))
 
-    def _build(self, supply: Supply) -> Ints:
+    def _build(self, supply: SourceList) -> Ints:
         """Gives how many windows each episode has."""
         self._supply, self._reader = supply, Reader(supply, self._wanted)  # It holds the leases.
         population = Population.of(supply.sources())

@@ -17,8 +17,8 @@ from rollstore.loaders.delivery.pipeline import Pipeline, Settings
 from rollstore.loaders.delivery.ranks import given_group, joined_group
 from rollstore.loaders.delivery.reader import Wanted
 from rollstore.loaders.delivery.saved_state import WAITING, load_state, save_state
-from rollstore.loaders.delivery.source_list import Stores, Supply, warn_of_skipped
-from rollstore.loaders.fields.plan import Fields
+from rollstore.loaders.delivery.source_list import SourceList, Stores, warn_of_skipped
+from rollstore.loaders.fields.plan import FieldRequests
 from rollstore.loaders.gather.placement import Placement
 from rollstore.loaders.samplers import Sampler, Uniform
 from rollstore.loaders.samplers.base import Adaptive
@@ -54,7 +54,7 @@ class SegmentLoader(IterableDataset[Batch]):
         rank, world_size: By default, those of `torch.distributed`.
     """
 
-    _supply: Supply
+    _supply: SourceList
     _settings: Settings
     _pipeline: Pipeline | None
     _transform: Callable[[Batch], Any] | None
@@ -66,7 +66,7 @@ class SegmentLoader(IterableDataset[Batch]):
         batch_size: int,
         *,
         seed: int = 0,
-        fields: Fields | None = None,
+        fields: FieldRequests | None = None,
         offsets: Mapping[str, ArrayLike] | None = None,
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
@@ -78,7 +78,7 @@ class SegmentLoader(IterableDataset[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        supply, window = Supply(store), Window.of(length, pad)
+        supply, window = SourceList(store), Window.of(length, pad)
         sampler = Uniform() if sampler is None else sampler
         if not isinstance(sampler, Sampler):
             raise UsageError(f"sampler must be a sampler such as Uniform(), not {sampler!r}.")
@@ -243,12 +243,12 @@ class SegmentLoader(IterableDataset[Batch]):
         return self.store, self._settings, self._transform, state, self._resuming, self._pid
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._build(Supply(state[0]), *state[1:3])
+        self._build(SourceList(state[0]), *state[1:3])
         self.load_state_dict(converted(state[3]))
         self._resuming, self._pid = state[4:]
 
     def _build(
-        self, supply: Supply, settings: Settings, transform: Callable[[Batch], Any] | None
+        self, supply: SourceList, settings: Settings, transform: Callable[[Batch], Any] | None
     ) -> None:
         self._supply, self._settings, self._transform = supply, settings, transform
         self._pipeline = None

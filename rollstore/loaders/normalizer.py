@@ -12,7 +12,7 @@ from rollstore.arguments import one_of
 from rollstore.episode import NEXT, Floats, most_specific
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.batch import Batch, notes_of
-from rollstore.loaders.delivery.source_list import Supply
+from rollstore.loaders.delivery.source_list import SourceList
 from rollstore.loaders.fields.output import Available
 from rollstore.progress import metering
 from rollstore.storage.statistics import Statistics, field_statistics
@@ -50,7 +50,7 @@ class Normalizer(nn.Module):
         self._moved: dict[tuple[str, torch.device], Tensor] = {}
         if store is None:
             return
-        supply, axes = Supply(store), axes or {}
+        supply, axes = SourceList(store), axes or {}
         if supply.live:
             raise UsageError("Statistics are of stores. Checkpoint the buffer, and open that.")
         supply.require_episodes()

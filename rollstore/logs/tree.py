@@ -2,11 +2,15 @@
 
 import errno
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from rollstore.episode import Values
 from rollstore.errors import SourceError
 
 # Dicts, lists and tuples, whose leaves are arrays, numbers, text, None and `Opaque`.
@@ -56,3 +60,10 @@ def natural_key(name: str) -> tuple[int | str, ...]:
     pieces: list[Any] = _NUMBER.split(name)
     pieces[1::2] = map(int, pieces[1::2])
     return *pieces, -1, name  # The name decides between `ep2` and `ep02`.
+
+
+def check_text(values: Values) -> None:
+    """NumPy makes broken strings of code points that Unicode does not have."""
+    points = np.frombuffer(values.tobytes(), values.dtype.byteorder + "u4")
+    if points.max(initial=0) > sys.maxunicode:
+        raise ValueError("an array of text holds something else")

@@ -20,14 +20,14 @@ _COLUMNS = ("id", "return", "ending", "split", "source", *Place._fields)
 
 
 @dataclass(frozen=True)
-class Episodes:
+class EpisodesSection:
     rows: list[dict[str, Any]]  # In id order.
     extremes: int  # How many from each end of the returns and the lengths are sure to be listed.
     meta: list[str]
     close_ups: dict[int, tuple[str, dict[str, Any], CloseUp]]  # By id: why, its row, its figures.
 
 
-def episodes_section(selection: Selection) -> Episodes:
+def episodes_section(selection: Selection) -> EpisodesSection:
     returns = selection.column("return").to_numpy()
     by_length = np.argsort(-selection.lengths, kind="stable")
     by_return = np.argsort(-returns, kind="stable")[: np.count_nonzero(~np.isnan(returns))]
@@ -60,7 +60,7 @@ def episodes_section(selection: Selection) -> Episodes:
         figures = close_up(selection.snapshot.part(place.part), place)
         close_ups[rows[row]["id"]] = reason, rows[row], figures
         meter().advance(1)
-    return Episodes(list(rows.values()), _EXTREMES, meta, close_ups)
+    return EpisodesSection(list(rows.values()), _EXTREMES, meta, close_ups)
 
 
 def _both_ends(ranked: Ints) -> list[int]:

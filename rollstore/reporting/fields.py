@@ -11,7 +11,7 @@ from rollstore.progress import meter
 from rollstore.reporting import charts
 from rollstore.reporting.frames import is_image
 from rollstore.reporting.measures import Spread, bin_edges, binned, drawable, finite, real, spread
-from rollstore.reporting.sampling import LARGEST_STEP, Sample, Sampler
+from rollstore.reporting.sampling import LARGEST_STEP, FieldSampler, Sample
 from rollstore.storage.selection import Selection
 
 _MEASURED = 60
@@ -40,23 +40,25 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class Fields:
+class FieldsSection:
     count: int
     measured: list[Distribution]
     named: list[tuple[str, Field]]  # Of the others.
 
 
-def fields_section(selection: Selection) -> Fields:
+def fields_section(selection: Selection) -> FieldsSection:
     """A name that has different types in different episodes is listed once for each."""
     found = {pair for signature in selection.signatures for pair in signature.fields.items()}
     every = sorted(found, key=lambda pair: (importance(pair[0]), pair))
     readable = [pair for pair in every if 0 < pair[1].row_bytes <= LARGEST_STEP][:_MEASURED]
-    sampler, measured = Sampler(selection), []
+    sampler, measured = FieldSampler(selection), []
     meter().begin("Measuring fields", len(readable))
     for name, field in readable:
         measured.append(_distribution(name, field, sampler.sample(name, field)))
         meter().advance(1)
-    return Fields(len(every), measured, [pair for pair in every if pair not in readable][:_NAMED])
+    return FieldsSection(
+        len(every), measured, [pair for pair in every if pair not in readable][:_NAMED]
+    )
 
 
 def importance(name: str) -> int:

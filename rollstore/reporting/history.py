@@ -16,7 +16,7 @@ _LISTED = 10
 
 
 @dataclass(frozen=True)
-class Commit:
+class VersionRow:
     manifest: Manifest
     episodes: int
     change: int
@@ -28,7 +28,7 @@ class Commit:
 class History:
     chart: str
     plotted: int
-    latest: list[Commit]
+    latest: list[VersionRow]
 
 
 def history_section(snapshot: Snapshot) -> History:
@@ -46,7 +46,7 @@ def history_section(snapshot: Snapshot) -> History:
         chart=charts.growth(plotted, np.array([episodes(each) for each in plotted.tolist()])),
         plotted=len(plotted),
         latest=[
-            Commit(
+            VersionRow(
                 manifest=manifest(version),
                 episodes=episodes(version),
                 change=episodes(version) - episodes(version - 1),

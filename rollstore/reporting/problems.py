@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.reporting.sources import Source
+from rollstore.reporting.sources import SourceRow
 from rollstore.reporting.wording import text
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Quarantined, explain
@@ -38,12 +38,12 @@ class Failures:
 @dataclass(frozen=True)
 class Problems:
     warnings: Listing[tuple[str, list[str]]]  # Each with its sources.
-    refused: Listing[Source]
+    refused: Listing[SourceRow]
     quarantine: Listing[Failures]
     excluded: Listing[dict[str, Any]]
 
 
-def problems_section(snapshot: Snapshot, sources: list[Source]) -> Problems:
+def problems_section(snapshot: Snapshot, sources: list[SourceRow]) -> Problems:
     warned = defaultdict(list)
     for source in sources:
         for warning in source.outcome["warnings"]:

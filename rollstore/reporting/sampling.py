@@ -38,7 +38,7 @@ def pieces(part: Part, name: str, rows: Ints) -> Iterator[Values]:
         yield part.read(f"data/{name}", int(some[0]), int(some[-1]) + 1)[some - some[0]]
 
 
-class Sampler:
+class FieldSampler:
     """Reads whole chunks from across a selection. Every step is equally likely to be taken."""
 
     def __init__(self, selection: Selection) -> None:

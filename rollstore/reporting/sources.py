@@ -21,38 +21,38 @@ _UNREAD = Outcome(rows=empty_summary(None)["rows"], warnings=[])
 
 
 @dataclass
-class Source:
+class SourceRow:
     state: SourceState
     runs: tuple[int, ...]  # The ids that it held when it was last ingested.
     outcome: Outcome
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourcesSection:
     statuses: Counter[str]
     rows: dict[str, int]
-    listed: list[Source]
+    listed: list[SourceRow]
     other_episodes: int  # Those that no source's last reading accounts for.
     other_steps: int
 
 
-def read_sources(snapshot: Snapshot) -> list[Source]:
+def read_sources(snapshot: Snapshot) -> list[SourceRow]:
     """The sources that the ledger has in place. A refused one keeps its earlier reading."""
     ledger, sources = Ledger(snapshot.table("sources")), []
     for location, state in ledger.latest.items():
         if state.status not in LEFT:
             read = ledger.last_ingested(location) or state
             outcome = json.loads(read.outcome) if read.outcome else _UNREAD
-            sources.append(Source(state, tuple(read.episodes), outcome))
+            sources.append(SourceRow(state, tuple(read.episodes), outcome))
     return sources
 
 
-def sources_section(sources: list[Source], episodes: pa.Table) -> Sources:
+def sources_section(sources: list[SourceRow], episodes: pa.Table) -> SourcesSection:
     counts = [cast(dict[str, int], source.outcome["rows"]) for source in sources]
     runs = np.fromiter(chain.from_iterable(source.runs for source in sources), np.int64)
     held = np.isin(episodes["id"].to_numpy(), ranges(runs[0::2], runs[1::2]))
     others = episodes["length"].filter(~held)
-    return Sources(
+    return SourcesSection(
         statuses=Counter(source.state.status for source in sources),
         rows={fate: sum(each[fate] for each in counts) for fate in _UNREAD["rows"]},
         listed=sources if len(sources) <= _LISTED else heapq.nlargest(_LISTED, sources, _interest),
@@ -61,6 +61,6 @@ def sources_section(sources: list[Source], episodes: pa.Table) -> Sources:
     )
 
 
-def _interest(source: Source) -> tuple[int, bool, int]:
+def _interest(source: SourceRow) -> tuple[int, bool, int]:
     rows = source.outcome["rows"]
     return rows["quarantined"], source.state.status == "refused", rows["read"]

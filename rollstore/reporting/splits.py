@@ -19,7 +19,7 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitRow:
     name: str
     episodes: int
     steps: int
@@ -28,13 +28,13 @@ class Split:
     endings: dict[str, int]
 
 
-def splits_section(selection: Selection) -> list[Split]:
+def splits_section(selection: Selection) -> list[SplitRow]:
     """The splits that have episodes."""
     in_split, ended = _masks(selection, "split", SPLITS), _masks(selection, "ending", ENDINGS)
     lengths = _measures(selection.lengths, in_split)
     returns = _measures(selection.column("return").to_numpy(), in_split)
     return [
-        Split(
+        SplitRow(
             name=name,
             episodes=int(mask.sum()),
             steps=int(selection.lengths[mask].sum()),

@@ -27,7 +27,7 @@ STILL_CHANGING = "It may still be being written, so it waits for the next run."
 
 
 @dataclass(frozen=True)
-class Batch:
+class SourceBatch:
     base: Snapshot
     recipe: Recipe
     sources: list[Source]
@@ -43,7 +43,7 @@ class Plan:
     ledger: Ledger
     recipe: Recipe
     sources: list[Source]
-    batches: list[Batch]
+    batches: list[SourceBatch]
     warnings: list[str]
 
     @property
@@ -118,7 +118,7 @@ def make_plan(request: Request) -> Plan:
     batches = []
     for group in _group(unread, request.workers):
         states = filter(None, (ledger.last_ingested(source.location) for source in group))
-        batches.append(Batch(base, recipe, group, {s.location: s for s in states}, vacated))
+        batches.append(SourceBatch(base, recipe, group, {s.location: s for s in states}, vacated))
     return Plan(request, base, ledger, recipe, sources, batches, warnings)
 
 

@@ -9,7 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from rollstore.errors import TransientError
 from rollstore.storage.snapshot import writer_lease
 from rollstore.tasks.committing.finish import finish
-from rollstore.tasks.plan import Batch, make_plan
+from rollstore.tasks.plan import SourceBatch, make_plan
 from rollstore.tasks.worker import Receipt, read_batch
 
 TASK_PAUSES = [1.0, 10.0, 60.0]
@@ -32,14 +32,14 @@ def step(name: str, function: Callable[..., Any]) -> Task[..., Any]:
     )
 
 
-class Sealed:
+class OpaqueBatch:
     """Prefect and Dask search a task's arguments for futures, and Dask unpacks a `quote`."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: SourceBatch) -> None:
         self.batch = batch
 
 
-def _read(sealed: Sealed) -> Receipt:
+def _read(sealed: OpaqueBatch) -> Receipt:
     return read_batch(sealed.batch)
 
 

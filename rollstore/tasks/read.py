@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rollstore.episode import Episodes
 from rollstore.logs.checks import validate
-from rollstore.logs.checks.base import Block
+from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.checks.constant import ConstantFields
 from rollstore.logs.containers import Container
 from rollstore.logs.cutting.cut import cut_tape
@@ -78,7 +78,7 @@ class _Table:
 
     def add(self, which: slice, episodes: Episodes, sink: Sink) -> None:
         cut, columns = self._cut, self._columns
-        block = Block(episodes, cut.endings.names[which], cut.clock, self._recipe)
+        block = CheckInput(episodes, cut.endings.names[which], cut.clock, self._recipe)
         self._kept[which] = passed = validate(block, cut.source_rows[which], self._findings)
         if not (episodes := episodes.where(passed)):
             return

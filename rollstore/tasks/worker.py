@@ -17,7 +17,7 @@ from rollstore.progress import meter
 from rollstore.recipe import recipe_of
 from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.parts.part import PartInfo
-from rollstore.tasks.plan import Batch, code_name, cost, is_intact, reader_name
+from rollstore.tasks.plan import SourceBatch, code_name, cost, is_intact, reader_name
 from rollstore.tasks.read import read_source
 from rollstore.tasks.sources.discover import on_disk
 from rollstore.tasks.sources.refusals import FAULTS, Refusal, container_of, refusal_for
@@ -50,7 +50,7 @@ class Receipt:
     parts: list[PartInfo]
 
 
-def read_batch(batch: Batch) -> Receipt:
+def read_batch(batch: SourceBatch) -> Receipt:
     if batch.code != code_name():
         raise UsageError(
             f"A worker has rollstore {code_name()}, and the flow has {batch.code}. Install the "
@@ -66,7 +66,7 @@ def read_batch(batch: Batch) -> Receipt:
 
 
 class _Visit:
-    def __init__(self, source: Source, batch: Batch, sink: EpisodeSink, recipe: str) -> None:
+    def __init__(self, source: Source, batch: SourceBatch, sink: EpisodeSink, recipe: str) -> None:
         self._source, self._batch, self._sink = source, batch, sink
         self._share_left = 1.0
         self._state = SourceState(

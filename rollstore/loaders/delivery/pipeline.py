@@ -7,10 +7,10 @@ from functools import partial
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.delivery.prefetch import Prefetcher
 from rollstore.loaders.delivery.reader import Reader, Wanted
-from rollstore.loaders.delivery.source_list import Supply, require_windows
+from rollstore.loaders.delivery.source_list import SourceList, require_windows
 from rollstore.loaders.delivery.stream import Order, Stream
 from rollstore.loaders.delivery.transfer import Arrival, Send, sender
-from rollstore.loaders.gather.pending_batch import Parcel
+from rollstore.loaders.gather.pending_batch import PendingBatch
 from rollstore.loaders.samplers.base import Sampler, Space
 from rollstore.loaders.samplers.population import Population
 from rollstore.progress import metering
@@ -30,7 +30,7 @@ class Settings:
 
 
 class Pipeline:
-    def __init__(self, supply: Supply, settings: Settings) -> None:
+    def __init__(self, supply: SourceList, settings: Settings) -> None:
         """Every check comes before any field is decoded."""
         wanted, sampler = settings.wanted, settings.sampler
         self.reader = Reader(supply, wanted, sampler.adds)
@@ -50,7 +50,7 @@ class Pipeline:
         prepare = partial(_prepare, self.reader, sender(wanted.device, depth))
         self.prefetcher = Prefetcher(self.stream, prepare, depth)
 
-    def follow(self, supply: Supply) -> None:
+    def follow(self, supply: SourceList) -> None:
         """Move on to what the supply holds now. After a failure, call it again before `take`."""
         sources = supply.sources()
         if sources == self.sources:
@@ -71,6 +71,6 @@ class Pipeline:
         return self.reader.unpack(parcel, arrive())
 
 
-def _prepare(reader: Reader, send: Send, order: Order) -> tuple[Parcel, Arrival]:
+def _prepare(reader: Reader, send: Send, order: Order) -> tuple[PendingBatch, Arrival]:
     parcel = reader.read(*order)
     return parcel, send(parcel)

@@ -10,25 +10,25 @@ from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Ints
 from rollstore.loaders.batch import Batch, Notes
-from rollstore.loaders.delivery.source_list import Supply
+from rollstore.loaders.delivery.source_list import SourceList
 from rollstore.loaders.delivery.transfer import TensorOf
 from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.output import Available
-from rollstore.loaders.fields.plan import Fields, Plan
+from rollstore.loaders.fields.plan import FieldRequests, OutputPlan
 from rollstore.loaders.fields.reward_sums import Horizon, Sums
 from rollstore.loaders.fields.span import Segments, Span
-from rollstore.loaders.gather.pending_batch import Deferred, Parcel, Pending, finish, merge
-from rollstore.loaders.gather.placement import Placement, Policy
-from rollstore.loaders.samplers.population import Population, split_key
+from rollstore.loaders.gather.pending_batch import Deferred, Pending, PendingBatch, finish, merge
+from rollstore.loaders.gather.placement import Placement, PlacementPolicy
+from rollstore.loaders.samplers.population import Population, unjoin_key
 from rollstore.loaders.samplers.window import FILLER, Addresses, Window
-from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.base import EpisodeSource
 
 
 class _Group(NamedTuple):
     """Episodes of one source that are read alike."""
 
     positions: Ints  # In that source.
-    source: Source
+    source: EpisodeSource
     sums: dict[Horizon, Sums]
 
 
@@ -38,7 +38,7 @@ class Wanted:
 
     window: Window
     seed: int
-    fields: Fields | None
+    fields: FieldRequests | None
     offsets: Mapping[str, ArrayLike] | None
     edge: bool
     placement: Placement
@@ -46,19 +46,19 @@ class Wanted:
 
 
 class Reader:
-    def __init__(self, supply: Supply, wanted: Wanted, always: Sequence[str] = ()) -> None:
+    def __init__(self, supply: SourceList, wanted: Wanted, always: Sequence[str] = ()) -> None:
         """This only checks what is wanted. No field is decoded until `follow`."""
         supply.require_episodes()
         available, length = Available(supply.sources()), wanted.window.length
-        self.plan = Plan(available, wanted.fields, wanted.offsets, wanted.seed, always)
-        self._policy = Policy(wanted.placement, wanted.device)
+        self.plan = OutputPlan(available, wanted.fields, wanted.offsets, wanted.seed, always)
+        self._policy = PlacementPolicy(wanted.placement, wanted.device)
         self._policy.check(available.numeric)
         self._several, self._edge = supply.several, wanted.edge
         self._offsets = None if length is None else Offsets(np.arange(length))
         self._notes = Notes(tuple(self.plan.origins.items()), wanted.edge)
-        self._placed: dict[int, tuple[Source, list[_Group]]] = {}
+        self._placed: dict[int, tuple[EpisodeSource, list[_Group]]] = {}
 
-    def follow(self, sources: Sequence[Source], population: Population) -> None:
+    def follow(self, sources: Sequence[EpisodeSource], population: Population) -> None:
         """Read from these sources from now on. Those that have not changed are left as they are."""
         for number, source in enumerate(sources):
             was, groups = self._placed.get(number, (None, []))
@@ -74,7 +74,7 @@ class Reader:
         groups = reversed(self._groups)
         return dict(sorted({k: v for g in groups for k, v in g.source.placement.items()}.items()))
 
-    def read(self, addresses: Addresses, serial: Ints, has_filler: bool) -> Parcel:
+    def read(self, addresses: Addresses, serial: Ints, has_filler: bool) -> PendingBatch:
         episode, start, weight = addresses
         population, offsets = self._population, self._offsets
         if offsets is None:
@@ -87,7 +87,7 @@ class Reader:
 
         about = {"episode": population.keys[episode], "start": start + population.origins[episode]}
         if self._several:
-            about["source"], about["episode"] = split_key(about["episode"])
+            about["source"], about["episode"] = unjoin_key(about["episode"])
         if weight is not None:
             about["weight"] = weight.copy()
         if has_filler:
@@ -96,7 +96,7 @@ class Reader:
         parcel.segments.update(about)
         return parcel
 
-    def unpack(self, parcel: Parcel, tensor_of: TensorOf) -> Batch:
+    def unpack(self, parcel: PendingBatch, tensor_of: TensorOf) -> Batch:
         """This uses the parcel up."""
         group: dict[str, Any]
         for group in parcel:
@@ -109,16 +109,16 @@ class Reader:
 
     def _read_group(
         self, group: _Group, episode: Ints, start: Ints, serial: Ints, offsets: Offsets
-    ) -> Parcel:
+    ) -> PendingBatch:
         segments = Segments(group.source, group.sums, episode, start, serial, self._edge)
         whole, plan = Span(segments, offsets), self.plan
         columns, rows = group.source.columns, whole.rows
         if plan.plain:
-            return Parcel(
+            return PendingBatch(
                 {n: columns[n].read(rows) for n in plan.origins}, {}, {"mask": whole.mask}
             )
         spans = {own: Span(segments, own) for own in set(plan.offsets.values())}
-        parcel = Parcel({}, {}, {"mask": whole.mask})
+        parcel = PendingBatch({}, {}, {"mask": whole.mask})
         for output in plan.outputs:
             own = plan.offsets.get(output.name)
             parcel.fields[output.name], mask = output.read(spans[own] if own else whole)
@@ -126,7 +126,9 @@ class Reader:
                 parcel.masks[output.name] = mask
         return parcel
 
-    def _read_mixed(self, episode: Ints, start: Ints, serial: Ints, offsets: Offsets) -> Parcel:
+    def _read_mixed(
+        self, episode: Ints, start: Ints, serial: Ints, offsets: Offsets
+    ) -> PendingBatch:
         """Each group reads its own segments. What none reads is filler, and stays zero."""
         owner, local = np.zeros_like(episode), episode
         if self._routes is not None:
@@ -141,14 +143,14 @@ class Reader:
         def merged(pieces: Sequence[dict[str, Pending]]) -> dict[str, Pending]:
             return {n: merge(len(episode), places, [p[n] for p in pieces]) for n in pieces[0]}
 
-        return Parcel(*map(merged, zip(*parcels, strict=True)))
+        return PendingBatch(*map(merged, zip(*parcels, strict=True)))
 
-    def _place(self, source: Source, earlier: list[_Group]) -> list[_Group]:
+    def _place(self, source: EpisodeSource, earlier: list[_Group]) -> list[_Group]:
         if not len(source.ids):
             return []
         needs, groups = self.plan.needs, []
 
-        def twins(each: Source) -> set[str]:
+        def twins(each: EpisodeSource) -> set[str]:
             return {name for name in needs.later if NEXT + name in each.fields}
 
         for positions, part in source.split(needs):
@@ -162,7 +164,7 @@ class Reader:
             groups.append(_Group(positions, part, sums))
         return groups
 
-    def _route(self, sources: Sequence[Source]) -> tuple[Ints, Ints]:
+    def _route(self, sources: Sequence[EpisodeSource]) -> tuple[Ints, Ints]:
         """For each episode of the population, its group and its position in that group."""
         owner, local = np.empty((2, len(self._population.keys)), np.int64)
         first, number = 0, 0

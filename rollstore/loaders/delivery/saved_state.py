@@ -9,7 +9,7 @@ import xxhash
 from rollstore.errors import UsageError
 from rollstore.loaders.delivery.stream import Stream
 from rollstore.loaders.samplers import Sampler
-from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.base import EpisodeSource
 from rollstore.loaders.tensors import converted
 
 _FORMAT = 1
@@ -17,11 +17,15 @@ _FORMAT = 1
 WAITING = {"format": _FORMAT, "waiting": True}
 
 
-def save_state(stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> dict[str, Any]:
+def save_state(
+    stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]
+) -> dict[str, Any]:
     return {**_context(stream, sampler, sources), **converted(stream.state())}
 
 
-def load_state(state: object, stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> None:
+def load_state(
+    state: object, stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]
+) -> None:
     """Refuses a state that would resume any other run than its own."""
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
         raise UsageError("This is not a loader's state. Give what `loader.state_dict()` returned.")
@@ -56,7 +60,7 @@ def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
     )
 
 
-def _context(stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> dict[str, Any]:
+def _context(stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]) -> dict[str, Any]:
     space = stream.space
     settings = {
         "sampler": repr(sampler),
@@ -70,5 +74,5 @@ def _context(stream: Stream, sampler: Sampler, sources: Sequence[Source]) -> dic
     return {"format": _FORMAT, "settings": settings, "sources": described}
 
 
-def _fingerprint(source: Source) -> str:
+def _fingerprint(source: EpisodeSource) -> str:
     return xxhash.xxh3_128_hexdigest(np.stack([source.ids, source.lengths, source.origins]).data)

@@ -9,7 +9,7 @@ from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.replay.buffer import ReplayBuffer, lock_of, view_of
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Window
-from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.base import EpisodeSource
 from rollstore.loaders.sources.store import StoreSource
 from rollstore.storage.store import Store, newest, selection_of
 
@@ -18,8 +18,8 @@ Stores = Store | ReplayBuffer | Sequence[Store | ReplayBuffer]
 _REMEDY = 'Use a smaller length, or allow more padding, as with pad="after".'
 
 
-class Supply:
-    def __init__(self, given: Stores, earlier: "Supply | None" = None) -> None:
+class SourceList:
+    def __init__(self, given: Stores, earlier: "SourceList | None" = None) -> None:
         self.given, self.several = given, isinstance(given, list | tuple)
         listed = list(given) if isinstance(given, list | tuple) and given else [given]
         self.stores = [each for each in listed if isinstance(each, Store | ReplayBuffer)]
@@ -49,19 +49,19 @@ class Supply:
                 stack.enter_context(lock)
             return stack.pop_all()
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[EpisodeSource]:
         """Each is the same object for as long as its episodes are."""
         return [
             self._sources[number, each] if isinstance(each, Store) else view_of(each)
             for number, each in enumerate(self.stores)
         ]
 
-    def newest(self) -> "Supply":
+    def newest(self) -> "SourceList":
         """With each store at its newest version. This very object if none has a newer one."""
         stores = [newest(each) if isinstance(each, Store) else each for each in self.stores]
         if all(new is old for new, old in zip(stores, self.stores, strict=True)):
             return self
-        return Supply(stores if self.several else stores[0], self)
+        return SourceList(stores if self.several else stores[0], self)
 
     def require_episodes(self) -> None:
         for number, each in enumerate(self.stores):

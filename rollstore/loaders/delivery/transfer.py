@@ -11,14 +11,14 @@ from torch import Tensor
 
 from rollstore.episode import Values
 from rollstore.loaders.cuda import CudaLink
-from rollstore.loaders.gather.pending_batch import Parcel
+from rollstore.loaders.gather.pending_batch import PendingBatch
 
 # Gives the tensor that one of a parcel's arrays became.
 TensorOf = Callable[[Values], Tensor]
 # To be called in the trainer's thread, when it takes the batch.
 Arrival = Callable[[], TensorOf]
 # Starts a parcel on its way. It may be called in another thread, one call at a time.
-Send = Callable[[Parcel], Arrival]
+Send = Callable[[PendingBatch], Arrival]
 
 _ALIGNMENT = 64
 
@@ -46,7 +46,7 @@ class Staging:
         self._link = link
         self._slots: deque[tuple[Tensor, Any]] = deque([(torch.empty(0), None)] * buffers)
 
-    def __call__(self, parcel: Parcel) -> Arrival:
+    def __call__(self, parcel: PendingBatch) -> Arrival:
         arrays = parcel.arrays()
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays)
         *offsets, size = accumulate(sizes, initial=0)
@@ -77,7 +77,7 @@ def sender(device: torch.device, prefetch: int) -> Send:
     if device.type == "cuda":
         return Staging(CudaLink(device), prefetch + 2)
 
-    def send(parcel: Parcel) -> Arrival:
+    def send(parcel: PendingBatch) -> Arrival:
         arrays = parcel.arrays()
         return lambda: _matching(arrays, [torch.from_numpy(array).to(device) for array in arrays])
 

@@ -10,7 +10,7 @@ import numpy as np
 from rollstore.arguments import number, one_of
 from rollstore.episode import Bools, Ints
 from rollstore.loaders.fields.output import Available, Derived, Output
-from rollstore.loaders.fields.span import Read, Span
+from rollstore.loaders.fields.span import MaskedValues, Span
 from rollstore.randomness import below, bits, key_of, unit
 
 
@@ -38,11 +38,11 @@ class Goal(Derived):
         fields = available.expand_all(self.fields)
         choose = partial(self._choose, fields, key_of(seed, "goal", self.name))
 
-        def distance(span: Span) -> Read:
+        def distance(span: Span) -> MaskedValues:
             steps, mask = choose(span)
             return span.computed(steps - span.steps, mask)
 
-        def value(field: str, span: Span) -> Read:
+        def value(field: str, span: Span) -> MaskedValues:
             return span.later(field, *choose(span))
 
         return [

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from rollstore.episode import TEXT, Field, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.fields.reward_sums import Horizon
-from rollstore.loaders.fields.span import Read, Span
-from rollstore.loaders.sources.base import Source
+from rollstore.loaders.fields.span import MaskedValues, Span
+from rollstore.loaders.sources.base import EpisodeSource
 
 
 class Output(NamedTuple):
     """One tensor of a batch."""
 
     name: str
-    read: Callable[[Span], Read]
+    read: Callable[[Span], MaskedValues]
     origin: str | None = None  # The stored field whose values it holds.
     later: bool = False  # Whether it takes them from steps 1 to T.
     horizon: Horizon | None = None  # The sums of rewards that it reads.
@@ -24,7 +24,7 @@ class Output(NamedTuple):
 class Available:
     """The stored fields that can be batched from some sources."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[EpisodeSource]) -> None:
         first, *others = (source.fields for source in sources if source.fields)
         self._common = {
             name: field

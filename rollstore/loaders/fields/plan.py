@@ -11,17 +11,17 @@ from rollstore.errors import UsageError
 from rollstore.loaders.fields.offsets import assign_offsets
 from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.returns import ReturnToGo
-from rollstore.loaders.fields.span import Read, Span
-from rollstore.loaders.sources.base import Needs, Source
+from rollstore.loaders.fields.span import MaskedValues, Span
+from rollstore.loaders.sources.base import EpisodeSource, Needs
 
-Fields = Sequence[str | Derived]
+FieldRequests = Sequence[str | Derived]
 
 
-class Plan:
+class OutputPlan:
     def __init__(
         self,
         available: Available,
-        fields: Fields | None,
+        fields: FieldRequests | None,
         offsets: Mapping[str, ArrayLike] | None,
         seed: int,
         always: Sequence[str] = (),
@@ -56,7 +56,7 @@ class Plan:
         read = [*self.origins.values(), *(["reward"] if self.horizons else [])]
         self._types = {name: available.numeric[name] for name in read}
 
-    def check(self, sources: Sequence[Source]) -> None:
+    def check(self, sources: Sequence[EpisodeSource]) -> None:
         """Episodes that came later must have what the plan reads."""
         for source in sources:
             for name, field in self._types.items():
@@ -85,20 +85,20 @@ def _named(group: object, available: Available, seed: int) -> list[Output]:
     return [Output(name, partial(_stored, name), name) for name in available.expand(group, derived)]
 
 
-def _stored(name: str, span: Span) -> Read:
+def _stored(name: str, span: Span) -> MaskedValues:
     return span.stored(name)
 
 
-def _next(name: str, span: Span) -> Read:
+def _next(name: str, span: Span) -> MaskedValues:
     return span.later(name, span.steps + 1, span.mask)
 
 
-def _timestep(span: Span) -> Read:
+def _timestep(span: Span) -> MaskedValues:
     return span.computed(span.steps + span.each(span.segments.source.origins), span.mask)
 
 
-def _is_first(span: Span) -> Read:
-    return Read(np.asarray((span.steps == 0) & span.mask), span.mask)
+def _is_first(span: Span) -> MaskedValues:
+    return MaskedValues(np.asarray((span.steps == 0) & span.mask), span.mask)
 
 
 _COMPUTED = {"timestep": _timestep, "is_first": _is_first}

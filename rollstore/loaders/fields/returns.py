@@ -11,7 +11,7 @@ from rollstore.episode import Field
 from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.reward_sums import Horizon, sum_dtype
-from rollstore.loaders.fields.span import Read, Span
+from rollstore.loaders.fields.span import MaskedValues, Span
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ class NStep(Derived):
             ),
         ]
 
-    def _discount(self, dtype: np.dtype, span: Span) -> Read:
+    def _discount(self, dtype: np.dtype, span: Span) -> MaskedValues:
         source = span.segments.source
         left = span.each(source.lengths) - span.steps
         goes_on = (left > self.n) | ~span.each(source.terminated)
         discounts = np.float64(self.discount) ** np.minimum(left, self.n) * goes_on
         return span.computed(discounts.astype(dtype), span.mask)
 
-    def _later(self, field: str, span: Span) -> Read:
+    def _later(self, field: str, span: Span) -> MaskedValues:
         steps = np.minimum(span.steps + self.n, span.each(span.segments.source.lengths))
         return span.later(field, steps, span.mask)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from rollstore.episode import Field, Floats, Ints, Values, groups_of, ranges
 from rollstore.loaders.gather.mmap import FlatColumn
-from rollstore.loaders.sources.base import Source
-from rollstore.loaders.sources.episode_values import Arena
+from rollstore.loaders.sources.base import EpisodeSource
+from rollstore.loaders.sources.episode_values import EpisodeValues
 
 _BLOCK_STEPS = 1 << 20
 
@@ -26,9 +26,9 @@ class Sums:
 
     def __init__(self, horizon: Horizon, reward: Field) -> None:
         self._horizon = horizon
-        self._arena = Arena(np.zeros(reward.shape, sum_dtype(reward)))
+        self._arena = EpisodeValues(np.zeros(reward.shape, sum_dtype(reward)))
 
-    def follow(self, source: Source) -> None:
+    def follow(self, source: EpisodeSource) -> None:
         """Bring the sums up to date, reading only the episodes that are new or have changed."""
         arena, lengths = self._arena, source.lengths
         changed = arena.follow(source.ids, source.origins, source.origins + lengths, 0).episodes

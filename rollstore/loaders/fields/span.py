@@ -9,10 +9,10 @@ from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.reward_sums import Horizon, Sums
 from rollstore.loaders.gather.pending_batch import Pending
 from rollstore.loaders.gather.rows import Points, Rows, Runs
-from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.base import EpisodeSource
 
 
-class Read(NamedTuple):
+class MaskedValues(NamedTuple):
     values: Pending
     mask: Bools
 
@@ -20,7 +20,7 @@ class Read(NamedTuple):
 class Segments(NamedTuple):
     """Some segments of one source."""
 
-    source: Source
+    source: EpisodeSource
     sums: dict[Horizon, Sums]
     episode: Ints
     start: Ints
@@ -56,15 +56,15 @@ class Span:
         """An episode's value for each segment, shaped to broadcast with `steps`."""
         return np.asarray(per_episode[self.rows.points().episode])
 
-    def stored(self, name: str) -> Read:
-        return Read(self.segments.source.columns[name].read(self.rows), self.mask)
+    def stored(self, name: str) -> MaskedValues:
+        return MaskedValues(self.segments.source.columns[name].read(self.rows), self.mask)
 
-    def summed(self, horizon: Horizon) -> Read:
-        return Read(self.segments.sums[horizon].column.read(self.rows), self.mask)
+    def summed(self, horizon: Horizon) -> MaskedValues:
+        return MaskedValues(self.segments.sums[horizon].column.read(self.rows), self.mask)
 
-    def computed(self, values: Values, mask: Bools) -> Read:
+    def computed(self, values: Values, mask: Bools) -> MaskedValues:
         """Values that were worked out for `steps`, padded as stored ones are."""
-        return Read(values if self.segments.edge else values * mask, mask)
+        return MaskedValues(values if self.segments.edge else values * mask, mask)
 
     def last(self, name: str) -> Ints:
         """The last step at which a field is known: T with a final value, and else T-1."""
@@ -74,16 +74,16 @@ class Span:
             return lengths
         return np.asarray(lengths - 1 + self.each(source.has_final(name)))
 
-    def later(self, name: str, steps: Ints, mask: Bools) -> Read:
+    def later(self, name: str, steps: Ints, mask: Bools) -> MaskedValues:
         """A field at steps from 1 to T. It is masked where the log had no such value."""
         source, last = self.segments.source, self.last(name)
         mask, steps = mask & (steps <= last), np.minimum(steps, last)
         episode, blank = self.rows.points().episode, self._blank(mask)
         if NEXT + name in source.fields:  # The log's own next values differ from the next rows.
             points = Points(episode, np.maximum(steps - 1, 0), blank)
-            return Read(source.columns[NEXT + name].read(points), mask)
+            return MaskedValues(source.columns[NEXT + name].read(points), mask)
         final = np.flatnonzero(steps == self.each(source.lengths))
-        return Read(source.columns[name].read(Points(episode, steps, blank, final)), mask)
+        return MaskedValues(source.columns[name].read(Points(episode, steps, blank, final)), mask)
 
     def _blank(self, mask: Bools) -> Ints:
         return np.arange(0) if self.segments.edge else np.flatnonzero(~mask)

@@ -23,7 +23,7 @@ from rollstore.units import show_bytes
 _COPY_BYTES = 64 << 20
 
 
-class Layout:
+class DeviceLayout:
     """Row 0 is zeros. Then come the episodes, each with room for a final value."""
 
     def __init__(self, ids: Ints, lengths: Ints) -> None:
@@ -40,8 +40,8 @@ class Layout:
         return ranges(self.firsts[episodes], self.sizes[episodes])
 
 
-class ResidentColumn:
-    def __init__(self, values: Tensor, layout: Layout) -> None:
+class DeviceColumn:
+    def __init__(self, values: Tensor, layout: DeviceLayout) -> None:
         self.values, self.layout = values, layout
 
     def read(self, rows: Rows) -> Deferred:
@@ -66,14 +66,14 @@ def allocate(rows: int, field: Field, device: torch.device) -> Tensor:
     return values
 
 
-def resident_column(
+def device_column(
     selection: Selection,
     name: str,
     finals: bool,
-    layout: Layout,
+    layout: DeviceLayout,
     device: torch.device,
-    earlier: ResidentColumn | None,
-) -> ResidentColumn:
+    earlier: DeviceColumn | None,
+) -> DeviceColumn:
     """Only the selected episodes are decoded, and of those only what `earlier` lacks."""
     values = allocate(layout.rows, selection.fields[name], device)
     new = np.arange(len(layout.ids))
@@ -92,7 +92,7 @@ def resident_column(
             rows, at = added.rows(f"final/{name}")
             blocks = rows.blocks(at[known], np.ones(known.sum(), np.int64))
             _fill(values, (firsts + added.lengths)[known], blocks)
-    return ResidentColumn(values, layout)
+    return DeviceColumn(values, layout)
 
 
 def put(values: Tensor, rows: Ints, block: Tensor) -> None:

@@ -24,7 +24,7 @@ class Deferred(NamedTuple):
 Pending = Values | Deferred
 
 
-class Parcel(NamedTuple):
+class PendingBatch(NamedTuple):
     fields: dict[str, Pending]
     masks: dict[str, Pending]  # Only those that differ from the segments' own mask.
     segments: dict[str, Pending]  # The attributes of a `Batch`.

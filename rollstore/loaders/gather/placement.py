@@ -17,7 +17,7 @@ Placement = Where | Mapping[str, Where]
 _SHARE_OF_DEVICE = 0.25
 
 
-class Policy:
+class PlacementPolicy:
     def __init__(self, placement: Placement, device: torch.device) -> None:
         named = isinstance(placement, Mapping)
         self._named = dict(placement) if isinstance(placement, Mapping) else {}

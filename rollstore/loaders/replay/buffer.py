@@ -14,9 +14,9 @@ from rollstore.arguments import whole_number
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.replay.capacity import Capacity
-from rollstore.loaders.replay.checkpointing import Saver
+from rollstore.loaders.replay.checkpointing import Checkpointer
 from rollstore.loaders.replay.restoring import fill, restore_state
-from rollstore.loaders.replay.state import Env, State
+from rollstore.loaders.replay.state import BufferState, Env
 from rollstore.loaders.replay.view import BufferView
 from rollstore.loaders.tensors import usable_device
 from rollstore.steps import arrays_of, as_array, fragment, leaves, whole_episode
@@ -54,9 +54,9 @@ class ReplayBuffer:
         if ring and unit == "episodes":
             raise UsageError("A ring overwrites steps, so give its capacity in steps or bytes.")
         usable = usable_device(device)
-        self._state = State(Capacity.of(capacity, unit, usable), bool(ring), usable)
+        self._state = BufferState(Capacity.of(capacity, unit, usable), bool(ring), usable)
         self._lock = threading.RLock()
-        self._saver = Saver()
+        self._saver = Checkpointer()
         self.loader_state: dict[str, Any] | None = None
         """After `restore`, the state of the loader that was given to `checkpoint`."""
 

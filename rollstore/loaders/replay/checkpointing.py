@@ -11,7 +11,7 @@ from rollstore.episode import ENDINGS, Episodes, Ints, groups_of, is_core
 from rollstore.errors import StoreError, UsageError
 from rollstore.loaders.kernels import find
 from rollstore.loaders.replay.episode_table import Entries
-from rollstore.loaders.replay.state import State
+from rollstore.loaders.replay.state import BufferState
 from rollstore.loaders.tensors import converted
 from rollstore.recipe import Recipe
 from rollstore.storage.backends import open_backend
@@ -29,24 +29,24 @@ _BLOCK_BYTES = 16 << 20
 _SOURCE = "(buffer)"
 
 
-class Saved(NamedTuple):
+class LastCheckpoint(NamedTuple):
     """A buffer's last checkpoint in one store."""
 
     commit_id: str
     entries: Entries
 
 
-class Saver:
+class Checkpointer:
     def __init__(self) -> None:
-        self.saved: dict[str, Saved] = {}  # By store id.
+        self.saved: dict[str, LastCheckpoint] = {}  # By store id.
 
     def save(
-        self, state: State, path: str | os.PathLike[str], loader: dict[str, Any] | None
+        self, state: BufferState, path: str | os.PathLike[str], loader: dict[str, Any] | None
     ) -> int:
         with writer_lease(backend := open_backend(path), of_buffer=True):
             return self._commit(state, Snapshot.head(backend, of_buffer=True), loader)
 
-    def _commit(self, state: State, head: Snapshot, loader: dict[str, Any] | None) -> int:
+    def _commit(self, state: BufferState, head: Snapshot, loader: dict[str, Any] | None) -> int:
         last = self.saved.get(head.manifest.store_id)
         if head.manifest.version and last is None:
             raise UsageError(
@@ -83,11 +83,13 @@ class Saver:
                 f"Another process wrote to {head.backend.location} at the same time, so this "
                 "checkpoint was not made. Give each buffer a folder of its own."
             )
-        self.saved[manifest.store_id] = Saved(manifest.commit_id, entries)
+        self.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, entries)
         return manifest.version
 
 
-def _write(state: State, chosen: Ints, backend: Backend) -> tuple[list[pa.Table], list[PartInfo]]:
+def _write(
+    state: BufferState, chosen: Ints, backend: Backend
+) -> tuple[list[pa.Table], list[PartInfo]]:
     entries, rule = state.view().entries, Recipe().split
     tables, parts = [], []
     for finals in np.unique(entries.finals[chosen]).tolist():
@@ -112,7 +114,7 @@ def _write(state: State, chosen: Ints, backend: Backend) -> tuple[list[pa.Table]
     return tables, parts
 
 
-def _blocks(state: State, chosen: Ints, finals: int) -> Iterator[tuple[Ints, Episodes]]:
+def _blocks(state: BufferState, chosen: Ints, finals: int) -> Iterator[tuple[Ints, Episodes]]:
     view, pool = state.view(), state.contents.pool
     for group in groups_of(view.lengths[chosen] * pool.row_bytes, _BLOCK_BYTES):
         block = chosen[group]

@@ -7,14 +7,14 @@ import torch
 
 from rollstore.episode import ENDINGS, Ints, Schema
 from rollstore.loaders.replay.capacity import Capacity, Load
-from rollstore.loaders.replay.episode_table import Entry, Roll
+from rollstore.loaders.replay.episode_table import Entry, EpisodeTable
 from rollstore.loaders.replay.pool import Pool
 from rollstore.steps import Steps
 
 
-class Contents:
+class BufferContents:
     def __init__(self, fields: Schema, capacity: Capacity, ring: bool, device: torch.device):
-        self.pool, self.roll = Pool(fields, device), Roll()
+        self.pool, self.roll = Pool(fields, device), EpisodeTable()
         self.finals: list[frozenset[str]] = [frozenset()]  # What `Entry.finals` numbers.
         self._capacity, self._ring = capacity, ring
         self._closed: list[int] = []  # A heap of the ids that can be evicted, unless it is a ring.

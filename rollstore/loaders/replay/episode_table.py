@@ -38,7 +38,7 @@ class Entries(NamedTuple):
     ending: Ints
 
 
-class Roll:
+class EpisodeTable:
     def __init__(self) -> None:
         self.index: Ints = np.zeros(1024, np.int64)
         self._table: Ints = np.zeros((len(Entry._fields), 64), np.int64)

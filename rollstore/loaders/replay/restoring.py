@@ -21,8 +21,8 @@ from rollstore.episode import (
 from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.replay.capacity import Capacity, Load
-from rollstore.loaders.replay.checkpointing import Saved, Saver
-from rollstore.loaders.replay.state import Running, State
+from rollstore.loaders.replay.checkpointing import Checkpointer, LastCheckpoint
+from rollstore.loaders.replay.state import BufferState, Running
 from rollstore.loaders.sources.store import StoreSource
 from rollstore.loaders.tensors import converted
 from rollstore.steps import Steps
@@ -34,7 +34,7 @@ from rollstore.storage.store import Store, open_store, selection_of
 _BLOCK_BYTES = 16 << 20
 
 
-def fill(state: State, store: Store, names: Sequence[str] | None) -> None:
+def fill(state: BufferState, store: Store, names: Sequence[str] | None) -> None:
     if not isinstance(store, Store) or not len(store):
         raise UsageError(f"A store with episodes is needed, not {store!r}. Use rollstore.open.")
     selection = selection_of(store)
@@ -64,7 +64,7 @@ def fill(state: State, store: Store, names: Sequence[str] | None) -> None:
 
 def restore_state(
     path: str | os.PathLike[str], version: int | str | None, device: torch.device
-) -> tuple[State, Saver, dict[str, Any] | None]:
+) -> tuple[BufferState, Checkpointer, dict[str, Any] | None]:
     selection = selection_of(open_store(path, version))
     manifest = selection.snapshot.manifest
     if BUFFER not in manifest.catalog:
@@ -73,7 +73,7 @@ def restore_state(
             "ReplayBuffer.from_store."
         )
     saved = state_from_table(selection.snapshot.table(BUFFER))
-    state = State(Capacity(*saved["capacity"]), saved["ring"], device)
+    state = BufferState(Capacity(*saved["capacity"]), saved["ring"], device)
     state.reset(schema_from_json(saved["fields"]))
     came, origins = np.cumsum(saved["arrivals"]), selection.ints("source_row").tolist()
     # A ring can leave an open episode with no steps, and a store has no row for such a one.
@@ -89,8 +89,8 @@ def restore_state(
         state.contents.roll.begin(*each)
     state.running = {each["env"]: Running(each["id"], each["expected"]) for each in saved["open"]}
     state.next_id = saved["next_id"]
-    saver = Saver()
-    saver.saved[manifest.store_id] = Saved(manifest.commit_id, state.view().entries)
+    saver = Checkpointer()
+    saver.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, state.view().entries)
     return state, saver, converted(saved["loader"])
 
 

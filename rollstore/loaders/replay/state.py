@@ -9,7 +9,7 @@ import torch
 from rollstore.episode import Ints, Schema, Values, schema_to_json, step_bytes
 from rollstore.errors import EpisodeError, UsageError, listing
 from rollstore.loaders.replay.capacity import Capacity, Load
-from rollstore.loaders.replay.contents import Contents
+from rollstore.loaders.replay.contents import BufferContents
 from rollstore.loaders.replay.view import BufferView
 from rollstore.steps import Steps, require_same
 
@@ -23,7 +23,7 @@ class Running(NamedTuple):
     expected: dict[str, Values]  # What its last step said would come next.
 
 
-class State:
+class BufferState:
     def __init__(self, capacity: Capacity, ring: bool, device: torch.device) -> None:
         self.capacity, self.ring, self.device = capacity, ring, device
         self.next_id, self._pid = 0, os.getpid()
@@ -34,7 +34,7 @@ class State:
         return self.contents.pool.fields
 
     def reset(self, fields: Schema) -> None:
-        self.contents = Contents(fields, self.capacity, self.ring, self.device)
+        self.contents = BufferContents(fields, self.capacity, self.ring, self.device)
         self.running: dict[Env, Running] = {}
         self._view: BufferView | None = None
 

@@ -9,11 +9,11 @@ import numpy as np
 from rollstore.episode import ENDINGS, Bools, Field, Ints, Values, ranges
 from rollstore.errors import UsageError
 from rollstore.loaders.gather.pending_batch import Pending
-from rollstore.loaders.gather.placement import Policy
+from rollstore.loaders.gather.placement import PlacementPolicy
 from rollstore.loaders.gather.rows import Locate, Points, Rows
-from rollstore.loaders.replay.contents import Contents
+from rollstore.loaders.replay.contents import BufferContents
 from rollstore.loaders.replay.pool import Pool
-from rollstore.loaders.sources.base import Column, Needs, Source
+from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
 
 _TERMINAL = np.isin(ENDINGS, ["terminated", "done"])
 
@@ -28,7 +28,7 @@ class _Column(NamedTuple):
 
 
 class BufferView:
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: BufferContents) -> None:
         self._pool, self._index, self._finals = contents.pool, contents.roll.index, contents.finals
         self.entries = entries = contents.roll.entries()
         self.ids, self.lengths, self.origins = entries.id, entries.length, entries.origin
@@ -55,7 +55,7 @@ class BufferView:
     def split(self, needs: Needs) -> list[tuple[Ints, "BufferView"]]:
         return [(np.arange(len(self.ids)), self)]
 
-    def place(self, needs: Needs, policy: Policy, earlier: Source | None) -> None:
+    def place(self, needs: Needs, policy: PlacementPolicy, earlier: EpisodeSource | None) -> None:
         device = self._pool.device
         if device.type != "cpu" and device != policy.device:
             raise UsageError(f'The buffer is on {device}, so give the loader device="{device}".')

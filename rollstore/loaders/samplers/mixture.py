@@ -7,7 +7,7 @@ import numpy as np
 
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
-from rollstore.loaders.samplers.population import split_key
+from rollstore.loaders.samplers.population import unjoin_key
 from rollstore.loaders.samplers.weighted import WeightedDraws, checked_weights
 
 
@@ -31,7 +31,7 @@ class Mixture(Sampler):
                 f"Mixture has {len(weights)} weights, and the loader has {count} to draw from. "
                 "Give the loader a list of stores, with one weight for each."
             )
-        sources, _ = split_key(space.population.keys)
+        sources, _ = unjoin_key(space.population.keys)
         windows = np.bincount(sources, space.counts, count)
         for source in np.flatnonzero((windows == 0) & (weights > 0)):
             raise TooFewError(

@@ -8,7 +8,7 @@ import numpy as np
 from rollstore.episode import Ints, Values
 from rollstore.loaders.samplers.base import Adaptive, Sampler, Space
 from rollstore.loaders.samplers.window import Addresses
-from rollstore.loaders.sources.episode_values import Arena
+from rollstore.loaders.sources.episode_values import EpisodeValues
 from rollstore.randomness import Bits, bits, key_of
 
 
@@ -17,7 +17,7 @@ class PerWindow(Adaptive):
 
     def __init__(self, space: Space, vacant: float, fresh: float) -> None:
         super().__init__(space)
-        self.arena = Arena(np.array(vacant))
+        self.arena = EpisodeValues(np.array(vacant))
         self.fresh = fresh  # What a new window starts with.
         self.drawn = 0  # Batches.
         self._take(space)

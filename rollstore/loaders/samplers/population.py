@@ -8,7 +8,7 @@ import numpy as np
 from rollstore.episode import Ints
 from rollstore.loaders.kernels import find
 from rollstore.loaders.samplers.window import FILLER, Addresses
-from rollstore.loaders.sources.base import Source
+from rollstore.loaders.sources.base import EpisodeSource
 
 _ID_BITS = 48
 
@@ -22,7 +22,7 @@ class Population(NamedTuple):
     source_count: int
 
     @classmethod
-    def of(cls, sources: Sequence[Source]) -> "Population":
+    def of(cls, sources: Sequence[EpisodeSource]) -> "Population":
         if len(sources) == 1:
             return cls(sources[0].ids, sources[0].lengths, sources[0].origins, 1)
         return cls(
@@ -44,6 +44,6 @@ def join_key(source: int | Ints, ids: Ints) -> Ints:
     return np.asarray((source << _ID_BITS) + ids)
 
 
-def split_key(keys: Ints) -> tuple[Ints, Ints]:
+def unjoin_key(keys: Ints) -> tuple[Ints, Ints]:
     """The sources and the ids."""
     return keys >> _ID_BITS, keys & ((1 << _ID_BITS) - 1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from rollstore.episode import Bools, Field, Ints, Values
 from rollstore.loaders.gather.pending_batch import Pending
-from rollstore.loaders.gather.placement import Policy
+from rollstore.loaders.gather.placement import PlacementPolicy
 from rollstore.loaders.gather.rows import Rows
 
 
@@ -23,7 +23,7 @@ class Needs(NamedTuple):
     later: frozenset[str]  # At steps 1 to T.
 
 
-class Source(Protocol):
+class EpisodeSource(Protocol):
     """Some episodes at one moment. Arrays have an entry for each, in order of id."""
 
     ids: Ints
@@ -43,7 +43,7 @@ class Source(Protocol):
     def split(self, needs: Needs) -> list[tuple[Ints, Self]]:
         """Groups of episodes that are read alike, each with its positions."""
 
-    def place(self, needs: Needs, policy: Policy, earlier: "Source | None") -> None:
+    def place(self, needs: Needs, policy: PlacementPolicy, earlier: "EpisodeSource | None") -> None:
         """Make the columns, reusing what an earlier moment of the same source holds."""
 
     def has_final(self, name: str) -> Bools: ...

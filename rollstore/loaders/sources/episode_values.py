@@ -12,12 +12,12 @@ BLOCK = 32
 _ARRAYS = ("values", "keys", "low", "high", "base", "limit")
 
 
-class Change(NamedTuple):
+class ValueChanges(NamedTuple):
     episodes: Ints  # Those that are new, or have gained or lost numbers.
     places: Ints | None  # Those that were written. None means that `values` is a new array.
 
 
-class Arena:
+class EpisodeValues:
     """An episode has the numbers from `low` up to `high`, and number n is at `values[base + n]`.
 
     Both bounds only ever rise. Places that no episode has hold `vacant`. An episode that outgrows
@@ -31,13 +31,13 @@ class Arena:
         self._used = 0
         self._sorted: tuple[Ints, Ints] | None = None
 
-    def follow(self, keys: Ints, low: Ints, high: Ints, fresh: float) -> Change:
+    def follow(self, keys: Ints, low: Ints, high: Ints, fresh: float) -> ValueChanges:
         """Move on to these episodes. Numbers that are new get the value `fresh`."""
         self._sorted = None
         old, known = find(self.keys, keys)
         if not known.any():
             self._begin(keys, low, high, fresh)
-            return Change(np.arange(len(keys)), None)
+            return ValueChanges(np.arange(len(keys)), None)
         was_low, was_high, base, limit = (
             np.where(known, column[old], low)
             for column in (self.low, self.high, self.base, self.limit)
@@ -68,10 +68,10 @@ class Arena:
         self.values[added] = fresh
         self.keys, self.low, self.high, self.base, self.limit = keys, low, high, base, limit
         if self.values is not values:
-            return Change(changed, None)
+            return ValueChanges(changed, None)
         vacated = np.concatenate([*cleared, sources])
         self.values[vacated] = self._vacant
-        return Change(changed, np.concatenate([vacated, targets, added]))
+        return ValueChanges(changed, np.concatenate([vacated, targets, added]))
 
     def owners(self, places: Ints) -> tuple[Ints, Ints]:
         """The episode of each place, and how far into that episode's numbers it is."""

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from rollstore.episode import NEXT, Bools, Field, Ints, Values
 from rollstore.errors import CacheFullError, UsageError
-from rollstore.loaders.gather.device import Layout, ResidentColumn, resident_column
+from rollstore.loaders.gather.device import DeviceColumn, DeviceLayout, device_column
 from rollstore.loaders.gather.host import compressed_column
 from rollstore.loaders.gather.mmap import mapped_column
-from rollstore.loaders.gather.placement import Policy
-from rollstore.loaders.sources.base import Column, Needs, Source
+from rollstore.loaders.gather.placement import PlacementPolicy
+from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
 from rollstore.storage.selection import Selection
 
 
@@ -53,7 +53,7 @@ class StoreSource:
         positions = [np.flatnonzero(groups == number) for number in numbers.values()]
         return [(rows, StoreSource(self.selection.narrow(rows))) for rows in positions]
 
-    def place(self, needs: Needs, policy: Policy, earlier: Source | None) -> None:
+    def place(self, needs: Needs, policy: PlacementPolicy, earlier: EpisodeSource | None) -> None:
         twinned = {name for name in needs.later if NEXT + name in self.fields}
         for name in twinned:
             if self.fields[NEXT + name] != self.fields[name]:
@@ -63,7 +63,7 @@ class StoreSource:
                 )
         later = needs.later - twinned
         names = {*needs.now, *later, *(NEXT + name for name in twinned)}
-        layout = Layout(self.ids, self.lengths)
+        layout = DeviceLayout(self.ids, self.lengths)
         # Smallest first, so that it is the images that miss the device or the cache.
         for name in sorted(names, key=lambda name: (self.fields[name].row_bytes, name)):
             finals = name in later and bool(self.has_final(name).any())
@@ -72,8 +72,8 @@ class StoreSource:
             self.placement[name] = where = policy.choose(name, size, was)
             if where == "device":
                 old = earlier.columns.get(name) if earlier else None
-                reused = old if isinstance(old, ResidentColumn) else None
-                self.columns[name] = resident_column(
+                reused = old if isinstance(old, DeviceColumn) else None
+                self.columns[name] = device_column(
                     self.selection, name, finals, layout, policy.device, reused
                 )
             elif where == "compressed" or not self._map(name, finals, policy):
@@ -88,7 +88,7 @@ class StoreSource:
     def values(self, name: str, episodes: Ints) -> Values:
         return np.concatenate(list(self.selection.narrow(episodes).blocks(name)))
 
-    def _map(self, name: str, finals: bool, policy: Policy) -> bool:
+    def _map(self, name: str, finals: bool, policy: PlacementPolicy) -> bool:
         try:
             self.columns[name] = mapped_column(self.selection, name, finals)
         except CacheFullError as error:

@@ -7,7 +7,7 @@ import numpy as np
 from rollstore.episode import Bools, Ints
 from rollstore.logs import plugins
 from rollstore.logs.checks import sequence, values
-from rollstore.logs.checks.base import Block, Failure
+from rollstore.logs.checks.base import CheckInput, Failure
 from rollstore.logs.findings import Findings
 
 _QUARANTINES, _WARNS = (
@@ -16,7 +16,7 @@ _QUARANTINES, _WARNS = (
 )
 _UNSTORABLE, _OF_A_SOURCE = ["quarantine", "refuse"], ["warn", "refuse", "off"]
 
-_ON_EPISODES: dict[str, Callable[[Block], Iterator[Failure]]] = {
+_ON_EPISODES: dict[str, Callable[[CheckInput], Iterator[Failure]]] = {
     "finite": values.finite,
     "length": values.length,
     "bounds": values.bounds,
@@ -37,7 +37,7 @@ LEVELS = {
 }
 
 
-def validate(block: Block, source_rows: Ints, findings: Findings) -> Bools:
+def validate(block: CheckInput, source_rows: Ints, findings: Findings) -> Bools:
     """Which episodes pass. Each of the others is quarantined for the first check that it fails."""
     episodes, passed = block.episodes, np.ones(len(block.episodes), bool)
     custom = {name: _each_episode(name, check) for name, check in plugins.checks().items()}
@@ -56,8 +56,8 @@ def validate(block: Block, source_rows: Ints, findings: Findings) -> Bools:
     return passed
 
 
-def _each_episode(name: str, check: plugins.Check) -> Callable[[Block], Iterator[Failure]]:
-    def run(block: Block) -> Iterator[Failure]:
+def _each_episode(name: str, check: plugins.Check) -> Callable[[CheckInput], Iterator[Failure]]:
+    def run(block: CheckInput) -> Iterator[Failure]:
         episodes = block.episodes
         for i, (start, length) in enumerate(zip(episodes.starts, episodes.lengths, strict=True)):
             episode = {field: rows[start : start + length] for field, rows in episodes.data.items()}

@@ -10,7 +10,7 @@ from rollstore.episode import Episodes, Ints
 from rollstore.recipe import Recipe
 
 
-class Block(NamedTuple):
+class CheckInput(NamedTuple):
     episodes: Episodes
     endings: NDArray[np.str_]
     clock: str | None  # The field that holds time stamps.

@@ -6,13 +6,13 @@ import numpy as np
 
 from rollstore.episode import Bools, Values
 from rollstore.logs.arrays import any_in_row
-from rollstore.logs.checks.base import Block, Failure, first_rows
+from rollstore.logs.checks.base import CheckInput, Failure, first_rows
 from rollstore.logs.layouts.helpers.vocabulary import plain
 
 _AVAILABILITY = ("avactions", "availactions", "availableactions", "actionmask", "actionmasks")
 
 
-def time_order(block: Block) -> Iterator[Failure]:
+def time_order(block: CheckInput) -> Iterator[Failure]:
     episodes, name = block.episodes, block.clock
     if name is None or name not in episodes.data or episodes.data[name].dtype.kind not in "iuf":
         return
@@ -26,7 +26,7 @@ def time_order(block: Block) -> Iterator[Failure]:
             yield Failure(episode, name, "time that runs forwards", found)
 
 
-def available_action(block: Block) -> Iterator[Failure]:
+def available_action(block: CheckInput) -> Iterator[Failure]:
     data = block.episodes.data
     for name in data if "action" in data else ():
         if plain(name.rpartition(".")[2]) not in _AVAILABILITY or data[name].dtype == object:
@@ -54,7 +54,7 @@ def _forbidden(action: Values, allowed: Bools) -> Bools | None:
     return np.asarray(~(chosen & allowed).any(axis=-1))
 
 
-def unfinished(block: Block) -> Iterator[Failure]:
+def unfinished(block: CheckInput) -> Iterator[Failure]:
     for i in np.flatnonzero(block.endings == "unfinished").tolist():
         yield Failure(
             i, None, "an end flag", "none", "Its last episode is unfinished. It was kept."

@@ -8,26 +8,26 @@ import numpy as np
 from rollstore.episode import Bools, Episodes, Ints, Values, is_core, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import all_in_row, slabs
-from rollstore.logs.checks.base import Block, Failure, first_rows
+from rollstore.logs.checks.base import CheckInput, Failure, first_rows
 from rollstore.recipe import Bound
 
 Test = Callable[[Values], Bools]
 
 
-def finite(block: Block) -> Iterator[Failure]:
+def finite(block: CheckInput) -> Iterator[Failure]:
     for name, values in block.episodes.data.items():
         if is_core(name) and values.dtype.kind in "fc":
             yield from _failures(block.episodes, name, np.isfinite, "finite numbers")
 
 
-def length(block: Block) -> Iterator[Failure]:
+def length(block: CheckInput) -> Iterator[Failure]:
     if (bound := block.recipe.bounds.get("length")) is not None:
         lengths = block.episodes.lengths
         for i in np.flatnonzero(~_within(bound)(lengths)).tolist():
             yield Failure(i, None, f"a length {_describe(bound)}", f"{lengths[i]} steps")
 
 
-def bounds(block: Block) -> Iterator[Failure]:
+def bounds(block: CheckInput) -> Iterator[Failure]:
     numeric = [name for name, values in block.episodes.data.items() if values.dtype.kind in "biuf"]
     for group, bound in block.recipe.bounds.items():
         if group == "length":

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rollstore.episode import Ints
-from rollstore.logs.cutting.absorbing import find_filler
+from rollstore.logs.cutting.absorbing import find_absorbing
 from rollstore.logs.cutting.absorbing.rows import rows_before
 from rollstore.logs.cutting.boundaries import flags_end_episodes, unflagged_ends
 from rollstore.logs.cutting.endings import decide_endings
@@ -22,7 +22,7 @@ from rollstore.recipe import Recipe
 def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
     """One cut, unless the tape is all filler or its episodes come to differ in their fields."""
     flags = read_flags(tape, recipe)
-    filler = find_filler(tape, flags, recipe, findings)
+    filler = find_absorbing(tape, flags, recipe, findings)
     findings.rows["absorbing"] += int(filler.rows.sum())
     real = ~filler.rows
     if not real.any():

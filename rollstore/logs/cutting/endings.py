@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollstore.episode import Bools, Ints
-from rollstore.logs.cutting.absorbing.rows import Filler
+from rollstore.logs.cutting.absorbing.rows import Absorbing
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.recipe import Recipe
@@ -21,7 +21,7 @@ class Endings(NamedTuple):
 
 
 def decide_endings(
-    last: Ints, lengths: Ints, flags: Flags, filler: Filler, recipe: Recipe, findings: Findings
+    last: Ints, lengths: Ints, flags: Flags, filler: Absorbing, recipe: Recipe, findings: Findings
 ) -> Endings:
     terminated, truncated, done = flags.terminated[last], flags.truncated[last], flags.done[last]
     if filler.terminal is not None:

@@ -12,7 +12,7 @@ from rollstore.logs.cutting.endings import Endings
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import matches_any
-from rollstore.recipe import Recipe, Trim
+from rollstore.recipe import Recipe, TrimSettings
 
 
 def reshape(cut: Cut, recipe: Recipe, findings: Findings) -> list[Cut]:
@@ -71,7 +71,7 @@ def _cast_rows(name: str, dtype: str, rows: Values) -> Values:
     return cast
 
 
-def _trim(cut: Cut, rule: Trim, findings: Findings) -> Cut:
+def _trim(cut: Cut, rule: TrimSettings, findings: Findings) -> Cut:
     active = np.flatnonzero(~_idle(cut, rule))
     stops = cut.starts + cut.lengths
     if rule.idle == "still":  # What an episode's last row leads to is not in the next row.
@@ -97,7 +97,7 @@ def _trim(cut: Cut, rule: Trim, findings: Findings) -> Cut:
     )
 
 
-def _idle(cut: Cut, rule: Trim) -> Bools:
+def _idle(cut: Cut, rule: TrimSettings) -> Bools:
     arrays = [a for name, a in cut.fields.items() if under(name, rule.field) and a.dtype != object]
     if not arrays:
         raise SourceError(

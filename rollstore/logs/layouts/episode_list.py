@@ -10,7 +10,7 @@ from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Joined, window
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import EMPTY, Column, by_key, unbox, wanted_columns
+from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_columns
 from rollstore.logs.layouts.helpers.meta import as_python, fits_catalog
 from rollstore.logs.layouts.helpers.padding import drop_episode_padding
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
@@ -25,7 +25,7 @@ NODE = (list, tuple)
 
 @dataclass
 class _Piece:
-    columns: dict[str, Column]
+    columns: dict[str, LogValue]
     origin: int
     rows: int
     steps: dict[str, Array] = field(default_factory=dict)
@@ -45,7 +45,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     elements = [by_key(e) if isinstance(e, list | tuple) else e for e in elements]
     elements = [element if isinstance(element, dict) else {} for element in elements]
     episodes = [wanted_columns(element, recipe, findings) for element in elements]
-    examples: dict[str, Column] = {}
+    examples: dict[str, LogValue] = {}
     for columns in reversed(episodes):
         examples |= columns
     if len(examples) > recipe.limits.fields:
@@ -91,11 +91,11 @@ def _unwrap(element: Tree, recipe: Recipe) -> Tree:
     return others | steps if isinstance(steps, dict) else element
 
 
-def _rows(column: Column | None) -> int | None:
+def _rows(column: LogValue | None) -> int | None:
     return len(column) if isinstance(column, ARRAYS) else None
 
 
-def _refuse_second_axis(columns: dict[str, Column], roles: Roles) -> None:
+def _refuse_second_axis(columns: dict[str, LogValue], roles: Roles) -> None:
     observation, reward = (first_array(columns, roles, role) for role in ("observation", "reward"))
     if observation is None or reward is None or "fakes" in roles.key or observation.ndim < 3:
         return
@@ -107,7 +107,7 @@ def _refuse_second_axis(columns: dict[str, Column], roles: Roles) -> None:
         )
 
 
-def _unify_python_numbers(elements: list[Tree], episodes: list[dict[str, Column]]) -> None:
+def _unify_python_numbers(elements: list[Tree], episodes: list[dict[str, LogValue]]) -> None:
     """Python lists have no dtype: rewards that happen to be all ints are floats like the rest."""
     listed = defaultdict(list)
     for element, columns in zip(elements, episodes, strict=True):
@@ -168,7 +168,7 @@ def _place_per_episode(key: str, role: str | None, piece: _Piece, findings: Find
         piece.meta[key] = as_python(column)
 
 
-def _describe(column: Column) -> str:
+def _describe(column: LogValue) -> str:
     if isinstance(column, ARRAYS):
         return f"{len(column)} rows"
     return column.what if isinstance(column, Opaque) else "a single value"

@@ -9,7 +9,7 @@ from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Spliced, window
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import EMPTY, Column, wanted_columns
+from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, wanted_columns
 from rollstore.logs.layouts.helpers.episode_index import read_index
 from rollstore.logs.layouts.helpers.flags import flagged_ends
 from rollstore.logs.layouts.helpers.padding import drop_padding
@@ -46,7 +46,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
 
 
 def _sort(
-    columns: dict[str, Column], roles: Roles, findings: Findings
+    columns: dict[str, LogValue], roles: Roles, findings: Findings
 ) -> tuple[dict[str, Array], dict[str, Any]]:
     arrays: dict[str, Array] = {}
     constants = {}

@@ -9,7 +9,7 @@ from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import flat
 from rollstore.logs.layouts.helpers import write_pointer
-from rollstore.logs.layouts.helpers.columns import Column, flatten, unbox
+from rollstore.logs.layouts.helpers.columns import LogValue, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array
 from rollstore.logs.layouts.helpers.write_pointer import Written
@@ -55,7 +55,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     return tapes
 
 
-def _scalars(node: Tree) -> dict[str, Column]:
+def _scalars(node: Tree) -> dict[str, LogValue]:
     return flatten(
         {k: v for k, v in node.items() if getattr(v, "ndim", None) == 0 or isinstance(v, int)}
     )
@@ -66,7 +66,7 @@ def _is_tianshou(node: Tree, recipe: Recipe) -> bool:
     return "maxsize" in node and isinstance(steps, dict) and names_steps(steps, recipe)
 
 
-def _tianshou_rings(columns: Mapping[str, Column], capacity: int) -> Iterator[Written]:
+def _tianshou_rings(columns: Mapping[str, LogValue], capacity: int) -> Iterator[Written]:
     """A vector buffer lays one ring for each environment end to end."""
 
     def numbers(*keys: str) -> list[int]:

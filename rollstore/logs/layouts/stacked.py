@@ -8,8 +8,8 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Spliced, unrolled
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat
-from rollstore.logs.layouts.helpers.columns import RAGGED, Column, flatten, leaves
-from rollstore.logs.layouts.helpers.padded_blocks import Block, Lengths
+from rollstore.logs.layouts.helpers.columns import RAGGED, LogValue, flatten, leaves
+from rollstore.logs.layouts.helpers.padded_blocks import Lengths, PaddedBlock
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.tree import Tree
@@ -26,7 +26,7 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
     roles = roles_of(columns, recipe)
     if _is_ragged(columns, roles):
         return _LISTS
-    if not (block := Block(columns, roles)).has_second_axis():
+    if not (block := PaddedBlock(columns, roles)).has_second_axis():
         return None
     if (recipe.read.multi_agent or "fakes" in roles.key) and not block.is_padded():
         return None
@@ -52,11 +52,11 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     roles = roles_of(columns, recipe)
     if _is_ragged(columns, roles):
         return episode_list.read(_by_episode(node, roles, findings), recipe, findings)
-    if (block := Block(columns, roles)).lead.ndim < 2:
+    if (block := PaddedBlock(columns, roles)).lead.ndim < 2:
         raise SourceError("Its arrays have no axis for episodes. Correct read.layout.")
     count, width = block.lead.shape[:2]
     lengths, _, marker = block.lengths() or Lengths(np.full(count, width), "", None)
-    log: dict[str, Column] = {}
+    log: dict[str, LogValue] = {}
     for key, column in columns.items():
         if isinstance(column, ARRAYS) and column.shape[:2] in ((count, width), (count, width + 1)):
             starts, extra = np.arange(count) * column.shape[1], column.shape[1] - width
@@ -71,7 +71,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     return tapes
 
 
-def _is_ragged(columns: Mapping[str, Column], roles: Roles) -> bool:
+def _is_ragged(columns: Mapping[str, LogValue], roles: Roles) -> bool:
     """Actions or rewards, that is. Ragged observations alone are just a ragged field."""
     keys = roles.keys_of("action", "reward") or roles.keys_of("observation")
     return bool(keys) and all(columns[key] is RAGGED for key in keys)

@@ -5,7 +5,7 @@ from rollstore.logs.arrays import ARRAYS, all_in_row
 from rollstore.logs.compare import rows_differ
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import flat
-from rollstore.logs.layouts.helpers.columns import Column, by_key, flatten, unbox
+from rollstore.logs.layouts.helpers.columns import LogValue, by_key, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, twin_arrays
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
@@ -62,7 +62,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     return flat.read(by_key(node), recipe, findings)
 
 
-def _may_be_vector_steps(sample: list[dict[str, Column]], roles: Roles) -> bool:
+def _may_be_vector_steps(sample: list[dict[str, LogValue]], roles: Roles) -> bool:
     """Many equal elements with few rows each, whose flags do not mark their last rows."""
     flags = [first_array(columns, roles, role) for columns in sample for role in END_FLAGS]
     ended = [all_in_row(array[:]) for array in flags if array is not None]
@@ -77,5 +77,5 @@ def _may_be_vector_steps(sample: list[dict[str, Column]], roles: Roles) -> bool:
     return few and sum(bool(rows[-1]) for rows in ended) < len(sample) / 2
 
 
-def _shape(column: Column) -> tuple[int, ...]:
+def _shape(column: LogValue) -> tuple[int, ...]:
     return column.shape if isinstance(column, ARRAYS) else ()

@@ -12,13 +12,17 @@ import xxhash
 
 from rollstore.episode import SPLITS, Episodes
 from rollstore.errors import SourceError, listing
-from rollstore.recipe import Split
+from rollstore.recipe import SplitSettings
 from rollstore.storage.catalog.meta_columns import as_json
 from rollstore.storage.catalog.tables import META, with_column
 
 
 def split_keys(
-    episodes: Episodes, hashes: list[bytes], rule: Split, source: str, meta: Mapping[str, list[Any]]
+    episodes: Episodes,
+    hashes: list[bytes],
+    rule: SplitSettings,
+    source: str,
+    meta: Mapping[str, list[Any]],
 ) -> list[int | None]:
     """Of `meta`, only the group's column needs its values."""
     if rule.fixed:
@@ -41,7 +45,7 @@ def split_keys(
     return list(map(group_key, values))
 
 
-def label_splits(episodes: pa.Table, rule: Split) -> pa.Table:
+def label_splits(episodes: pa.Table, rule: SplitSettings) -> pa.Table:
     keys = episodes["split_key"]
     labels = pa.array(splits(keys.fill_null(0).to_pylist(), rule.fractions, rule.salt), pa.string())
     return with_column(episodes, "split", pc.if_else(keys.is_null(), episodes["split"], labels))

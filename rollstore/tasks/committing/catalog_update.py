@@ -21,7 +21,7 @@ from rollstore.tasks.committing.exclusions import Succession, inherit_exclusions
 from rollstore.tasks.committing.splitting import inherit_splits
 
 
-class Revision:
+class CatalogUpdate:
     def __init__(self, head: Snapshot, recipe: Recipe, parts: Mapping[str, PartInfo]) -> None:
         self.added = TABLES["episodes"].empty_table()
         self._head, self._recipe, self._parts = head, recipe, parts

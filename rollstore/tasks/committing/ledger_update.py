@@ -8,7 +8,7 @@ from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.plan import Plan, is_intact
 
 
-class Bookkeeper:
+class LedgerUpdate:
     def __init__(self, plan: Plan, head: Snapshot) -> None:
         self.ledger = Ledger(head.table("sources"))
         self.states: list[SourceState] = []  # To be appended.

@@ -34,7 +34,7 @@ class Admission(NamedTuple):
     heirs: dict[int, int]  # An id -> the one whose split it keeps.
 
 
-class Roster:
+class Matcher:
     def __init__(
         self, head: Snapshot, parts: Mapping[str, PartInfo], found: Sequence[pa.Table]
     ) -> None:

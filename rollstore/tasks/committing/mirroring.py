@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from rollstore.storage.catalog.ledger import LEFT
 from rollstore.storage.catalog.tables import WRITER
 from rollstore.storage.snapshot import Snapshot
-from rollstore.tasks.committing.ledger_update import Bookkeeper
+from rollstore.tasks.committing.ledger_update import LedgerUpdate
 from rollstore.tasks.plan import STILL_CHANGING, Plan
 from rollstore.tasks.sources.discover import covers, is_gone
 
 
-def orphans(plan: Plan, head: Snapshot, books: Bookkeeper) -> tuple[set[int], list[str]]:
+def orphans(plan: Plan, head: Snapshot, books: LedgerUpdate) -> tuple[set[int], list[str]]:
     """The episodes that the run's sources once held and no source holds now, and any warnings."""
     ledger, found = books.ledger, {source.location: source for source in plan.sources}
     unknown = (s for s in plan.sources if s.location not in ledger.latest and s.verdict)

@@ -19,13 +19,13 @@ from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import Summary
 from rollstore.tasks.committing import recipe_change
-from rollstore.tasks.committing.catalog_update import Revision
+from rollstore.tasks.committing.catalog_update import CatalogUpdate
 from rollstore.tasks.committing.exclusions import Succession
-from rollstore.tasks.committing.ledger_update import Bookkeeper
-from rollstore.tasks.committing.matching import Admission, Roster
+from rollstore.tasks.committing.ledger_update import LedgerUpdate
+from rollstore.tasks.committing.matching import Admission, Matcher
 from rollstore.tasks.committing.mirroring import orphans
 from rollstore.tasks.committing.schema import conforming
-from rollstore.tasks.committing.summarising import Tally
+from rollstore.tasks.committing.summarising import SummaryBuilder
 from rollstore.tasks.plan import Plan, collector_paused
 from rollstore.tasks.worker import Reading, Receipt
 
@@ -48,7 +48,7 @@ def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Chan
 
 @collector_paused()
 def _idle(plan: Plan, head: Snapshot) -> Summary:
-    tally = Tally(head.manifest.version, head.manifest.next_episode_id)
+    tally = SummaryBuilder(head.manifest.version, head.manifest.next_episode_id)
     for source in plan.sources:
         assert source.verdict is not None
         tally.source(source.path, *source.verdict)
@@ -67,17 +67,17 @@ class _Run:
     ) -> None:
         self._plan, self._head = plan, head
         self._signatures = {name: part.signature for name, part in parts.items()}
-        self._books = Bookkeeper(plan, head)
+        self._books = LedgerUpdate(plan, head)
         every = [each for r in readings.values() for each in (r.catch_up, r) if each is not None]
-        self._roster = Roster(head, parts, [r.episodes for r in every if r.episodes is not None])
+        self._roster = Matcher(head, parts, [r.episodes for r in every if r.episodes is not None])
         ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
         self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
-        self._revision = Revision(head, plan.recipe, parts)
+        self._revision = CatalogUpdate(head, plan.recipe, parts)
         self._superseded: set[int] = set()
         self._claimed: set[int] = set()
         self._carried: set[str] = set()
         self._succession = Succession({}, {})
-        self.tally = Tally(head.manifest.version, self._roster.first_new_id)
+        self.tally = SummaryBuilder(head.manifest.version, self._roster.first_new_id)
 
     def record(self, reading: Reading) -> None:
         state = self._books.named(reading.state)

@@ -10,7 +10,7 @@ from rollstore.summary import RowCounts, SourceResult, Status, Summary, empty_su
 from rollstore.tasks.sources.discover import printable
 
 
-class Tally:
+class SummaryBuilder:
     def __init__(self, version: int, first_new_id: int) -> None:
         self._summary = empty_summary(version or None)
         self._first_new_id = first_new_id

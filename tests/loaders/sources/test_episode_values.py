@@ -2,14 +2,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollstore.loaders.sources.episode_values import Arena
+from rollstore.loaders.sources.episode_values import EpisodeValues
 
 CHANGE = st.tuples(st.integers(0, 7), st.integers(0, 9), st.integers(-1, 40))
 
 
 @given(st.lists(st.lists(CHANGE, max_size=4), max_size=25))
 def test_values_stay_with_their_numbers(rounds):
-    arena, spans, model = Arena(np.array(-1.0)), {}, {}
+    arena, spans, model = EpisodeValues(np.array(-1.0)), {}, {}
     for changes in rounds:
         for key, lost, gained in changes:
             low, high = spans.get(key, (0, 0))

@@ -1,7 +1,6 @@
 """Turning the inert records of a pickle into a tree."""
 
 import re
-import sys
 from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from rollstore.episode import Values
 from rollstore.logs.containers.pickle.inert import Latin1, Record
-from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.tree import Opaque, Tree, check_text
 
 _PLAIN = frozenset({int, float, complex, bool, str, bytes, bytearray, type(None)})
 _CYCLE = Opaque("a reference to its own container")
@@ -155,13 +154,6 @@ class Rebuilder:
         if dtype.kind == "U":
             check_text(values)
         return values
-
-
-def check_text(values: Values) -> None:
-    """NumPy makes broken strings of code points that Unicode does not have."""
-    points = np.frombuffer(values.tobytes(), values.dtype.byteorder + "u4")
-    if points.max(initial=0) > sys.maxunicode:
-        raise ValueError("an array of text holds something else")
 
 
 def _is_plain_dtype(dtype: Any) -> bool:

@@ -7,7 +7,7 @@ removed after the boundaries are known, because an episode's flag may sit on its
 import numpy as np
 
 from rollstore.logs.cutting.absorbing import fakes, indicator, repeat
-from rollstore.logs.cutting.absorbing.rows import Filler
+from rollstore.logs.cutting.absorbing.rows import Absorbing
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
@@ -16,7 +16,7 @@ from rollstore.recipe import Recipe
 _CONVENTIONS = {"fakes": fakes.find, "indicator": indicator.find, "repeat": repeat.find}
 
 
-def find_filler(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler:
+def find_absorbing(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing:
     for name, find in _CONVENTIONS.items():
         if recipe.cut.absorbing in ("auto", name):
             filler = find(tape, flags, recipe, findings)
@@ -26,4 +26,4 @@ def find_filler(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) ->
                         f"it has absorbing rows, of the kind '{name}'"
                     )
                 return filler
-    return Filler(np.zeros(tape.rows, bool))
+    return Absorbing(np.zeros(tape.rows, bool))

@@ -1,14 +1,14 @@
 """A `fakes` mask, as MAMBA, MARIE and DIMA write: a row is filler when every agent is fake."""
 
 from rollstore.logs.arrays import all_in_row
-from rollstore.logs.cutting.absorbing.rows import Filler, mark_runs, rows_before, runs, touches
+from rollstore.logs.cutting.absorbing.rows import Absorbing, mark_runs, rows_before, runs, touches
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe
 
 
-def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
+def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
     if flags.fakes is None:
         return None
     starts, stops = runs(all_in_row(flags.fakes))
@@ -19,7 +19,7 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
                 "and endings are 'done'. Set cut.time_limit or cut.done_means in a recipe.",
                 "time_limit",
             )
-        return Filler(mark_runs(starts, stops, tape.rows))
+        return Absorbing(mark_runs(starts, stops, tape.rows))
     at_end = (
         touches(flags.ended | flags.edges, starts, stops) | (stops == tape.rows) | (starts == 0)
     )
@@ -31,4 +31,4 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
             "absorbing",
         )
     rows = mark_runs(starts[at_end], stops[at_end], tape.rows)
-    return Filler(rows, rows_before(rows) if rows.any() else None)
+    return Absorbing(rows, rows_before(rows) if rows.any() else None)

@@ -5,7 +5,7 @@ import numpy as np
 from rollstore.episode import Bools
 from rollstore.logs.arrays import Array, slabs
 from rollstore.logs.cutting.absorbing.rows import (
-    Filler,
+    Absorbing,
     is_one_hot,
     rows_before,
     runs,
@@ -18,7 +18,7 @@ from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe
 
 
-def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
+def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
     found = tape.arrays("observation")
     if len(found) != 1:
         return None
@@ -37,7 +37,7 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
             "absorbing",
         )
         return None
-    return Filler(rows, _terminal(flags, rows, leads_there))
+    return Absorbing(rows, _terminal(flags, rows, leads_there))
 
 
 def _absorbing_states(array: Array) -> Bools | None:

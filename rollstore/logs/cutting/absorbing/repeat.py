@@ -7,7 +7,7 @@ import numpy as np
 from rollstore.episode import Bools
 from rollstore.logs.arrays import Array
 from rollstore.logs.compare import mismatches
-from rollstore.logs.cutting.absorbing.rows import Filler, is_one_hot, rows_before, unrewarded
+from rollstore.logs.cutting.absorbing.rows import Absorbing, is_one_hot, rows_before, unrewarded
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
@@ -16,13 +16,13 @@ from rollstore.recipe import Recipe
 _SAMPLE = 1000
 
 
-def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler | None:
+def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
     ended, found = flags.ended, tape.arrays("observation")
     after_end = ended & _next_rows(ended & ~flags.edges)
     if not found or not after_end.any():
         return None
     if recipe.cut.absorbing == "repeat":
-        return Filler(after_end)
+        return Absorbing(after_end)
     twins, zero = tape.observation_twins(), unrewarded(tape)
     stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
     rows = after_end & _next_rows(stays)
@@ -39,7 +39,7 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Filler
         proven = bool(twins) and loops[rows].all() and not all(map(is_one_hot, found.values()))
         likely = (tape.arrays("reward") or twins) and (loops | copied)[rows].all()
         if proven or (likely and not _could_start_episodes(list(found.values()), rows, ended)):
-            return Filler(rows)
+            return Absorbing(rows)
     if rows.any():
         findings.warn(
             "Some rows are flagged straight after an episode's end, and may be repeats of its last "

@@ -10,7 +10,7 @@ from rollstore.logs.layouts.helpers.tape import Tape
 
 
 @dataclass(frozen=True)
-class Filler:
+class Absorbing:
     rows: Bools
     # The real rows that led to absorption, if the convention tells. Writers add absorbing rows
     # after true terminations only, so any other end in the same log is a time limit.

@@ -9,16 +9,15 @@ import numpy as np
 from rollstore.episode import Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import Array, Computed, LazyArray
-from rollstore.logs.containers.pickle.rebuild import check_text
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.vocabulary import is_gym_timeout, is_name_of, plain
 from rollstore.logs.limits import over_limit
-from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.tree import Opaque, Tree, check_text
 from rollstore.recipe import Recipe
 
 Constant = bool | int | float | str
 # An array has at least one axis, and holds numbers, or `str` objects.
-Column = Array | Constant | Opaque
+LogValue = Array | Constant | Opaque
 
 RAGGED = Opaque("rows of different shapes")
 EMPTY = Opaque("no values")
@@ -27,8 +26,8 @@ _LARGE_ROW = 1024
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
-def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Column]:
-    columns: dict[str, Column] = {}
+def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, LogValue]:
+    columns: dict[str, LogValue] = {}
     for name, value in node.items():
         key = prefix + as_text(name).replace("/", ".")
         value = _column(value)
@@ -41,7 +40,7 @@ def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Column]:
 
 def wanted_columns(
     node: Mapping[Any, Tree], recipe: Recipe, findings: Findings
-) -> dict[str, Column]:
+) -> dict[str, LogValue]:
     """`flatten`, without what the recipe drops, and within its limit."""
     columns = flatten(node)
     for key, column in columns.items():
@@ -103,7 +102,7 @@ def as_text(value: Any) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _column(value: Tree) -> Column | dict[Any, Tree] | None:
+def _column(value: Tree) -> LogValue | dict[Any, Tree] | None:
     value = unbox(value)
     if value is None or isinstance(value, dict | Opaque):
         return value
@@ -116,7 +115,7 @@ def _column(value: Tree) -> Column | dict[Any, Tree] | None:
     return value if isinstance(value, int | float) else Opaque(f"a {type(value).__name__}")
 
 
-def _from_array(array: Any) -> Column:
+def _from_array(array: Any) -> LogValue:
     kind = array.dtype.kind
     if kind == "O":  # A container's own text.
         return cast(Array, array)
@@ -133,11 +132,11 @@ def _from_array(array: Any) -> Column:
     of_bytes = array.dtype == np.uint8 and array.ndim == 2 and len(array) and array.shape[1] > 100
     if of_bytes and array[:1][0, :4].tobytes() in _PICTURE_FILES:
         return Opaque("JPEG or PNG files, which rollstore does not decode")
-    column: Column = array if array.ndim else array.item()
+    column: LogValue = array if array.ndim else array.item()
     return column
 
 
-def _from_rows(rows: Sequence[Tree]) -> Column | dict[Any, Tree] | None:
+def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
     kinds = set(map(type, rows))
     if kinds == {dict}:
         return by_key(rows)
@@ -161,7 +160,7 @@ def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
     return Opaque("a value in only some of the rows")
 
 
-def _stack(rows: Sequence[Tree]) -> Column:
+def _stack(rows: Sequence[Tree]) -> LogValue:
     first = rows[0] if rows else None
     if isinstance(first, np.ndarray) and first.nbytes >= _LARGE_ROW and first.dtype.kind in "biufc":
         kinds = {(getattr(row, "shape", None), getattr(row, "dtype", None)) for row in rows}

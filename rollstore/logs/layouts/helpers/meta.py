@@ -6,7 +6,7 @@ from typing import Any
 
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import Column, wanted_columns
+from rollstore.logs.layouts.helpers.columns import LogValue, wanted_columns
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.recipe import Recipe
 
@@ -14,7 +14,7 @@ from rollstore.recipe import Recipe
 LARGEST_META = 4096
 
 
-def fits_catalog(key: str, column: Column, findings: Findings, skip_axes: int = 0) -> bool:
+def fits_catalog(key: str, column: LogValue, findings: Findings, skip_axes: int = 0) -> bool:
     if isinstance(column, Opaque):
         findings.left_out(key, f"it holds {column.what}")
     elif isinstance(column, ARRAYS) and column.dtype.kind == "c":
@@ -26,7 +26,7 @@ def fits_catalog(key: str, column: Column, findings: Findings, skip_axes: int = 
     return False
 
 
-def as_python(column: Column) -> Any:
+def as_python(column: LogValue) -> Any:
     return column[:].tolist() if isinstance(column, ARRAYS) else column
 
 

@@ -9,7 +9,7 @@ from rollstore.episode import Bools, Ints
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, any_in_row, flat_rows, slabs, unrolled
 from rollstore.logs.compare import MOST_BREAKS, rows_differ
-from rollstore.logs.layouts.helpers.columns import Column
+from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import first_array, lead_array, twin_arrays
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, SIGNALS, VAGUE_MASKS, plain
@@ -21,8 +21,8 @@ class Lengths(NamedTuple):
     key: str | None  # The key that gave them, which need not be stored.
 
 
-class Block:
-    def __init__(self, columns: Mapping[str, Column], roles: Roles) -> None:
+class PaddedBlock:
+    def __init__(self, columns: Mapping[str, LogValue], roles: Roles) -> None:
         self._columns, self._roles = columns, roles
         self._observation = first_array(columns, roles, "observation")
         self._action = first_array(columns, roles, "action")
@@ -152,7 +152,7 @@ class Block:
         grids = [grid for key in keys if (grid := self._grid(self._columns[key])) is not None]
         return np.logical_or.reduce(grids) if grids else None
 
-    def _grid(self, column: Column) -> Bools | None:
+    def _grid(self, column: LogValue) -> Bools | None:
         """A flag of shape (episodes, steps), if this is one."""
         shape = self.lead.shape[:2]
         if not isinstance(column, ARRAYS) or column.dtype == object or len(shape) < 2:

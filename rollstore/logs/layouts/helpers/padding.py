@@ -8,7 +8,7 @@ import numpy as np
 from rollstore.episode import CORE_ROLES
 from rollstore.logs.arrays import ARRAYS, Array, any_in_row, row_bytes, slabs, window
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import Column
+from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, VAGUE_MASKS, plain
@@ -48,7 +48,7 @@ def drop_padding(tape: Tape, findings: Findings) -> Tape:
 
 
 def drop_episode_padding(
-    columns: dict[str, Column], rows: int, roles: Roles, findings: Findings
+    columns: dict[str, LogValue], rows: int, roles: Roles, findings: Findings
 ) -> int:
     """Cut one episode of a list to the length that it gives itself, and return that length."""
     real = rows
@@ -76,7 +76,7 @@ def drop_episode_padding(
     return real
 
 
-def _is_blank(columns: dict[str, Column], roles: Roles, start: int, stop: int) -> bool:
+def _is_blank(columns: dict[str, LogValue], roles: Roles, start: int, stop: int) -> bool:
     """The first row after the last step may hold the final observation."""
     skips = {key: roles.role[key] == "observation" for key in roles.keys_of(*CORE_ROLES)}
     arrays = [(c, skip) for key, skip in skips.items() if isinstance(c := columns.get(key), ARRAYS)]

@@ -5,12 +5,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from rollstore import recipe as recipes
 from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import Column, as_text
+from rollstore.logs.layouts.helpers.columns import LogValue, as_text
 from rollstore.logs.layouts.helpers.vocabulary import (
     END_FLAGS,
     SIGNALS,
@@ -20,7 +19,7 @@ from rollstore.logs.layouts.helpers.vocabulary import (
     plain,
     twin_stem,
 )
-from rollstore.recipe import Recipe
+from rollstore.recipe import Recipe, RoleSettings
 
 # Names that rollstore gives. A log's own field of the same name is stored as `logged_<name>`.
 _RESERVED = (*CORE_ROLES, *FLAGS)
@@ -32,7 +31,7 @@ class Roles:
     """The roles of some dotted keys. A role's key may be a group: `obs` of `obs.image`."""
 
     def __init__(
-        self, keys: tuple[str, ...], chosen: recipes.Roles, misfits: frozenset[tuple[str, str]]
+        self, keys: tuple[str, ...], chosen: RoleSettings, misfits: frozenset[tuple[str, str]]
     ) -> None:
         named = named_keys(chosen)
         for role, key in named.items():
@@ -100,7 +99,7 @@ class Roles:
 _cached = lru_cache(maxsize=64)(Roles)
 
 
-def roles_of(columns: Mapping[str, Column], recipe: Recipe) -> Roles:
+def roles_of(columns: Mapping[str, LogValue], recipe: Recipe) -> Roles:
     misfits = frozenset(
         (role, key)
         for key, column in columns.items()
@@ -110,7 +109,7 @@ def roles_of(columns: Mapping[str, Column], recipe: Recipe) -> Roles:
     return _cached(tuple(columns), recipe.roles, misfits)
 
 
-def named_keys(chosen: recipes.Roles) -> dict[str, str]:
+def named_keys(chosen: RoleSettings) -> dict[str, str]:
     """The keys that a recipe names, as `naming` makes them of positions and columns."""
     given = {role: value for role, value in chosen if value is not None and value is not False}
     keys = {
@@ -126,7 +125,7 @@ def names_steps(keys: Iterable[object], recipe: Recipe) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _names_steps(keys: tuple[str, ...], chosen: recipes.Roles) -> bool:
+def _names_steps(keys: tuple[str, ...], chosen: RoleSettings) -> bool:
     heads = _heads(keys)
     named = {key.partition(".")[0].partition("[")[0] for key in named_keys(chosen).values()}
     if any(head.partition("[")[0] in named for head in heads):
@@ -142,7 +141,7 @@ def _roles_named(name: str) -> list[tuple[str, bool]]:
     return [(role, name not in tiers[0]) for role, tiers in TIERS.items() if is_name_of(role, name)]
 
 
-def _fits(role: str, column: Column, weak: bool) -> bool:
+def _fits(role: str, column: LogValue, weak: bool) -> bool:
     if isinstance(column, int | float | str):
         return (not weak and (role not in SIGNALS or column in (0, 1))) or role == "lengths"
     if not (weak and isinstance(column, ARRAYS) and role in (*SIGNALS, "ends")):
@@ -189,4 +188,4 @@ def _find(role: str, keys: list[str]) -> str | None:
 
 
 def recipe_role(role: str) -> str:
-    return role if role in recipes.Roles.model_fields else "done"
+    return role if role in RoleSettings.model_fields else "done"

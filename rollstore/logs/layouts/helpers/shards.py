@@ -8,13 +8,13 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Joined
 from rollstore.logs.compare import rows_differ
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import Column, flatten
+from rollstore.logs.layouts.helpers.columns import LogValue, flatten
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
 from rollstore.logs.tree import Shards, Tree
 from rollstore.recipe import Recipe
 
-Columns = dict[str, Column]
+Columns = dict[str, LogValue]
 
 
 def join_shards(shards: Shards, recipe: Recipe, findings: Findings) -> list[Tree]:

@@ -10,7 +10,7 @@ from rollstore.episode import CORE_ROLES, Ints
 from rollstore.errors import SourceError, listing
 from rollstore.logs.arrays import ARRAYS, Array
 from rollstore.logs.compare import mismatches
-from rollstore.logs.layouts.helpers.columns import EMPTY, Column
+from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.vocabulary import SIGNALS
 from rollstore.logs.tree import Opaque
@@ -73,12 +73,12 @@ class Tape:
         return first
 
 
-def first_array(columns: Mapping[str, Column], roles: Roles, role: str) -> Array | None:
+def first_array(columns: Mapping[str, LogValue], roles: Roles, role: str) -> Array | None:
     found = (columns.get(key) for key in roles.keys_of(role))
     return next((column for column in found if isinstance(column, ARRAYS) and len(column)), None)
 
 
-def twin_arrays(columns: Mapping[str, Column], roles: Roles) -> Iterator[tuple[Array, Array]]:
+def twin_arrays(columns: Mapping[str, LogValue], roles: Roles) -> Iterator[tuple[Array, Array]]:
     """Each observation that has its next values beside it, and those."""
     for twin, key in roles.twins.items():
         now, then = columns.get(key), columns.get(twin)
@@ -87,7 +87,7 @@ def twin_arrays(columns: Mapping[str, Column], roles: Roles) -> Iterator[tuple[A
             yield cast(Array, now), cast(Array, then)
 
 
-def lead_array(columns: Mapping[str, Column], roles: Roles) -> Array:
+def lead_array(columns: Mapping[str, LogValue], roles: Roles) -> Array:
     """The array that counts the steps. Observations come last, as they may have a row more."""
     for role in ("action", "reward", "observation"):
         if (array := first_array(columns, roles, role)) is not None:
@@ -96,7 +96,7 @@ def lead_array(columns: Mapping[str, Column], roles: Roles) -> Array:
     raise SourceError("It holds no steps: its arrays are empty. Check the program that wrote it.")
 
 
-def require_numbers(episodes: Sequence[Mapping[str, Column]], roles: Roles) -> None:
+def require_numbers(episodes: Sequence[Mapping[str, LogValue]], roles: Roles) -> None:
     """Refuse a log in which a role that training or cutting needs is never an array of numbers."""
     for role in (*CORE_ROLES, *SIGNALS):
         found = {k: e[k] for k in roles.keys_of(role) for e in episodes if k in e}
@@ -111,7 +111,7 @@ def require_numbers(episodes: Sequence[Mapping[str, Column]], roles: Roles) -> N
             )
 
 
-def _is_usable(column: Column | None, role: str) -> bool:
+def _is_usable(column: LogValue | None, role: str) -> bool:
     if isinstance(column, ARRAYS):
         return column.dtype != object or role == "action"
     # An empty placeholder is only left out, and a single number describes its whole episode.

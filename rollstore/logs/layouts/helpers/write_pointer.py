@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rollstore.errors import SourceError, listing
 from rollstore.logs.arrays import Array, Joined, window
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import Column
+from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.padding import start_of_zeros
 from rollstore.logs.layouts.helpers.vocabulary import plain
 
@@ -42,7 +42,7 @@ class Written(NamedTuple):
         return Joined([older, window(array, self.start, self.start + self.steps - first)])
 
 
-def whole_numbers(columns: Mapping[str, Column]) -> dict[str, int]:
+def whole_numbers(columns: Mapping[str, LogValue]) -> dict[str, int]:
     return {plain(key): column for key, column in columns.items() if isinstance(column, int)}
 
 
