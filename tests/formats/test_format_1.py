@@ -8,6 +8,7 @@ import pytest
 
 import rollstore
 from rollstore import upkeep
+from rollstore.loaders import ReplayBuffer, SegmentLoader
 from tests.formats.contents import episode, logged, prioritized, write_logs
 from tests.support import assert_identical
 
@@ -63,14 +64,13 @@ def test_it_can_be_kept_up(old):
 
 
 def test_a_seed_draws_the_segments_that_it_drew_then(old):
-    loaders = pytest.importorskip("rollstore.loaders")
-    loader = loaders.SegmentLoader(rollstore.open(old / "store"), 2, 3, seed=0)
+    loader = SegmentLoader(rollstore.open(old / "store"), 2, 3, seed=0)
     _, batch = next(loader), next(loader)
     assert batch["action"].tolist() == [[501, 502], [202, 203], [401, 402]]
 
 
 def test_a_checkpoint_resumes_at_the_very_batch(old):
-    buffer = pytest.importorskip("rollstore.loaders").ReplayBuffer.restore(old / "checkpoint")
+    buffer = ReplayBuffer.restore(old / "checkpoint")
     actions = np.concatenate([episode(number)["action"] for number in range(4)])
     assert buffer[:]["action"].tolist() == [*actions[1:], 400]
     (loader := prioritized(buffer)).load_state_dict(buffer.loader_state)

@@ -1,5 +1,6 @@
 """A loader's `state_dict`: only tensors and plain values, so that `weights_only` loads it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,14 +34,22 @@ def load_state(
         raise UsageError("This state is from a newer rollstore. Upgrade rollstore.")
     ours = _context(stream, sampler, sources)
     for name, value in ours["settings"].items():
-        if state["settings"][name] != value:
+        was = state["settings"][name]
+        if not (_is_same_sampler(was, sampler) if name == "sampler" else was == value):
             raise UsageError(
-                f"The state was saved with {name} = {state['settings'][name]}, and this loader has "
+                f"The state was saved with {name} = {was}, and this loader has "
                 f"{value}. Build the loader as it was, or start afresh without the state."
             )
     for saved, source in zip(state["sources"], ours["sources"], strict=True):
         _check_source(saved, source)
     stream.load(converted(dict(state)))
+
+
+def _is_same_sampler(saved: str, sampler: Sampler) -> bool:
+    """Compared argument by argument. One that the state does not know has to be at its default."""
+    kind, _, listed = saved.removesuffix(")").partition("(")
+    arguments = dict(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", listed))
+    return kind == type(sampler).__name__ and sampler.defaults() | arguments == sampler.arguments()
 
 
 def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
@@ -63,7 +72,7 @@ def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
 def _context(stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]) -> dict[str, Any]:
     space = stream.space
     settings = {
-        "sampler": repr(sampler),
+        "sampler": sampler.describe(),
         "length": space.window.length,
         "pad": [space.window.before, space.window.after],
         "batch_size * world_size": space.batch_size,

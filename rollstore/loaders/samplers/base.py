@@ -1,9 +1,11 @@
 """What every sampler offers the loader."""
 
 from abc import ABC, abstractmethod
+from dataclasses import Field, fields, is_dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import xxhash
 
 from rollstore.episode import Ints
 from rollstore.loaders.samplers.population import Population
@@ -88,3 +90,26 @@ class Sampler(ABC):
 
     @abstractmethod
     def bind(self, space: Space) -> Draws: ...
+
+    def arguments(self) -> dict[str, str]:
+        """Each argument as text, which is how a loader's saved state records it."""
+        return {each.name: _as_text(getattr(self, each.name)) for each in _declared(self)}
+
+    def defaults(self) -> dict[str, str]:
+        """Each argument's default, likewise. One that is added later must keep the old draws."""
+        return {each.name: _as_text(each.default) for each in _declared(self)}
+
+    def describe(self) -> str:
+        listed = ", ".join(f"{name}={text}" for name, text in self.arguments().items())
+        return f"{type(self).__name__}({listed})"
+
+
+def _declared(sampler: object) -> tuple[Field[Any], ...]:
+    return fields(sampler) if is_dataclass(sampler) else ()
+
+
+def _as_text(value: object) -> str:
+    """Saved states hold this text, so it must never change. It tells long arrays apart."""
+    if isinstance(value, np.ndarray):
+        return f"<{len(value):,} numbers, {xxhash.xxh32_hexdigest(value.data)}>"
+    return repr(value)

@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
-import xxhash
 from numpy.typing import ArrayLike
 
 from rollstore.arguments import one_of
@@ -47,11 +46,7 @@ class ByEpisode(Sampler):
         return _GivenDraws(space, given, self.around_step)
 
     def __repr__(self) -> str:
-        """A checkpoint compares samplers by this, so it has to tell long lists apart."""
-        shown = repr(self.weights)
-        if isinstance(self.weights, np.ndarray):
-            shown = f"<{len(self.weights):,} numbers, {xxhash.xxh32_hexdigest(self.weights.data)}>"
-        return f"ByEpisode(weights={shown}, around_step={self.around_step})"
+        return self.describe()
 
 
 class _GivenDraws(WeightedDraws):
