@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from rollstore.episode import Schema, schema_from_json, schema_to_json
+from rollstore.episode import Field, Schema, schema_from_json, schema_to_json
 from rollstore.errors import DamagedStoreError, StoreError
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal
@@ -96,9 +96,9 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
         next_episode_id=document["next_episode_id"],
         schema=schema_from_json(document["schema"]),
         recipe=document["recipe"],
-        unknown=tuple(sorted(document.keys() - {"format_version", *_KEYS})),
+        unknown=tuple(sorted(_unknown_keys(document))),
         catalog={
-            table: [CatalogFile(**file) for file in files]
+            table: [_catalog_file(entry) for entry in files]
             for table, files in document["catalog"].items()
         },
     )
@@ -119,6 +119,21 @@ def publish(backend: Backend, manifest: Manifest) -> bool:
         return True
     # Over a network, a request that succeeded can be repeated and then lose to itself.
     return read_manifest(backend, manifest.version).commit_id == manifest.commit_id
+
+
+def _catalog_file(entry: Mapping[str, Any]) -> CatalogFile:
+    return CatalogFile(**{key: entry[key] for key in CatalogFile._fields if key in entry})
+
+
+def _unknown_keys(document: Mapping[str, Any]) -> set[str]:
+    """The keys, at any level of a manifest, that this release would not write again."""
+    unknown = document.keys() - {"format_version", *_KEYS}
+    for files in document["catalog"].values():
+        for entry in files:
+            unknown |= {f"catalog.{key}" for key in entry if key not in CatalogFile._fields}
+    for entry in document["schema"].values():
+        unknown |= {f"schema.{key}" for key in entry if key not in Field._fields}
+    return unknown
 
 
 def _checksum(document: Mapping[str, Any]) -> str:
