@@ -108,7 +108,7 @@ class Workspace:
             self.ingest(recipe)
         [source] = caught.value.summary["sources"]
         assert source["status"] == "refused"
-        assert "did not expect" not in source["reason"]
+        assert "a bug in rollstore" not in source["reason"]
         return source["reason"]
 
     @property

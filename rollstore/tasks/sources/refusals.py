@@ -1,5 +1,6 @@
 """Turning whatever goes wrong with one source into its status, so that the others can go on."""
 
+import traceback
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from rollstore.tasks.sources.source import Source
 
 # Content decides how a file is read. Its name only decides whether an unreadable one is a stray.
 _LOG_SUFFIXES = (".pkl", ".pickle", ".p", ".npz", ".npy", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
-_UNEXPECTED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
-FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_UNEXPECTED)
+# Whatever a log holds, the readers should raise none of these. So each is a bug in rollstore.
+_BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
 
 
 class Refusal(NamedTuple):
@@ -42,11 +44,17 @@ def refusal_for(source: Source, error: Exception) -> Refusal:
     if isinstance(error, MemoryError):
         reason = "It needs more memory than there is. Use fewer workers, or smaller files."
         return Refusal("refused", reason, lasting=False)
-    reason = str(error)
-    if not isinstance(error, SourceError):
-        reason = (
-            f"Its structure is one that rollstore did not expect ({error!r}). Save it as a dict of "
-            "NumPy arrays, and please report this."
+    if isinstance(error, SourceError):
+        return Refusal(
+            "refused", _encodable(str(error)), lasting=not isinstance(error, PluginError)
         )
-    reason = reason.encode(errors="backslashreplace").decode()
-    return Refusal("refused", reason, lasting=not isinstance(error, PluginError))
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    reason = (
+        "Reading it ran into a bug in rollstore, so it is tried again on every run. Please report "
+        f"this, with the traceback. Saving the log as a dict of NumPy arrays may avoid it.\n{trace}"
+    )
+    return Refusal("refused", _encodable(reason), lasting=False)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

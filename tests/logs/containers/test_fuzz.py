@@ -84,7 +84,7 @@ def test_every_mutation_is_read_or_refused(work, name):
     reasons = [source["reason"] for source in summary["sources"] if source["status"] == "refused"]
     assert len(reasons) > ROUNDS / 4
     assert [
-        reason for reason in reasons if "did not expect" in reason or "more memory" in reason
+        reason for reason in reasons if "a bug in rollstore" in reason or "more memory" in reason
     ] == []
     if name in CHECKSUMMED:  # Whatever was read is the original.
         assert (len(work.store), summary["quarantine"]) == (len(PIECES), [])
