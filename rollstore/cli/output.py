@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import typer
 from rollstore.errors import IngestError, RollstoreError
 from rollstore.progress import metering
 from rollstore.storage.catalog.ledger import as_runs
+from rollstore.text import visible
 
 FAILED, SET_ASIDE, INTERRUPTED = 1, 3, 130
 
@@ -80,7 +80,7 @@ def as_ranges(ids: Sequence[int], most: int = 8) -> str:
 
 def _print(text: str, stream: TextIO) -> None:
     # Names come from logs. They stay text, and never become the terminal's control codes.
-    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    text = visible(text, keep="\n")
     encoding = stream.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

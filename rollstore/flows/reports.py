@@ -17,6 +17,7 @@ from rollstore.storage.manifest import read_manifest
 from rollstore.storage.snapshot import stored_recipe
 from rollstore.summary import Summary, counts, headline
 from rollstore.tasks.plan import Plan
+from rollstore.text import visible
 
 EVENT = "rollstore.episodes.changed"
 _MOST_ROWS = 500
@@ -24,8 +25,7 @@ _MOST_ROWS = 500
 
 def literal(text: object) -> str:
     """Markdown that shows this very text, in a paragraph or in a table's cell."""
-    visible = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", visible)
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", visible(str(text)))
 
 
 def table(title: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:

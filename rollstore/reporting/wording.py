@@ -2,12 +2,14 @@
 
 import math
 
+from rollstore.text import visible
+
 
 def text(value: object, most: int = 120) -> str:
     """Something from a log, with what is invisible spelled out and a long middle left out."""
     whole = str(value)
     ends = whole if len(whole) <= 2 * most else whole[:most] + whole[-most:]
-    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in ends)
+    shown = visible(ends)
     return shown if len(shown) <= most else f"{shown[: most // 2]} … {shown[-(most // 2) :]}"
 
 
