@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -21,7 +22,7 @@ SPLITS = ("train", "val", "test")
 CORE_ROLES = ("observation", "action", "reward")
 FLAGS = ("terminated", "truncated")
 NEXT = "next_"
-TEXT = "string"
+_TEXT_DTYPE = "string"
 
 
 def under(name: str, group: str) -> bool:
@@ -61,6 +62,13 @@ def shifted(later: Values, final: Values | None) -> Values:
     return np.ma.MaskedArray(rows, mask)
 
 
+class Kind(Enum):
+    """What a field holds. This decides its codec, and what can be done with it."""
+
+    NUMBERS = "numbers"
+    TEXT = "text"
+
+
 class Field(NamedTuple):
     """The type of one step of a field. `dtype` is a NumPy name, or "string" for text."""
 
@@ -69,11 +77,16 @@ class Field(NamedTuple):
 
     @classmethod
     def of(cls, rows: Values) -> Self:
-        return cls(TEXT if rows.dtype == object else rows.dtype.name, rows.shape[1:])
+        """The type of a plain array from a log or a program, in which any objects are `str`."""
+        return cls(_TEXT_DTYPE if rows.dtype.hasobject else rows.dtype.name, rows.shape[1:])
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.TEXT if self.dtype == _TEXT_DTYPE else Kind.NUMBERS
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(object if self.dtype == TEXT else self.dtype)
+        return np.dtype(self.dtype if self.kind is Kind.NUMBERS else object)
 
     @property
     def row_bytes(self) -> int:
@@ -131,6 +144,7 @@ class Episodes:
     lengths: Ints  # (E,), each at least 1
     data: Mapping[str, Values]  # (lengths.sum(), ...)
     final: Mapping[str, Values]  # (E, ...): the value after each episode's last step
+    declared: Schema | None = None  # The fields' types, where the arrays need not be asked.
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -141,7 +155,10 @@ class Episodes:
 
     @cached_property
     def signature(self) -> Signature:
-        fields = {name: Field.of(self.data[name]) for name in sorted(self.data)}
+        declared = self.declared or {}
+        fields = {
+            name: declared.get(name) or Field.of(self.data[name]) for name in sorted(self.data)
+        }
         return Signature(fields, tuple(sorted(self.final)))
 
     def where(self, keep: Bools) -> "Episodes":
@@ -152,6 +169,7 @@ class Episodes:
             self.lengths[keep],
             {name: values[rows] for name, values in self.data.items()},
             {name: values[keep] for name, values in self.final.items()},
+            self.declared,
         )
 
     def returns(self) -> Floats | None:

@@ -12,12 +12,12 @@ from rollstore.episode import Schema, schema_difference
 from rollstore.errors import StoreError
 from rollstore.recipe import Recipe
 from rollstore.storage.backends.base import Backend
-from rollstore.storage.catalog.meta_columns import meta_column
+from rollstore.storage.catalog.meta_columns import concat, meta_column
 from rollstore.storage.catalog.splits import label_splits
-from rollstore.storage.catalog.tables import META, TABLES, WRITER, Edit, parts_to_table, without
+from rollstore.storage.catalog.tables import META, TABLES, WRITER, Edit, without
 from rollstore.storage.commit import Change
-from rollstore.storage.parts.part import PartInfo, part_key
-from rollstore.storage.parts.writer import PartWriter
+from rollstore.storage.parts.part import PartInfo
+from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot
 
 
@@ -40,24 +40,20 @@ class Staged(NamedTuple):
     parts: list[PartInfo]
 
 
-def stage(backend: Backend, admitted: Sequence[Admitted]) -> Staged:
-    writers: dict[str, PartWriter] = {}
+def stage(backend: Backend, admitted: Sequence[Admitted], earlier: Staged | None) -> Staged:
+    """Write episodes into parts, but for the first ones, which a failed commit staged `earlier`."""
+    if earlier is not None:
+        rest = stage(backend, admitted[len(earlier.episodes) :], None)
+        return Staged(concat([earlier.episodes, rest.episodes]), earlier.parts + rest.parts)
     rows = []
-    try:
-        for episode, _, row, _ in admitted:
-            if episode.signature.text not in writers:
-                writers[episode.signature.text] = PartWriter(backend, episode.signature)
-            [place] = writers[episode.signature.text].append(episode)
-            rows.append(row | place._asdict())
-        parts = [writer.close() for writer in writers.values()]
-    except BaseException:
-        for writer in writers.values():
-            backend.discard(part_key(writer.name))
-        raise
+    with EpisodeWriter(backend) as writer:
+        for each in admitted:
+            [place] = writer.append(each.episode)
+            rows.append(each.row | place._asdict())
     table = pa.Table.from_pylist(rows, TABLES["episodes"])
     for name in sorted({name for row in rows for name in row if name.startswith(META)}):
         table = table.append_column(name, meta_column([row.get(name) for row in rows]))
-    return Staged(table, parts)
+    return Staged(table, writer.parts)
 
 
 def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap: Cap) -> Change:
@@ -72,11 +68,9 @@ def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap
     ids = manifest.next_episode_id + np.arange(len(staged.episodes))
     added = label_splits(staged.episodes.set_column(0, "id", pa.array(ids)), recipe.split)
     append, edit = {"episodes": added}, dict[str, Edit]()
-    if cap != (None, None):
+    if cap.steps is not None or cap.episodes is not None:
         append, edit = _capped(head, added, cap)
-    used = set(append["episodes"]["part"].unique().to_pylist())
-    append["parts"] = parts_to_table(part for part in staged.parts if part.name in used)
-    return Change("write", schema, recipe.settings(), int(ids[-1]) + 1, append, edit)
+    return Change("write", schema, recipe.settings(), int(ids[-1]) + 1, append, edit, staged.parts)
 
 
 def _capped(
@@ -86,10 +80,7 @@ def _capped(
     lengths = np.concatenate([table["length"].to_numpy() for table in (stored, added)])
     if not (count := cap.first_kept(lengths)):
         return {"episodes": added}, {}
-    gone, kept = stored.slice(0, count), stored.slice(min(count, len(stored)))
-    unused = {*gone["part"].to_pylist()} - {*kept["part"].unique().to_pylist()}
+    gone = stored.slice(0, count)
     of_logs = gone.filter(pc.not_equal(gone["source"], WRITER)).select(TABLES["retired"].names)
-    return {"episodes": added.slice(count - len(gone)), "retired": of_logs}, {
-        "episodes": lambda table: without(table, "id", gone["id"].to_pylist()),
-        "parts": lambda table: without(table, "name", unused),
-    }
+    append = {"episodes": added.slice(count - len(gone)), "retired": of_logs}
+    return append, {"episodes": lambda table: without(table, "id", gone["id"].to_pylist())}

@@ -9,7 +9,7 @@ from rollstore.episode import Schema
 from rollstore.errors import EpisodeError, StoreError
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import Recipe
-from rollstore.storage.commit import Change, try_commit
+from rollstore.storage.commit import Change, commit
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.retention.leases import Lease
 from rollstore.storage.snapshot import Snapshot, stored_recipe, writer_lease
@@ -43,10 +43,13 @@ class PendingEpisodes:
 
     def commit(self) -> None:
         self._notice_fork()
-        while self._waiting:  # Each lost race is another writer's commit, so the store moves on.
-            if self._has_landed() or self._try():
-                done = len(self._staged.episodes) if self._staged else 0
-                self._waiting, self._staged, self._tried = self._waiting[done:], None, None
+        if self._has_landed():
+            self._forget_staged()
+        if self._waiting:
+            self._lease = self._lease or writer_lease(self.backend)
+            outcome = commit(Snapshot.head(self.backend), self._change)
+            if outcome.committed:
+                self.version = outcome.version
         refusals = self._refusals
         self._start_afresh()
         if refusals:
@@ -55,18 +58,21 @@ class PendingEpisodes:
                 f"that were waiting. The others were committed. The first: {refusals[0]}"
             )
 
-    def _try(self) -> bool:
-        self._lease = self._lease or writer_lease(self.backend)
-        head = Snapshot.head(self.backend)
+    def _change(self, head: Snapshot) -> Change | None:
         if head.manifest.version and stored_recipe(head) != self.recipe:
             self._adopt(stored_recipe(head))
-            return False
-        self._staged = self._staged or stage(self.backend, self._waiting)
+        if not self._waiting:
+            return None
+        self._staged = stage(self.backend, self._waiting, self._staged)
         change = appended(head, self._staged, self.schema, self.recipe, self.cap)
         self._tried = head.manifest.version + 1, change
-        if (manifest := try_commit(head, change)) is not None:
-            self.version = manifest.version
-        return manifest is not None
+        return change
+
+    def _forget_staged(self) -> None:
+        """The staged episodes are committed. Any that came after them still wait."""
+        assert self._staged is not None
+        self._waiting = self._waiting[len(self._staged.episodes) :]
+        self._staged = self._tried = None
 
     def _adopt(self, recipe: Recipe) -> None:
         """Check the waiting episodes again. Any parts that they were staged in are left to `gc`."""

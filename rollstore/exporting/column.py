@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from rollstore.episode import TEXT, Field, Values
+from rollstore.episode import Field, Kind, Values
 from rollstore.progress import meter
 
 BLOCK_BYTES = 16 << 20
@@ -29,7 +29,7 @@ class ExportColumn:
 
     @property
     def is_text(self) -> bool:
-        return self.field.dtype == TEXT
+        return self.field.kind is Kind.TEXT
 
     @cached_property
     def row_bytes(self) -> int:

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 
-from rollstore.episode import TEXT, Field, Ints, Values
+from rollstore.episode import Field, Ints, Kind, Values
 from rollstore.exporting.catalog import PerEpisode
 from rollstore.exporting.column import ExportColumn, begin_writing, block_rows
 from rollstore.exporting.hdf5_file import write_hdf5
@@ -87,5 +87,5 @@ class _Attributes:
 
 def _types(field: Field) -> tuple[Any, Any]:
     """HDF5's type for a field in the file, and in memory."""
-    dtype = h5py.string_dtype() if field.dtype == TEXT else field.numpy_dtype
+    dtype = h5py.string_dtype() if field.kind is Kind.TEXT else field.numpy_dtype
     return h5t.py_create(dtype, logical=True), h5t.py_create(dtype)

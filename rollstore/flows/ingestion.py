@@ -13,12 +13,12 @@ from rollstore.flows.runners import Runner, require_dask, task_runner
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import open_backend
+from rollstore.storage.commit import discard_unlisted
 from rollstore.summary import Summary, describe
-from rollstore.tasks.committing.finish import discard_parts
 from rollstore.tasks.plan import Plan
 from rollstore.tasks.prefect_tasks import OpaqueBatch, commit_task, lease_task, plan_task, read_task
 from rollstore.tasks.request import Request
-from rollstore.tasks.worker import Receipt
+from rollstore.tasks.worker import Receipt, parts_of
 
 
 @flow(name="ingest", persist_result=False)
@@ -66,7 +66,7 @@ def _read(plan: Plan, dask: str | None, limited: bool) -> list[Receipt]:
                         update_progress_artifact(bar, 100 * len(receipts) / total)
         except BaseException:
             meter().close()  # Stops the other threads, which the task runner would wait for.
-            discard_parts(plan, receipts)
+            discard_unlisted(plan.base, parts_of(receipts))
             raise
     return receipts
 

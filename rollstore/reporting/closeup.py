@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from rollstore.episode import FLAGS, TEXT, Field
+from rollstore.episode import FLAGS, Field, Kind
 from rollstore.reporting import charts
 from rollstore.reporting.fields import importance
 from rollstore.reporting.frames import is_image, picture, thumbnails
@@ -52,9 +52,11 @@ class CloseUp:
 def close_up(part: Part, place: Place) -> CloseUp:
     fields = {name: f for name, f in part.info.signature.fields.items() if name not in FLAGS}
     names = sorted((n for n in fields if 0 < fields[n].row_bytes <= LARGEST_STEP), key=importance)
-    texts = [name for name in names if fields[name].dtype == TEXT]
+    texts = [name for name in names if fields[name].kind is Kind.TEXT]
     images = [name for name in names if is_image(fields[name])]
-    numbers = [name for name in names if fields[name].dtype != TEXT and not is_image(fields[name])]
+    numbers = [
+        name for name in names if fields[name].kind is Kind.NUMBERS and not is_image(fields[name])
+    ]
     plots = [_plot(part, place, name, fields[name]) for name in numbers[:_PLOTS]]
     strips = [_strip(part, place, name, fields[name]) for name in images[:_STRIPS]]
     quotes = {name: _quotes(part, place, name) for name in texts[:_TEXTS]}

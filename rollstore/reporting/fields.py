@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES, FLAGS, TEXT, Field, Floats, Values
+from rollstore.episode import CORE_ROLES, FLAGS, Field, Floats, Kind, Values
 from rollstore.progress import meter
 from rollstore.reporting import charts
 from rollstore.reporting.frames import is_image
@@ -70,7 +70,7 @@ def importance(name: str) -> int:
 def _distribution(name: str, field: Field, sample: Sample) -> Distribution:
     (steps, entries), width = sample.values.shape, prod(field.shape)
     found = Distribution(name, field, sample.episodes, sample.steps, steps, width, entries)
-    if field.dtype == TEXT:
+    if field.kind is Kind.TEXT:
         counts = Counter(sample.values.ravel().tolist())
         found.distinct, found.commonest = len(counts), tuple(counts.most_common(_COMMONEST))
         return found

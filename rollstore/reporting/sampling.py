@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import TEXT, Field, Ints, Values, ranges
+from rollstore.episode import Field, Ints, Kind, Values, ranges
 from rollstore.storage.parts.part import Part
 from rollstore.storage.parts.zarr_array import chunking
 from rollstore.storage.selection import Selection
@@ -26,16 +26,17 @@ class Sample(NamedTuple):
 
 
 def affordable_chunks(field: Field) -> int:
-    if field.dtype == TEXT:  # Its size is not known before it is read.
+    if field.kind is Kind.TEXT:  # Its size is not known before it is read.
         return 2 * _FEWEST_CHUNKS
     return max(_READ_BYTES // (chunking(field)[0] * field.row_bytes), _FEWEST_CHUNKS)
 
 
 def pieces(part: Part, name: str, rows: Ints) -> Iterator[Values]:
     """These ascending rows of a field, a chunk at a time."""
-    chunks = rows // part.arrays[f"data/{name}"].chunk_rows
+    array = part.array(name)
+    chunks = rows // array.layout.chunk_rows
     for some in np.split(rows, np.flatnonzero(np.diff(chunks)) + 1):
-        yield part.read(f"data/{name}", int(some[0]), int(some[-1]) + 1)[some - some[0]]
+        yield array.read(int(some[0]), int(some[-1]) + 1)[some - some[0]]
 
 
 class FieldSampler:

@@ -1,22 +1,43 @@
-"""Committing a change as the next version."""
+"""Committing a change as the next version. Every writer goes through `commit`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from rollstore.episode import Schema
+from rollstore.errors import StoreError, TransientError
 from rollstore.storage.backends.checksums import check_size
-from rollstore.storage.catalog.tables import BUFFER, TABLES, Edit, parts_from_table, revise_table
-from rollstore.storage.manifest import Manifest, new_id, publish
-from rollstore.storage.parts.part import part_key
+from rollstore.storage.catalog.tables import (
+    BUFFER,
+    TABLES,
+    Edit,
+    parts_to_table,
+    revise_table,
+    without,
+)
+from rollstore.storage.manifest import (
+    CatalogFile,
+    Manifest,
+    list_versions,
+    new_id,
+    publish,
+    read_manifest,
+)
+from rollstore.storage.parts.part import PartInfo, part_key
 from rollstore.storage.snapshot import Snapshot
+
+Catalog = Mapping[str, list[CatalogFile]]
 
 
 @dataclass(frozen=True)
 class Change:
-    """What the next version does to each catalog table. Its parts are already flushed."""
+    """What the next version does to each table of the catalog.
+
+    The table of parts follows from that of episodes: it lists those that some episode uses.
+    """
 
     operation: str
     schema: Schema
@@ -24,42 +45,90 @@ class Change:
     next_episode_id: int
     append: Mapping[str, pa.Table] = field(default_factory=dict)
     edit: Mapping[str, Edit] = field(default_factory=dict)
-    buffer: pa.Table | None = None
+    parts: Iterable[PartInfo] = ()  # Durable already, and perhaps not listed yet.
+    catalog: Catalog | None = None  # What to start from, if not the newest version's.
     commit_id: str = field(default_factory=new_id)
 
     @classmethod
     def of(cls, head: Snapshot, operation: str, **tables: Any) -> "Change":
-        """One that adds no episode, and leaves the schema and the recipe alone."""
+        """A change that adds no episode, and leaves the schema and the recipe alone."""
         manifest = head.manifest
         return cls(operation, manifest.schema, manifest.recipe, manifest.next_episode_id, **tables)
 
 
-def try_commit(head: Snapshot, change: Change) -> Manifest | None:
-    """Publish the version after `head`.
+class Outcome(NamedTuple):
+    """The newest version before a commit and after it. They are one if nothing was committed."""
 
-    Returns None if another writer did so first. The change then has to be worked out again,
-    because the new head may hold the same episodes or have another schema.
+    before: Snapshot
+    after: Snapshot
+
+    @property
+    def version(self) -> int:
+        return self.after.manifest.version
+
+    @property
+    def committed(self) -> bool:
+        return self.after is not self.before
+
+
+def commit(
+    base: Snapshot,
+    change_of: Callable[[Snapshot], Change | None],
+    written: Iterable[PartInfo] = (),
+) -> Outcome:
+    """Publish what `change_of` makes of the newest version, unless it gives None.
+
+    If another writer publishes first, `change_of` is asked again with that writer's version, which
+    may hold the same episodes or have another schema. Each lost race is somebody's commit, so the
+    store as a whole moves on. The caller has held a lease since it opened `base`.
+
+    Those of the `written` parts that end up unused are removed. They stay after a failure that may
+    pass, and after one in publishing, when the version may yet appear.
     """
-    backend, before = head.backend, head.manifest.catalog
-    for part in parts_from_table(
-        change.append.get("parts", TABLES["parts"].empty_table())
-    ).values():
-        key = f"{part_key(part.name)}/zarr.json"  # It is written last, so it stands for the part.
-        check_size(backend, key, backend.size(key), part.inventory)
-    catalog = {
-        table: revise_table(
-            backend,
-            table,
-            before.get(table, []),
-            change.edit.get(table),
-            change.append.get(table, schema.empty_table()),
-        )
-        for table, schema in TABLES.items()
-    }
-    if change.buffer is not None:
-        catalog[BUFFER] = revise_table(backend, BUFFER, [], None, change.buffer)
-    new = (f for t, files in catalog.items() for f in files if f not in before.get(t, []))
-    written = [key for file in new for key in file.objects]
+    head = after = base
+    while True:
+        try:
+            change = change_of(head)
+        except TransientError:
+            raise
+        except BaseException:
+            discard_unlisted(base, written)
+            raise
+        if change is None:
+            break
+        if (manifest := _try(head, change)) is not None:
+            after = Snapshot(head.backend, manifest)
+            break
+        head = after = Snapshot.head(head.backend, of_buffer=BUFFER in change.append)
+    discard_unlisted(base, written)
+    return Outcome(head, after)
+
+
+def discard_unlisted(base: Snapshot, written: Iterable[PartInfo]) -> None:
+    """Remove those of these parts that no version after `base` lists. In doubt, they stay."""
+    backend, unused = base.backend, {part.name for part in written}
+    if not unused:
+        return
+    with suppress(StoreError):
+        for version in list_versions(backend):
+            if version > base.manifest.version:
+                unused -= Snapshot(backend, read_manifest(backend, version)).parts.keys()
+        for name in unused:
+            backend.discard(part_key(name))
+
+
+def _try(head: Snapshot, change: Change) -> Manifest | None:
+    """None if another writer took the version's number."""
+    backend = head.backend
+    before = head.manifest.catalog if change.catalog is None else change.catalog
+    catalog = _next_catalog(head, before, change)
+    written = [
+        key
+        for table, files in catalog.items()
+        for file in files
+        if file not in before.get(table, [])
+        for key in file.objects
+    ]
     backend.flush(written)
     manifest = Manifest(
         version=head.manifest.version + 1,
@@ -76,3 +145,38 @@ def try_commit(head: Snapshot, change: Change) -> Manifest | None:
     for key in written:
         backend.discard(key)
     return None
+
+
+def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
+    """Writes the files that change. An append reads nothing that grows with the store."""
+    append, edit = dict(change.append), dict(change.edit)
+    used = _parts_of(append.get("episodes", TABLES["episodes"].empty_table()))
+
+    def edit_episodes(episodes: pa.Table) -> pa.Table:
+        edited = change.edit["episodes"](episodes)
+        used.update(_parts_of(edited))
+        return edited
+
+    def revised(table: str) -> list[CatalogFile]:
+        files = before.get(table, [])
+        return revise_table(head.backend, table, files, edit.get(table), append.get(table))
+
+    if "episodes" in edit:
+        edit["episodes"] = edit_episodes
+        edit["parts"] = lambda parts: without(parts, "name", set(parts["name"].to_pylist()) - used)
+    others = [table for table in {**TABLES, **before, **append} if table != "parts"]
+    catalog = {table: revised(table) for table in others}
+    new = [part for part in change.parts if part.name in used]
+    _require_present(head, new)
+    append["parts"] = parts_to_table(new)
+    return {**catalog, "parts": revised("parts")}
+
+
+def _parts_of(episodes: pa.Table) -> set[str]:
+    return set(episodes["part"].unique().to_pylist())
+
+
+def _require_present(head: Snapshot, parts: Sequence[PartInfo]) -> None:
+    for part in parts:
+        key = f"{part_key(part.name)}/zarr.json"  # It is written last, so it stands for the part.
+        check_size(head.backend, key, head.backend.size(key), part.inventory)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Values, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.storage.parts.rows import PartRows
+from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.snapshot import Snapshot
 
 
@@ -71,34 +72,39 @@ class Selection:
 
     def has_final(self, name: str) -> Bools:
         """Which episodes have a field's value after their last step."""
-        return self._holding(f"final/{name}")[self.parts[1]]
+        return self._holding(name, final=True)[self.parts[1]]
 
-    def parts_with(self, array: str) -> list[str]:
-        """The parts in use that hold an array, which is `data/<field>` or `final/<field>`."""
-        return list(compress(self.parts[0], self._holding(array)))
+    def part_names(self, name: str, final: bool) -> list[str]:
+        """The parts that store `arrays`. The catalog says so, and no part is opened."""
+        return list(compress(self.parts[0], self._holding(name, final)))
 
-    def firsts(self, array: str, part_rows: Ints) -> Ints:
-        """Each episode's first row of an array, given the first row of each part that holds it."""
+    def arrays(self, name: str, final: bool = False) -> list[StoredArray]:
+        """A field's steps, or its final values, in each of the parts in use that has them."""
+        holders = self.part_names(name, final)
+        return [self.snapshot.part(part).array(name, final) for part in holders]
+
+    def firsts(self, name: str, final: bool, array_firsts: Ints) -> Ints:
+        """Each episode's first row, given the row at which each of `arrays` begins."""
         bases = np.zeros(len(self.parts[0]), np.int64)
-        bases[self._holding(array)] = part_rows
-        within = self.ints("offset" if array.startswith("data/") else "position")
-        return np.asarray(bases[self.parts[1]] + within)
+        bases[self._holding(name, final)] = array_firsts
+        return np.asarray(bases[self.parts[1]] + self.ints("position" if final else "offset"))
 
-    def rows(self, array: str) -> tuple[PartRows, Ints]:
-        """An array across the parts in use, and the first row of each episode in it."""
-        rows = PartRows([self.snapshot.part(part) for part in self.parts_with(array)], array)
-        return rows, self.firsts(array, rows.firsts)
+    def rows(self, name: str, final: bool = False) -> tuple[PartRows, Ints]:
+        """A field across the parts in use, and the first row of each episode in it."""
+        rows = PartRows(self.arrays(name, final))
+        return rows, self.firsts(name, final, rows.firsts)
 
     def blocks(self, name: str) -> Iterator[Values]:
-        """A numeric field of these episodes end to end, in pieces of bounded size."""
-        rows, firsts = self.rows(f"data/{name}")
+        """A field of these episodes end to end, in pieces of bounded size."""
+        rows, firsts = self.rows(name)
         return rows.blocks(firsts, self.lengths)
 
-    def _holding(self, array: str) -> Bools:
-        group, _, name = array.partition("/")
+    def _holding(self, name: str, final: bool) -> Bools:
+        """Which of the parts in use have a field, or its final values."""
         signatures = (self.snapshot.parts[part].signature for part in self.parts[0])
-        held = (name in (each.fields if group == "data" else each.finals) for each in signatures)
-        return np.fromiter(held, bool)
+        return np.array(
+            [name in (each.finals if final else each.fields) for each in signatures], bool
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Small enough to send to every worker: a compressed bit for each episode."""

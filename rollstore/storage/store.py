@@ -116,7 +116,7 @@ class Store:
             stored if fields is None else resolve_fields(fields, stored, f"Episode {episode_id}")
         )
         return {
-            name: part.read(f"data/{name}", place.offset, place.offset + place.length)
+            name: part.steps(name, place)
             if name in stored
             else _read_next(part, place, name.removeprefix(NEXT))
             for name in names
@@ -183,10 +183,7 @@ def selection_of(store: Store) -> Selection:
 
 
 def _read_next(part: Part, place: Place, name: str) -> Values:
-    later = part.read(f"data/{name}", place.offset + 1, place.offset + place.length)
-    known = name in part.info.signature.finals
-    final = part.read(f"final/{name}", place.position, place.position + 1) if known else None
-    return shifted(later, final)
+    return shifted(part.steps(name, place)[1:], part.final(name, place))
 
 
 def _as_hex(digests: pa.ChunkedArray) -> pa.Array:

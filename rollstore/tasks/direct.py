@@ -7,12 +7,13 @@ from contextvars import copy_context
 from rollstore.arguments import PathLike
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import open_backend
+from rollstore.storage.commit import discard_unlisted
 from rollstore.storage.snapshot import writer_lease
 from rollstore.summary import Summary
-from rollstore.tasks.committing.finish import discard_parts, finish
+from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import Plan, collector_paused, make_plan
 from rollstore.tasks.request import Request
-from rollstore.tasks.worker import Receipt, read_batch
+from rollstore.tasks.worker import Receipt, parts_of, read_batch
 
 
 def ingest(
@@ -60,5 +61,5 @@ def _read_batches(plan: Plan, workers: int) -> list[Receipt]:
             meter().close()
             pool.shutdown(cancel_futures=True)
             done = [f.result() for f in futures if not f.cancelled() and f.exception() is None]
-            discard_parts(plan, done)
+            discard_unlisted(plan.base, parts_of(done))
             raise

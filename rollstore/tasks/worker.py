@@ -17,6 +17,7 @@ from rollstore.progress import meter
 from rollstore.recipe import recipe_of
 from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.parts.part import PartInfo
+from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.tasks.plan import SourceBatch, code_name, cost, is_intact, reader_name
 from rollstore.tasks.read import read_source
 from rollstore.tasks.sources.discover import on_disk
@@ -50,19 +51,21 @@ class Receipt:
     parts: list[PartInfo]
 
 
+def parts_of(receipts: list[Receipt]) -> list[PartInfo]:
+    return [part for receipt in receipts for part in receipt.parts]
+
+
 def read_batch(batch: SourceBatch) -> Receipt:
     if batch.code != code_name():
         raise UsageError(
             f"A worker has rollstore {code_name()}, and the flow has {batch.code}. Install the "
             "same release everywhere, with any plugins as entry points."
         )
-    sink, reading = EpisodeSink(batch.base), batch.recipe.readings()
-    try:
-        visits = (_Visit(s, batch, sink, reading(s.root, s.path)) for s in batch.sources)
-        return Receipt([visit.run() for visit in visits], sink.close())
-    except BaseException:
-        sink.discard()
-        raise
+    recipe_for = batch.recipe.readings()
+    with EpisodeWriter(batch.base.backend) as writer:
+        sink = EpisodeSink(batch.base, writer)
+        readings = [_Visit(s, batch, sink, recipe_for(s.root, s.path)).run() for s in batch.sources]
+    return Receipt(readings, writer.parts)
 
 
 class _Visit:

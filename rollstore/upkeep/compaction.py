@@ -11,15 +11,20 @@ import pyarrow.compute as pc
 from rollstore.episode import Episodes, groups_of, step_bytes
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import Location, open_backend
-from rollstore.storage.catalog.tables import parts_to_table, with_column, without
-from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.parts.part import Part, PartInfo, Place, part_key
-from rollstore.storage.parts.writer import PART_BYTES, PartWriter
+from rollstore.storage.catalog.tables import (
+    place_columns,
+    places_of,
+    with_column,
+)
+from rollstore.storage.commit import Change, commit
+from rollstore.storage.parts.part import Part, PartInfo, Place
+from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.units import counted
 
 # Before compression. A merged part is merged again until it has this size, and then left alone.
 SMALL_BYTES = 64 << 20
+_LEAST_IN_USE = 0.5  # A part with a smaller share of its rows in use is rewritten.
 _BLOCK_BYTES = 16 << 20
 
 Moves = dict[Place, Place]
@@ -35,27 +40,15 @@ class Compaction(TypedDict):
 def compact(store: Location) -> Compaction:
     """Commit a version with the same episodes and ids in fewer parts. `gc` then frees the old."""
     backend = Snapshot.open(open_backend(store)).backend
-    moves: Moves = {}
-    written: list[PartInfo] = []
     with writer_lease(backend), metering(lines=False):
-        head = Snapshot.head(backend)
-        groups = list(_worth_rewriting(head))
-        meter().begin("Compacting", sum(len(places) for group in groups for places in group))
-        for group in groups:
-            written += _rewrite(head, group, moves)
-        while change := _moved(head, moves, written):
-            if manifest := try_commit(head, change):
-                break
-            head = Snapshot.head(backend)
-        after = Snapshot(backend, manifest) if change and manifest else head
-        for part in written:
-            if part.name not in after.parts:  # Its episodes went while it was being written.
-                backend.discard(part_key(part.name))
+        base = Snapshot.head(backend)
+        moves, written = _rewrite(base, _worth_rewriting(base))
+        outcome = commit(base, lambda head: _moved(head, moves, written), written)
         return Compaction(
-            version=after.manifest.version,
-            committed=after is not head,
-            parts_before=len(head.parts),
-            parts_after=len(after.parts),
+            version=outcome.version,
+            committed=outcome.committed,
+            parts_before=len(outcome.before.parts),
+            parts_after=len(outcome.after.parts),
         )
 
 
@@ -68,36 +61,32 @@ def describe_compaction(outcome: Compaction) -> str:
     )
 
 
-def _places(table: pa.Table) -> list[Place]:
-    return list(map(Place, *(table[name].to_pylist() for name in Place._fields)))
-
-
-def _worth_rewriting(head: Snapshot) -> Iterator[list[list[Place]]]:
-    """For each signature, the places in use of each part that is to go. Copies share a place."""
-    used: dict[str, dict[Place, None]] = defaultdict(dict)
-    for place in _places(head.table("episodes")):
-        used[place.part][place] = None
-    chosen, wasteful = defaultdict(list), set()
+def _worth_rewriting(head: Snapshot) -> list[list[Place]]:
+    """For each part that is to go, its places that are in use. Copies share a place."""
+    used: dict[str, set[Place]] = defaultdict(set)
+    for place in places_of(head.table("episodes")):
+        used[place.part].add(place)
+    chosen, wasteful = defaultdict(list), set()  # By signature.
     for name, places in used.items():
         part = head.parts[name]
-        if sparse := 2 * sum(place.length for place in places) < part.rows:
+        sparse = sum(place.length for place in places) < _LEAST_IN_USE * part.rows
+        if sparse:
             wasteful.add(part.signature.text)
         if sparse or part.rows * step_bytes(part.signature.fields) < SMALL_BYTES:
             chosen[part.signature.text].append(sorted(places))
-    return (group for text, group in chosen.items() if len(group) > 1 or text in wasteful)
+    groups = (group for text, group in chosen.items() if len(group) > 1 or text in wasteful)
+    return [places for group in groups for places in group]
 
 
-def _rewrite(head: Snapshot, group: list[list[Place]], moves: Moves) -> list[PartInfo]:
-    parts, writer = [], None
-    for places in group:
-        for block, episodes in _blocks(Part(head.backend, head.parts[places[0].part]), places):
-            writer = writer or PartWriter(head.backend, episodes.signature)
-            moves.update(zip(block, writer.append(episodes), strict=True))
-            meter().advance(len(block))
-            if writer.raw_bytes >= PART_BYTES:
-                parts.append(writer.close())
-                writer = None
-    return parts + ([writer.close()] if writer else [])
+def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[PartInfo]]:
+    moves: Moves = {}
+    meter().begin("Compacting", sum(map(len, chosen)))
+    with EpisodeWriter(head.backend) as writer:
+        for places in chosen:
+            for block, episodes in _blocks(Part(head.backend, head.parts[places[0].part]), places):
+                moves.update(zip(block, writer.append(episodes), strict=True))
+                meter().advance(len(block))
+    return moves, writer.parts
 
 
 def _blocks(part: Part, places: list[Place]) -> Iterator[tuple[list[Place], Episodes]]:
@@ -110,24 +99,21 @@ def _blocks(part: Part, places: list[Place]) -> Iterator[tuple[list[Place], Epis
 
 
 def _moved(head: Snapshot, moves: Moves, written: list[PartInfo]) -> Change | None:
-    """This holds for any head, so a lost race costs no rewriting."""
-    old = pa.array({place.part for place in moves}, pa.string())
+    """The change that points episodes to their new places.
+
+    It holds for any head, so a lost race costs no rewriting.
+    """
+    old_parts = pa.array({place.part for place in moves}, pa.string())
 
     def edit(table: pa.Table) -> pa.Table:
-        if not pc.any(pc.is_in(table["part"], old)).as_py():
+        if not pc.any(pc.is_in(table["part"], old_parts)).as_py():
             return table
-        columns = zip(*(moves.get(place, place) for place in _places(table)), strict=True)
-        for name, column in zip(Place._fields, columns, strict=True):
+        places = [moves.get(place, place) for place in places_of(table)]
+        for name, column in place_columns(places).items():
             table = with_column(table, name, pa.array(column))
         return table
 
     used = set(edit(head.table("episodes"))["part"].unique().to_pylist())
-    if not (new := [part for part in written if part.name in used]):
+    if used.isdisjoint(part.name for part in written):
         return None
-    unused = head.parts.keys() - used
-    return Change.of(
-        head,
-        "compact",
-        append={"parts": parts_to_table(new)},
-        edit={"episodes": edit, "parts": lambda table: without(table, "name", unused)},
-    )
+    return Change.of(head, "compact", edit={"episodes": edit}, parts=written)

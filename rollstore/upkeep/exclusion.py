@@ -10,7 +10,7 @@ from rollstore.arguments import whole_number
 from rollstore.errors import UsageError, listing
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.catalog.tables import with_column
-from rollstore.storage.commit import Change, try_commit
+from rollstore.storage.commit import Change, commit
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.upkeep.history import Commit
 
@@ -46,17 +46,19 @@ def _mark(store: Location, ids: Iterable[int], reason: str | None) -> Commit:
         marks = pc.if_else(pc.is_in(table["id"], wanted), mark, table["excluded"])
         return table if marks.equals(table["excluded"]) else with_column(table, "excluded", marks)
 
+    def change_of(head: Snapshot) -> Change | None:
+        episodes = head.table("episodes")
+        unknown = np.setdiff1d(wanted.to_numpy(), episodes["id"].to_numpy())
+        if len(unknown):
+            raise UsageError(
+                f"Version {head.manifest.version} has no episode with the id "
+                f"{listing(unknown)}, so nothing was changed. Take ids from `store.episodes`, "
+                "and those of excluded episodes from `rollstore quarantine`."
+            )
+        if edit(episodes) is episodes:
+            return None
+        return Change.of(head, "restore" if reason is None else "exclude", edit={"episodes": edit})
+
     with writer_lease(backend):
-        while True:
-            episodes = (head := Snapshot.head(backend)).table("episodes")
-            if len(unknown := np.setdiff1d(wanted.to_numpy(), episodes["id"].to_numpy())):
-                raise UsageError(
-                    f"Version {head.manifest.version} has no episode with the id "
-                    f"{listing(unknown)}, so nothing was changed. Take ids from `store.episodes`, "
-                    "and those of excluded episodes from `rollstore quarantine`."
-                )
-            if edit(episodes) is episodes:
-                return Commit(version=head.manifest.version, committed=False)
-            operation = "restore" if reason is None else "exclude"
-            if manifest := try_commit(head, Change.of(head, operation, edit={"episodes": edit})):
-                return Commit(version=manifest.version, committed=True)
+        outcome = commit(Snapshot.head(backend), change_of)
+    return Commit(version=outcome.version, committed=outcome.committed)

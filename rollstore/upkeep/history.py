@@ -1,7 +1,6 @@
 """Versions: listing and comparing them, keeping one, and going back to one."""
 
 import json
-from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -10,10 +9,11 @@ from rollstore.arguments import whole_number
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.catalog.ledger import Ledger, SourceState
-from rollstore.storage.manifest import Manifest, list_versions, publish, read_manifest
+from rollstore.storage.commit import Change, commit
+from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.retention.kept_versions import read_expired, read_tags, tag_key
 from rollstore.storage.selection import Selection
-from rollstore.storage.snapshot import Snapshot
+from rollstore.storage.snapshot import Snapshot, require_known, writer_lease
 
 
 class Commit(TypedDict):
@@ -97,22 +97,23 @@ def rollback(store: Location, version: int | str) -> Commit:
     The ledger goes back too, so the next ingestion reads again the logs that have come since.
     """
     target = Snapshot.open(open_backend(store), version)
-    with target.lease():
-        while True:
-            head = Snapshot.head(target.backend).manifest
-            if (head.catalog, head.recipe) == (target.manifest.catalog, target.manifest.recipe):
-                return Commit(version=head.version, committed=False)
-            fresh = Manifest()
-            manifest = replace(
-                target.manifest,
-                version=head.version + 1,
-                commit_id=fresh.commit_id,
-                created=fresh.created,
-                operation=f"rollback to {target.manifest.version}",
-                next_episode_id=head.next_episode_id,
-            )
-            if publish(target.backend, manifest):
-                return Commit(version=manifest.version, committed=True)
+    wanted = target.manifest
+
+    def change_of(head: Snapshot) -> Change | None:
+        if (head.manifest.catalog, head.manifest.recipe) == (wanted.catalog, wanted.recipe):
+            return None
+        require_known(target.backend, wanted)
+        return Change(
+            operation=f"rollback to {wanted.version}",
+            schema=wanted.schema,
+            recipe=wanted.recipe,
+            next_episode_id=head.manifest.next_episode_id,
+            catalog=wanted.catalog,
+        )
+
+    with target.lease(), writer_lease(target.backend):
+        outcome = commit(Snapshot.head(target.backend), change_of)
+    return Commit(version=outcome.version, committed=outcome.committed)
 
 
 def tag(store: Location, name: str, version: int | str | None = None) -> Tag:

@@ -15,7 +15,7 @@ from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import read_sealed
 from rollstore.storage.catalog.digests import digests
 from rollstore.storage.manifest import list_versions, read_manifest
-from rollstore.storage.parts.part import EPISODE_ENDS, Part, Place, part_key
+from rollstore.storage.parts.part import Part, Place, part_key
 from rollstore.storage.snapshot import Snapshot
 
 BLOCK_BYTES = 64 << 20
@@ -106,7 +106,7 @@ def _objects_are_whole(backend: Backend, part: Part, problems: list[Problem]) ->
 
 def _check_episodes(backend: Backend, part: Part, claims: list[tuple[int, Place, bytes]]) -> None:
     info = part.info
-    ends = part.read(EPISODE_ENDS, 0, info.episodes)
+    ends = part.episode_ends()
     lengths = np.diff(ends, prepend=0)
     starts = ends - lengths
     found: list[bytes] = []

@@ -115,18 +115,18 @@ def test_a_local_dask_cluster_gives_what_one_process_does(work, monkeypatch):
 # The first worker to have written three parts kills itself, with the last of them unreported.
 DYING = """
 import os, signal
-from rollstore.tasks.write import EpisodeSink
-close, closed = EpisodeSink.close, []
+from rollstore.storage.parts.writer import EpisodeWriter
+close, closed = EpisodeWriter.__exit__, []
 
-def dying(self):
-    closed.append(parts := close(self))
+def dying(self, *exception):
+    close(self, *exception)
+    closed.append(self)
     if len(closed) == 3 and not os.path.exists(os.environ["GRAVE"]):
         os.mkdir(os.environ["GRAVE"])
         os.kill(os.getpid(), signal.SIGKILL)
-    return parts
 
 def dask_setup(worker):
-    EpisodeSink.close = dying
+    EpisodeWriter.__exit__ = dying
 """
 
 

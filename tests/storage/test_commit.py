@@ -1,5 +1,6 @@
 import errno
 import itertools
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -8,11 +9,12 @@ import pytest
 
 import rollstore
 from rollstore import upkeep
+from rollstore.storage import manifest
 from rollstore.storage.backends import open_backend
 from rollstore.storage.backends.local import LocalBackend
 from rollstore.storage.catalog import tables
 from rollstore.storage.manifest import Manifest, publish, read_manifest
-from rollstore.storage.parts import writer
+from rollstore.storage.parts import part_writer
 from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import make_plan
 from rollstore.tasks.request import Request
@@ -134,14 +136,14 @@ def test_a_part_that_has_vanished_is_never_published(work):
 def test_a_write_that_fails_halfway_fails_the_run_and_not_just_one_source(work, monkeypatch):
     work.save("a.pkl", episodes(2))
     work.save("b.pkl", episodes(3, first=1))
-    append, calls = writer._ArrayWriter.append, itertools.count()
+    append, calls = part_writer._ArrayWriter.append, itertools.count()
 
     def fail_once(self, values):
         if next(calls) == 2:
             raise MemoryError
         append(self, values)
 
-    monkeypatch.setattr(writer._ArrayWriter, "append", fail_once)
+    monkeypatch.setattr(part_writer._ArrayWriter, "append", fail_once)
     with pytest.raises(rollstore.RollstoreError, match="Nothing was committed"):
         work.ingest()
 
@@ -188,3 +190,19 @@ def test_an_append_reads_only_the_files_that_may_hold_its_episodes(work, monkeyp
     assert (counts["added"], counts["duplicate"], read & set(files)) == (1, 1, {files[2]})
     (work.path / files[0].index_path).unlink()
     assert [each["object"] for each in verify(work.path)["problems"]] == [files[0].index_path]
+
+
+@pytest.mark.parametrize("where", ["catalog", "schema"])
+def test_a_nested_key_from_a_later_release_is_read_past_too(work, where):
+    work.read(episodes(2))
+    path = work.path / "versions/00000001.json"
+    document = json.loads(path.read_text())
+    entry = (
+        document["catalog"]["episodes"][0] if where == "catalog" else document["schema"]["action"]
+    )
+    entry["later"] = 1
+    del document["checksum"]
+    path.write_text(json.dumps(document | {"checksum": manifest._checksum(document)}))
+    assert (len(work.store), verify(work.path)["problems"]) == (1, [])
+    with pytest.raises(rollstore.RollstoreError, match=f"'{where}.later' from a newer rollstore"):
+        upkeep.exclude(work.path, [0])

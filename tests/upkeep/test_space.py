@@ -64,15 +64,15 @@ def test_a_large_part_is_rewritten_only_once_most_of_it_is_unused(work, monkeypa
 
 def test_a_compaction_that_loses_a_race_keeps_the_winner_s_change(work, monkeypatch):
     grow(work, 4)
-    real = compaction.try_commit
+    real = compaction.commit
 
-    def late(head, change):
-        monkeypatch.setattr(compaction, "try_commit", real)
+    def late(*arguments):
+        monkeypatch.setattr(compaction, "commit", real)
         grow(work, 1, max_episodes=3)
         upkeep.gc(work.path, grace=0)
-        return real(head, change)
+        return real(*arguments)
 
-    monkeypatch.setattr(compaction, "try_commit", late)
+    monkeypatch.setattr(compaction, "commit", late)
     assert upkeep.compact(work.path)["parts_after"] == 2
     assert (work.column("id"), verify(work.path)["problems"]) == ([2, 3, 4], [])
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from rollstore.episode import TEXT, Field, under
+from rollstore.episode import Field, Kind, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.fields.reward_sums import Horizon
 from rollstore.loaders.fields.span import MaskedValues, Span
@@ -32,7 +32,7 @@ class Available:
             if all(other.get(name) == field for other in others)
         }
         self.numeric: Mapping[str, Field] = {
-            name: field for name, field in self._common.items() if field.dtype != TEXT
+            name: field for name, field in self._common.items() if field.kind is Kind.NUMBERS
         }
         self._known = sorted({name for source in sources for name in source.known})
 

@@ -89,7 +89,7 @@ def device_column(
         meter().begin(f"Loading '{name}'", int(added.lengths.sum()))
         _fill(values, ranges(firsts, added.lengths), added.blocks(name))
         if finals and (known := added.has_final(name)).any():
-            rows, at = added.rows(f"final/{name}")
+            rows, at = added.rows(name, final=True)
             blocks = rows.blocks(at[known], np.ones(known.sum(), np.int64))
             _fill(values, (firsts + added.lengths)[known], blocks)
     return DeviceColumn(values, layout)

@@ -35,8 +35,8 @@ class HostColumn:
 
 
 def compressed_column(selection: Selection, name: str, finals: bool) -> HostColumn:
-    def table(array: str) -> Table:
-        rows, firsts = selection.rows(array)
+    def table(final: bool) -> Table:
+        rows, firsts = selection.rows(name, final)
         return Table(rows.take, firsts)
 
-    return HostColumn(table(f"data/{name}"), table(f"final/{name}") if finals else None)
+    return HostColumn(table(final=False), table(final=True) if finals else None)

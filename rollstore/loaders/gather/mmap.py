@@ -8,7 +8,7 @@ from rollstore.episode import Ints, Values
 from rollstore.loaders.gather.host import HostColumn, Table
 from rollstore.loaders.gather.rows import Rows, Runs
 from rollstore.loaders.kernels import copy_runs
-from rollstore.storage.cache.decoded import map_array
+from rollstore.storage.cache.decoded import map_field
 from rollstore.storage.selection import Selection
 
 
@@ -30,11 +30,12 @@ class FlatColumn:
 
 
 def mapped_column(selection: Selection, name: str, finals: bool) -> FlatColumn:
-    def mapped(array: str) -> tuple[Values, Ints]:
-        values, part_rows = map_array(selection.snapshot, array, selection.parts_with(array))
-        return values, selection.firsts(array, part_rows)
+    def mapped(final: bool) -> tuple[Values, Ints]:
+        parts = selection.part_names(name, final)
+        values, part_firsts = map_field(selection.snapshot, name, final, parts)
+        return values, selection.firsts(name, final, part_firsts)
 
-    return FlatColumn(*mapped(f"data/{name}"), _table(*mapped(f"final/{name}")) if finals else None)
+    return FlatColumn(*mapped(final=False), _table(*mapped(final=True)) if finals else None)
 
 
 def _table(values: Values, firsts: Ints) -> Table:

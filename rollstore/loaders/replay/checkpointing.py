@@ -19,10 +19,10 @@ from rollstore.storage.backends.base import Backend
 from rollstore.storage.catalog.buffer_state import state_to_table
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.splits import split_key, splits
-from rollstore.storage.catalog.tables import TABLES, parts_to_table
-from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.parts.part import PartInfo, Place, part_key
-from rollstore.storage.parts.writer import PartWriter
+from rollstore.storage.catalog.tables import BUFFER, TABLES, place_columns
+from rollstore.storage.commit import Change, commit
+from rollstore.storage.parts.part import PartInfo
+from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 
 _BLOCK_BYTES = 16 << 20
@@ -62,27 +62,28 @@ class Checkpointer:
 
         kept = head.table("episodes").take(old[same])
         added, parts = _write(state, np.flatnonzero(~same), head.backend)
-        listed = [head.parts[name] for name in kept["part"].unique().to_pylist()]
-        tables = {
-            "episodes": pa.concat_tables([kept, *added]).sort_by("id"),
-            "parts": parts_to_table([*listed, *parts]),
-        }
         change = Change(
             operation="checkpoint",
             schema={name: field for name, field in state.fields.items() if is_core(name)},
             recipe={},
             next_episode_id=max(state.next_id, head.manifest.next_episode_id),
-            append=tables,
-            edit=dict.fromkeys(tables, lambda table: table.slice(0, 0)),
-            buffer=state_to_table({**state.outline(), "loader": converted(loader)}),
+            append={
+                "episodes": pa.concat_tables([kept, *added]).sort_by("id"),
+                BUFFER: state_to_table({**state.outline(), "loader": converted(loader)}),
+            },
+            parts=[*head.parts.values(), *parts],
+            catalog={},
         )
-        if (manifest := try_commit(head, change)) is None:
-            for part in parts:
-                head.backend.discard(part_key(part.name))
-            raise StoreError(
-                f"Another process wrote to {head.backend.location} at the same time, so this "
-                "checkpoint was not made. Give each buffer a folder of its own."
-            )
+
+        def unless_raced(newest: Snapshot) -> Change:
+            if newest is not head:
+                raise StoreError(
+                    f"Another process wrote to {head.backend.location} at the same time, so this "
+                    "checkpoint was not made. Give each buffer a folder of its own."
+                )
+            return change
+
+        manifest = commit(head, unless_raced, parts).after.manifest
         self.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, entries)
         return manifest.version
 
@@ -90,16 +91,15 @@ class Checkpointer:
 def _write(
     state: BufferState, chosen: Ints, backend: Backend
 ) -> tuple[list[pa.Table], list[PartInfo]]:
+    """Write the episodes at these positions, and give their rows of the catalog."""
     entries, rule = state.view().entries, Recipe().split
-    tables, parts = [], []
-    for finals in np.unique(entries.finals[chosen]).tolist():
-        writer = None
-        for block, episodes in _blocks(state, chosen[entries.finals[chosen] == finals], finals):
-            writer = writer or PartWriter(backend, episodes.signature)
-            hashes, places = digests(episodes), writer.append(episodes)
+    tables = []
+    with EpisodeWriter(backend) as writer:
+        for block, episodes in _blocks(state, chosen):
+            hashes = digests(episodes)
             keys = list(map(split_key, hashes))
             columns = {
-                **dict(zip(Place._fields, map(list, zip(*places, strict=True)), strict=True)),
+                **place_columns(writer.append(episodes)),
                 **content_columns(episodes, hashes),
                 "id": entries.id[block],
                 "ending": np.take(ENDINGS, entries.ending[block]),
@@ -110,15 +110,17 @@ def _write(
                 "excluded": [None] * len(block),
             }
             tables.append(pa.table(columns, TABLES["episodes"]))
-        parts += [writer.close()] if writer else []
-    return tables, parts
+    return tables, writer.parts
 
 
-def _blocks(state: BufferState, chosen: Ints, finals: int) -> Iterator[tuple[Ints, Episodes]]:
+def _blocks(state: BufferState, chosen: Ints) -> Iterator[tuple[Ints, Episodes]]:
+    """The episodes at these positions, in blocks of bounded size that have the same finals."""
     view, pool = state.view(), state.contents.pool
-    for group in groups_of(view.lengths[chosen] * pool.row_bytes, _BLOCK_BYTES):
-        block = chosen[group]
-        rows, last = view.rows(block), view.final_rows(block)
-        data = {name: pool.read(name, rows) for name in pool.fields}
-        final = {name: pool.read(name, last) for name in state.contents.finals[finals]}
-        yield block, Episodes(view.lengths[block], data, final)
+    for finals in np.unique(view.entries.finals[chosen]).tolist():
+        alike = chosen[view.entries.finals[chosen] == finals]
+        for group in groups_of(view.lengths[alike] * pool.row_bytes, _BLOCK_BYTES):
+            block = alike[group]
+            rows, last = view.rows(block), view.final_rows(block)
+            data = {name: pool.read(name, rows) for name in pool.fields}
+            final = {name: pool.read(name, last) for name in state.contents.finals[finals]}
+            yield block, Episodes(view.lengths[block], data, final, pool.fields)

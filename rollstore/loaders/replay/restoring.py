@@ -101,8 +101,8 @@ def _episodes(selection: Selection, fields: Schema) -> Iterator[tuple[int, str, 
     lengths, ids = selection.lengths, selection.ids.tolist()
     endings = selection.column("ending").to_pylist()
     known: dict[str, Bools] = {name: selection.has_final(name) for name in fields}
-    steps = {name: selection.rows(f"data/{name}") for name in fields}
-    finals = {name: selection.rows(f"final/{name}") for name in fields if known[name].any()}
+    steps = {name: selection.rows(name) for name in fields}
+    finals = {name: selection.rows(name, final=True) for name in fields if known[name].any()}
     for group in groups_of(lengths * step_bytes(fields), _BLOCK_BYTES):
         stops = np.cumsum(lengths[group])[:-1]
         data = {

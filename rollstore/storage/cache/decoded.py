@@ -20,7 +20,8 @@ from rollstore.episode import Field, Ints, Values
 from rollstore.errors import CacheFullError
 from rollstore.progress import meter
 from rollstore.storage.cache.folder import Cache, mark_used
-from rollstore.storage.parts.part import Part
+from rollstore.storage.parts.part import Part, array_name
+from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.snapshot import Snapshot
 
 # Linux can keep what is written in aligned blocks of this size in huge pages, which makes random
@@ -28,17 +29,19 @@ from rollstore.storage.snapshot import Snapshot
 _HUGE_PAGE = 2 << 20
 
 
-def map_array(snapshot: Snapshot, name: str, parts: Sequence[str]) -> tuple[Values, Ints]:
-    """The array `name` of these parts, as read-only rows, and the first row of each part."""
+def map_field(
+    snapshot: Snapshot, name: str, final: bool, parts: Sequence[str]
+) -> tuple[Values, Ints]:
+    """A field's steps or final values in these parts, as read-only rows, and each part's first."""
     cache = Cache()
-    field = snapshot.parts[parts[0]].signature.fields[name.partition("/")[2]]
-    key = xxhash.xxh3_128_hexdigest(f"{snapshot.manifest.store_id} {name} {field}".encode())
-    index = cache.folder / f"{key}.json"
+    field = snapshot.parts[parts[0]].signature.fields[name]
+    what = f"{snapshot.manifest.store_id} {array_name(name, final)} {field}"
+    index = cache.folder / f"{xxhash.xxh3_128_hexdigest(what.encode())}.json"
     with suppress(KeyError, OSError):  # A warm start does not wait for others' builds.
         return _CacheFile(index, field).map(parts)
     with cache.locked():
         file = _CacheFile(index, field)
-        file.complete(cache, name, [snapshot.part(part) for part in parts])
+        file.complete(cache, name, final, [snapshot.part(part) for part in dict.fromkeys(parts)])
         return file.map(parts)
 
 
@@ -65,44 +68,45 @@ class _CacheFile:
         mark_used(self._data)
         return np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped), offsets
 
-    def complete(self, cache: Cache, name: str, parts: list[Part]) -> None:
-        """Add the parts that are missing. Needs the cache's lock."""
+    def complete(self, cache: Cache, name: str, final: bool, parts: list[Part]) -> None:
+        """Add the parts that are missing, and open no other. Needs the cache's lock."""
+
+        def size(some: list[Part]) -> int:
+            rows = sum(part.info.episodes if final else part.info.rows for part in some)
+            return rows * self._field.row_bytes
+
         missing = [part for part in parts if part.info.name not in self._offsets]
         if not missing:
             return
-        purpose = f"Decoding '{name.partition('/')[2]}'"
+        purpose = f"Decoding '{name}'"
         try:
-            cache.make_room(self._bytes(name, missing), purpose, keep=self._data)
+            cache.make_room(size(missing), purpose, keep=self._data)
         except CacheFullError:
             # The file may be full of parts that later versions no longer use.
-            unused = self._rows * self._field.row_bytes + self._bytes(name, missing)
-            unused -= self._bytes(name, parts)
+            unused = self._rows * self._field.row_bytes + size(missing) - size(parts)
             if not unused:
                 raise
-            cache.make_room(max(self._bytes(name, missing) - unused, 0), purpose, keep=self._data)
+            cache.make_room(max(size(missing) - unused, 0), purpose, keep=self._data)
             self._data.unlink()
             self._start_afresh()
             missing = parts
-        meter().begin(purpose, self._bytes(name, missing))
-        self._append(name, missing)
+        meter().begin(purpose, size(missing))
+        self._append([part.array(name, final) for part in missing])
 
     def _start_afresh(self) -> None:
         """A name is never used twice, because another process may have the old file mapped."""
         self._data = self._index.with_name(f"{uuid.uuid4().hex}.bin")
         self._offsets, self._rows = {}, 0
 
-    def _bytes(self, name: str, parts: list[Part]) -> int:
-        return sum(part.arrays[name].rows for part in parts) * self._field.row_bytes
-
-    def _append(self, name: str, parts: list[Part]) -> None:
+    def _append(self, arrays: list[StoredArray]) -> None:
         if not self._rows:
             self._save_index()  # So that the next build takes the file over if this one dies.
         with self._data.open("ab") as file:
             size, waiting = self._rows * self._field.row_bytes, bytearray()
             file.truncate(size)  # What a failed build left.
-            for part in parts:
-                self._offsets[part.info.name] = self._rows
-                for rows in part.scan(name):
+            for array in arrays:
+                self._offsets[array.part] = self._rows
+                for rows in array.scan():
                     waiting += rows.data
                     if (whole := len(waiting) - (size + len(waiting)) % _HUGE_PAGE) > 0:
                         size += file.write(memoryview(waiting)[:whole])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from rollstore.episode import FLAGS, TEXT, Episodes, Ints, Values, ranges, step_bytes
+from rollstore.episode import FLAGS, Episodes, Field, Ints, Kind, Values, ranges, step_bytes
 
 DIGEST_BYTES = 16
 _SHORT_BYTES = 16 << 10
@@ -16,14 +16,18 @@ def digests(episodes: Episodes) -> list[bytes]:
     """A hash of each episode's signature and decoded values."""
     signature = episodes.signature
     size = step_bytes(signature.fields)
-    numeric = all(field.dtype != TEXT for field in signature.fields.values())
+    numeric = all(field.kind is Kind.NUMBERS for field in signature.fields.values())
     lengths = np.unique(episodes.lengths)
     if numeric and size * lengths[-1] <= _SHORT_BYTES and len(episodes) >= 16 * len(lengths):
         return _short_digests(episodes, lengths)
     steps = np.append(episodes.starts, episodes.lengths.sum())
-    columns = [_bytes(episodes.data[name], steps) for name in signature.fields]
+    columns = [
+        _bytes(episodes.data[name], field, steps) for name, field in signature.fields.items()
+    ]
     each = np.arange(len(episodes) + 1)
-    columns += [_bytes(episodes.final[name], each) for name in signature.finals]
+    columns += [
+        _bytes(episodes.final[name], signature.fields[name], each) for name in signature.finals
+    ]
     seed = xxhash.xxh3_128(signature.text.encode())
     result = []
     for i, length in enumerate(episodes.lengths.tolist()):
@@ -53,10 +57,10 @@ def _short_digests(episodes: Episodes, lengths: Ints) -> list[bytes]:
     return list(found)
 
 
-def _bytes(values: Values, edges: Ints) -> tuple[memoryview, list[int]]:
+def _bytes(values: Values, field: Field, edges: Ints) -> tuple[memoryview, list[int]]:
     """An array's bytes, and the byte offsets of the given rows."""
     flat = values.reshape(-1)
-    if values.dtype != object:
+    if field.kind is Kind.NUMBERS:
         return flat.view(np.uint8).data, (edges * (values.nbytes // len(values))).tolist()
     items = [struct.pack("<Q", len(text)) + text for text in map(str.encode, flat)]
     offsets = np.cumsum([0, *map(len, items)])
@@ -77,7 +81,9 @@ def content_columns(episodes: Episodes, hashes: list[bytes]) -> dict[str, list[A
 def step_hashes(episodes: Episodes, rows: Ints) -> list[int]:
     """A hash of the numbers in each of these rows, which finds the episodes that may overlap."""
     names = [
-        n for n in episodes.signature.fields if n not in FLAGS and episodes.data[n].dtype != object
+        name
+        for name, field in episodes.signature.fields.items()
+        if name not in FLAGS and field.kind is Kind.NUMBERS
     ]
     pieces = [episodes.data[name][rows].reshape(len(rows), -1).view(np.uint8) for name in names]
     data = np.concatenate([np.empty((len(rows), 0), np.uint8), *pieces], axis=1)

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from rollstore.storage.catalog.digest_index import digest_bytes, sorted_prefixes
 from rollstore.storage.catalog.digests import DIGEST_BYTES
 from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.manifest import CatalogFile
-from rollstore.storage.parts.part import PartInfo
+from rollstore.storage.parts.part import PartInfo, Place
 
 META = "meta."
 WRITER = "(writer)"  # The source of the episodes that came from no file.
@@ -98,15 +99,26 @@ def read_table(backend: Backend, table: str, files: Sequence[CatalogFile]) -> pa
 
 
 def revise_table(
-    backend: Backend, table: str, files: Sequence[CatalogFile], edit: Edit | None, new: pa.Table
+    backend: Backend,
+    table: str,
+    files: Sequence[CatalogFile],
+    edit: Edit | None,
+    new: pa.Table | None,
 ) -> list[CatalogFile]:
     """The files of a table after an edit and an append. Untouched files are shared."""
     revised = []
     for file in files:
-        if edit is None or (after := edit(before := _read(backend, file))) is before:
+        if edit is None:
+            revised.append(file)
+            continue
+        before = _read(backend, file)
+        after = edit(before)
+        if after is before:
             revised.append(file)
         elif len(after):
             revised.append(_write(backend, table, after))
+    if new is None:
+        return revised
     # Merging files of like size keeps their number logarithmic in the number of commits.
     while revised and revised[-1].rows <= min(2 * len(new), FILE_ROWS - len(new)):
         new = concat([_read(backend, revised.pop()), new])
@@ -116,6 +128,15 @@ def revise_table(
 
 def tuples(table: pa.Table, *columns: str) -> list[tuple[Any, ...]]:
     return list(zip(*(table[name].to_pylist() for name in columns), strict=True))
+
+
+def places_of(episodes: pa.Table) -> list[Place]:
+    return list(map(Place, *(episodes[name].to_pylist() for name in Place._fields)))
+
+
+def place_columns(places: Sequence[Place]) -> dict[str, list[Any]]:
+    """The catalog's columns for these places."""
+    return {name: list(map(attrgetter(name), places)) for name in Place._fields}
 
 
 def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:

@@ -1,25 +1,30 @@
-"""Reading a part: an immutable Zarr group of whole episodes that share a signature."""
+"""A part: an immutable Zarr group of whole episodes that share a signature.
+
+This is the one place that knows in which arrays a field lies.
+"""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rollstore.episode import Episodes, Field, Ints, Signature, Values
-from rollstore.errors import DamagedStoreError
 from rollstore.storage.backends.base import Backend
-from rollstore.storage.backends.checksums import Seal, check_size, read_sealed
-from rollstore.storage.parts.zarr_array import ChecksumError, ZarrArray, checked
+from rollstore.storage.backends.checksums import Seal, read_sealed
+from rollstore.storage.parts.stored_array import StoredArray
+from rollstore.storage.parts.zarr_array import ZarrArray
 
 EPISODE_ENDS = "meta/episode_ends"
+GROUPS = ("data", "final", "meta")
 
 
 def part_key(name: str) -> str:
     return f"parts/{name}.zarr"
+
+
+def array_name(field: str, final: bool) -> str:
+    """What an inventory calls the array of a field's steps, or of its final values."""
+    return f"final/{field}" if final else f"data/{field}"
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,49 @@ class Place(NamedTuple):
 
 
 class Part:
-    """Arrays are named `data/<field>`, `final/<field>` and `meta/episode_ends`."""
+    """A part that is open for reading. Nothing is fetched until it is needed."""
 
     def __init__(self, backend: Backend, info: PartInfo) -> None:
         self.info = info
         self._backend = backend
         self._root = part_key(info.name)
-        self._indexes: dict[str, NDArray[np.uint64]] = {}
+
+    def array(self, field: str, final: bool = False) -> StoredArray:
+        """A field's steps, or with `final` its value after each episode's last step."""
+        return self._arrays[array_name(field, final)]
+
+    def steps(self, field: str, place: Place) -> Values:
+        """A field of one episode."""
+        return self.array(field).read(place.offset, place.offset + place.length)
+
+    def final(self, field: str, place: Place) -> Values | None:
+        """One row: a field's value after an episode's last step. None if the log had none."""
+        if field not in self.info.signature.finals:
+            return None
+        return self.array(field, final=True).read(place.position, place.position + 1)
+
+    def episodes(self, position: int, offset: int, lengths: Ints) -> Episodes:
+        """Consecutive episodes, with all their fields."""
+        signature, stop = self.info.signature, offset + int(lengths.sum())
+        data = {name: self.array(name).read(offset, stop) for name in signature.fields}
+        final = {
+            name: self.array(name, final=True).read(position, position + len(lengths))
+            for name in signature.finals
+        }
+        return Episodes(lengths, data, final, signature.fields)
+
+    def episode_ends(self) -> Ints:
+        """The row after each episode's last."""
+        return self._arrays[EPISODE_ENDS].read(0, self.info.episodes)
+
+    @cached_property
+    def objects(self) -> dict[str, Seal]:
+        """Every object that the inventory lists, by its key in the store."""
+        listed = self._inventory["objects"]
+        return {
+            f"{self._root}/{key}": Seal(seal["size"], seal["checksum"])
+            for key, seal in listed.items()
+        }
 
     @cached_property
     def _inventory(self) -> dict[str, Any]:
@@ -58,84 +99,16 @@ class Part:
         return dict(json.loads(group)["attributes"]["rollstore"])
 
     @cached_property
-    def objects(self) -> dict[str, Seal]:
-        """Every object that the inventory lists, by its key in the store."""
-        listed = self._inventory["objects"]
-        return {f"{self._root}/{key}": Seal(**seal) for key, seal in listed.items()}
-
-    @cached_property
-    def arrays(self) -> dict[str, ZarrArray]:
-        return {
-            name: ZarrArray(
+    def _arrays(self) -> dict[str, StoredArray]:
+        arrays = {}
+        for name, entry in self._inventory["arrays"].items():
+            rows, *shape = entry["shape"]
+            layout = ZarrArray(
                 path=f"{self._root}/{entry['path']}",
-                field=Field(entry["dtype"], tuple(entry["shape"][1:])),
-                rows=entry["shape"][0],
+                field=Field(entry["dtype"], tuple(shape)),
+                rows=rows,
                 chunk_rows=entry["chunk_rows"],
                 shard_chunks=entry["shard_chunks"],
             )
-            for name, entry in self._inventory["arrays"].items()
-        }
-
-    def read(self, name: str, start: int, stop: int) -> Values:
-        """Some rows of an array. Only the chunks that hold them are fetched and checked."""
-        array = self.arrays[name]
-        out = np.empty((stop - start, *array.field.shape), array.field.numpy_dtype)
-        chunks = range(start // array.chunk_rows, -(-stop // array.chunk_rows))
-        for chunk, frame in zip(chunks, self.frames(name, chunks), strict=True):
-            rows, first = array.decode_chunk(frame, chunk), chunk * array.chunk_rows
-            low, high = max(start, first), min(stop, first + len(rows))
-            out[low - start : high - start] = rows[low - first : high - first]
-        return out
-
-    def frames(self, name: str, chunks: range) -> Iterator[bytes]:
-        """Consecutive chunks, checked but still compressed. It takes one read for each shard."""
-        array = self.arrays[name]
-        while chunks:
-            shard, slot = divmod(chunks[0], array.shard_chunks)
-            key = array.shard_key(shard)
-            try:
-                spans = self._index(array, key)[slot : slot + len(chunks)].tolist()
-                start = spans[0][0]
-                data = self._backend.read(key, start, sum(spans[-1]))
-                for offset, size in spans:
-                    yield checked(data, offset - start, size)
-            except ChecksumError:
-                raise self._damaged(key) from None
-            chunks = chunks[len(spans) :]
-
-    def scan(self, name: str) -> Iterator[Values]:
-        """A whole array, one chunk at a time."""
-        array = self.arrays[name]
-        for shard in range(array.shards):
-            key = array.shard_key(shard)
-            data = read_sealed(self._backend, key, self.objects[key])
-            chunks = range(shard * array.shard_chunks, array.chunks)
-            try:
-                index = array.decode_index(data[-array.index_bytes :]).tolist()
-                for chunk, (offset, size) in zip(chunks, index, strict=False):
-                    yield array.decode_chunk(checked(data, offset, size), chunk)
-            except ChecksumError:
-                raise self._damaged(key) from None
-
-    def episodes(self, position: int, offset: int, lengths: Ints) -> Episodes:
-        """Consecutive episodes, with all their fields."""
-        signature, stop = self.info.signature, offset + int(lengths.sum())
-        return Episodes(
-            lengths,
-            {name: self.read(f"data/{name}", offset, stop) for name in signature.fields},
-            {
-                name: self.read(f"final/{name}", position, position + len(lengths))
-                for name in signature.finals
-            },
-        )
-
-    def _index(self, array: ZarrArray, key: str) -> NDArray[np.uint64]:
-        if key not in self._indexes:
-            seal = self.objects[key]
-            check_size(self._backend, key, self._backend.size(key), seal)
-            tail = self._backend.read(key, seal.size - array.index_bytes, seal.size)
-            self._indexes[key] = array.decode_index(tail)
-        return self._indexes[key]
-
-    def _damaged(self, key: str) -> DamagedStoreError:
-        return DamagedStoreError(self._backend.location, key, "fails its checksum")
+            arrays[name] = StoredArray(self._backend, self.info.name, layout, self.objects)
+        return arrays

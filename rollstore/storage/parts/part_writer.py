@@ -1,4 +1,4 @@
-"""Writing a part, in memory that does not grow with its size."""
+"""Writing one part for `EpisodeWriter`, in memory that does not grow with its size."""
 
 import json
 import re
@@ -16,10 +16,9 @@ from rollstore.episode import Episodes, Field, Signature, Values
 from rollstore.parallel import aside, in_shares
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal, write_sealed
-from rollstore.storage.parts.part import EPISODE_ENDS, PartInfo, Place, part_key
+from rollstore.storage.parts.part import EPISODE_ENDS, GROUPS, PartInfo, Place, array_name, part_key
 from rollstore.storage.parts.zarr_array import ZarrArray, chunking
 
-PART_BYTES = 1 << 30  # A part is closed at this size, before compression.
 _EARLY_FLUSH_BYTES = 4 << 20
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 
@@ -37,20 +36,22 @@ class PartWriter:
         self._flushes: list[Future[None]] = []
         nodes = _node_names(list(signature.fields))
         self._arrays = {EPISODE_ENDS: _ArrayWriter(EPISODE_ENDS, Field("int64", ()), self._put)}
-        for group, names in (("data", signature.fields), ("final", signature.finals)):
+        for final, names in ((False, signature.fields), (True, signature.finals)):
             for name in names:
-                path, field = f"{group}/{nodes[name]}", signature.fields[name]
-                self._arrays[f"{group}/{name}"] = _ArrayWriter(path, field, self._put)
+                writer = _ArrayWriter(
+                    array_name(nodes[name], final), signature.fields[name], self._put
+                )
+                self._arrays[array_name(name, final)] = writer
 
     def append(self, episodes: Episodes) -> list[Place]:
         offsets = self._rows + episodes.starts
-        for group, fields in (("data", episodes.data), ("final", episodes.final)):
+        for final, fields in ((False, episodes.data), (True, episodes.final)):
             for name, values in fields.items():
-                self._arrays[f"{group}/{name}"].append(values)
+                self._arrays[array_name(name, final)].append(values)
                 self.raw_bytes += values.nbytes
         self._arrays[EPISODE_ENDS].append(offsets + episodes.lengths)
-        spans = count(self._episodes), offsets.tolist(), episodes.lengths.tolist()
-        places = list(map(Place._make, zip(repeat(self.name), *spans, strict=False)))
+        positions, lengths = count(self._episodes), episodes.lengths.tolist()
+        places = list(map(Place, repeat(self.name), positions, offsets.tolist(), lengths))
         self._episodes += len(episodes)
         self._rows += int(episodes.lengths.sum())
         return places
@@ -68,7 +69,7 @@ class PartWriter:
                 "chunk_rows": array.chunk_rows,
                 "shard_chunks": array.shard_chunks,
             }
-        for group in ("data", "final", "meta"):
+        for group in GROUPS:
             self._put_json(f"{group}/zarr.json", _GROUP)
         objects = {key: seal._asdict() for key, seal in self._objects.items()}
         inventory = {"arrays": arrays, "objects": objects}

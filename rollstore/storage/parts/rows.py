@@ -1,46 +1,57 @@
 """One array of many parts, read as if the parts lay end to end, straight from their shards."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rollstore.episode import Ints, Values, ranges
 from rollstore.parallel import in_shares
-from rollstore.storage.parts.part import Part
-from rollstore.storage.parts.zarr_array import decode_into
+from rollstore.storage.parts.codecs import codec_of
+from rollstore.storage.parts.stored_array import StoredArray
 
 _BLOCK_BYTES = 16 << 20
 _BLOCK_ROWS = 1 << 20
 
-_Run = tuple[int, ...]
+
+class _Run(NamedTuple):
+    """Consecutive rows within one chunk."""
+
+    chunk: int
+    height: int  # The rows that the chunk has.
+    first: int  # In the chunk.
+    target: int  # Where they go in the result.
+    length: int
 
 
 class PartRows:
-    def __init__(self, parts: Sequence[Part], name: str) -> None:
-        arrays = [part.arrays[name] for part in parts]
-        self.field = arrays[0].field
-        self._parts, self._name = parts, name
-        sizes = np.array([array.rows for array in arrays])
+    """The same field's array in each of several parts, with their rows numbered through."""
+
+    def __init__(self, arrays: Sequence[StoredArray]) -> None:
+        layouts = [array.layout for array in arrays]
+        self.field = layouts[0].field
+        self._arrays, self._codec = arrays, codec_of(self.field)
+        sizes = np.array([layout.rows for layout in layouts])
         self.firsts: Ints = np.cumsum(sizes) - sizes
         """The first row of each part."""
-        # All chunks are numbered in a row as well.
-        counts = np.array([array.chunks for array in arrays])
-        heights = np.array([array.chunk_rows for array in arrays])
-        self._owners = np.repeat(np.arange(len(parts)), counts)
+        # All chunks are numbered through as well.
+        counts = np.array([layout.chunks for layout in layouts])
+        heights = np.array([layout.chunk_rows for layout in layouts])
+        self._owners = np.repeat(np.arange(len(arrays)), counts)
         self._numbers = ranges(np.zeros_like(counts), counts)
         self._heights = heights[self._owners]
         self._starts = self.firsts[self._owners] + self._numbers * self._heights
         self._tallest = int(heights.max())
 
     def take(self, rows: Ints) -> Values:
-        """Each chunk that holds any of these rows is fetched, checked and decoded once."""
-        out = np.empty((len(rows), *self.field.shape), self.field.dtype)
+        """These rows. Each chunk that holds any is fetched, checked and decoded once."""
+        out = self._empty(len(rows))
         runs: list[_Run] = []
         frames: dict[int, bytes] = {}
         held = 0
         for chunks, some in self._stretches(rows):
-            part, first = self._parts[self._owners[chunks[0]]], int(self._numbers[chunks[0]])
-            fetched = list(part.frames(self._name, range(first, first + len(chunks))))
+            array, first = self._arrays[self._owners[chunks[0]]], int(self._numbers[chunks[0]])
+            fetched = list(array.frames(range(first, first + len(chunks))))
             frames.update(zip(chunks, fetched, strict=True))
             runs += some
             held += sum(map(len, fetched))
@@ -60,18 +71,22 @@ class PartRows:
             start, stop = np.maximum(begins[spans], low), np.minimum(ends[spans], low + size)
             yield self.take(ranges(firsts[spans] + start - begins[spans], stop - start))
 
+    def _empty(self, rows: int) -> Values:
+        return np.empty((rows, *self.field.shape), self.field.numpy_dtype)
+
     def _decode(self, out: Values, frames: dict[int, bytes], runs: Sequence[_Run]) -> None:
         """The threads only decode. If they fetched too, they would queue for the interpreter."""
 
         def decode(share: Sequence[_Run]) -> None:
-            scratch, held = np.empty((self._tallest, *self.field.shape), self.field.dtype), -1
-            for chunk, height, low, at, size in share:
-                if chunk != held:
-                    if size == height:
-                        decode_into(frames[chunk], out[at : at + size])
+            scratch, in_scratch = self._empty(self._tallest), None
+            for chunk, height, first, target, length in share:
+                if chunk != in_scratch:
+                    if length == height:
+                        self._codec.decode(frames[chunk], out[target : target + length])
                         continue
-                    decode_into(frames[held := chunk], scratch[:height])
-                out[at : at + size] = scratch[low : low + size]
+                    self._codec.decode(frames[chunk], scratch[:height])
+                    in_scratch = chunk
+                out[target : target + length] = scratch[first : first + length]
 
         in_shares(decode, runs, len(frames) * self._tallest * self.field.row_bytes)
 
@@ -81,7 +96,7 @@ class PartRows:
         runs: list[_Run] = []
         chunks = range(0)
         for run in self._runs(rows):
-            chunk = run[0]
+            chunk = run.chunk
             if chunk not in chunks:
                 if chunk == chunks.stop and self._numbers[chunk] and 0 < len(chunks) < most:
                     chunks = range(chunks.start, chunk + 1)
@@ -93,15 +108,16 @@ class PartRows:
         if runs:
             yield chunks, runs
 
-    def _runs(self, rows: Ints) -> list[_Run]:
-        """Consecutive rows within a chunk, sorted by chunk. Each run is given as its chunk, that
-        chunk's height, its first row in the chunk, its place in `rows` and its length."""
+    def _runs(self, rows: Ints) -> Iterator[_Run]:
+        """These rows as runs, sorted by chunk."""
         chunks = self._starts.searchsorted(rows, "right") - 1
         breaks = np.ones(len(rows) + 1, bool)
         breaks[1:-1] = (rows[1:] != rows[:-1] + 1) | (chunks[1:] != chunks[:-1])
         bounds = breaks.nonzero()[0]
-        at, sizes = bounds[:-1], bounds[1:] - bounds[:-1]
-        order = np.argsort(chunks[at], kind="stable")
-        at, chunks = at[order], chunks[at[order]]
-        columns = chunks, self._heights[chunks], rows[at] - self._starts[chunks], at, sizes[order]
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+        targets, lengths = bounds[:-1], np.diff(bounds)
+        order = np.argsort(chunks[targets], kind="stable")
+        targets, lengths = targets[order], lengths[order]
+        chunks = chunks[targets]
+        firsts = rows[targets] - self._starts[chunks]
+        columns = chunks, self._heights[chunks], firsts, targets, lengths
+        return map(_Run, *(column.tolist() for column in columns))

@@ -10,12 +10,11 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-from numcodecs import VLenUTF8, zstd
 from numpy.typing import NDArray
 
-from rollstore.episode import TEXT, Field, Values
+from rollstore.episode import Field, Values
+from rollstore.storage.parts.codecs import LITTLE_ENDIAN, codec_of
 
-ZSTD_LEVEL = 3
 CHUNK_BYTES = 128 << 10
 SHARD_BYTES = 32 << 20
 # Large rows are images. A chunk takes many, so that zstd sees how little changes between frames.
@@ -23,12 +22,12 @@ IMAGE_CHUNK_ROWS = 32
 IMAGE_CHUNK_BYTES = 8 << 20
 
 _ABSENT = 2**64 - 1
-_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
+_FILL_VALUES = {"b": False, "c": [0, 0]}  # How Zarr spells a zero of these kinds of dtype.
 
 
 class ChecksumError(ValueError):
-    pass
+    """A chunk or a shard's index is not what was written."""
 
 
 def chunking(field: Field) -> tuple[int, int]:
@@ -64,16 +63,12 @@ class ZarrArray:
         return f"{self.path}/c.{shard}" + ".0" * len(self.field.shape)
 
     def metadata(self) -> dict[str, Any]:
-        dtype, shape = self.field
-        fill = {"O": "", "b": False, "c": [0, 0]}.get(self.field.numpy_dtype.kind, 0)
+        shape, codec = self.field.shape, codec_of(self.field)
+        fill = _FILL_VALUES.get(self.field.numpy_dtype.kind, codec.blank)
         sharding = {
             "chunk_shape": [self.chunk_rows, *shape],
-            "codecs": [
-                {"name": "vlen-utf8", "configuration": {}} if dtype == TEXT else _BYTES,
-                {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}},
-                _CRC32C,
-            ],
-            "index_codecs": [_BYTES, _CRC32C],
+            "codecs": [*codec.zarr_codecs, _CRC32C],
+            "index_codecs": [LITTLE_ENDIAN, _CRC32C],
             "index_location": "end",
         }
         shard_shape = [self.chunk_rows * self.shard_chunks, *shape]
@@ -81,7 +76,7 @@ class ZarrArray:
             "zarr_format": 3,
             "node_type": "array",
             "shape": [self.rows, *shape],
-            "data_type": dtype,
+            "data_type": self.field.dtype,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": fill,
@@ -90,20 +85,16 @@ class ZarrArray:
         }
 
     def encode_chunk(self, rows: Values) -> bytes:
-        text = self.field.dtype == TEXT
+        codec = codec_of(self.field)
         if len(rows) < self.chunk_rows:  # Zarr's last chunk is as large as the others.
-            whole = np.full((self.chunk_rows, *self.field.shape), "" if text else 0, rows.dtype)
+            whole = np.full((self.chunk_rows, *self.field.shape), codec.blank, rows.dtype)
             whole[: len(rows)] = rows
             rows = whole
-        flat = rows.reshape(-1)
-        raw = VLenUTF8().encode(flat) if text else flat.view(np.uint8)
-        return _with_crc(zstd.compress(raw, ZSTD_LEVEL))
+        return _with_crc(codec.encode(rows))
 
     def decode_chunk(self, frame: bytes, chunk: int) -> Values:
-        raw = zstd.decompress(frame)
-        text = self.field.dtype == TEXT
-        flat: Values = VLenUTF8().decode(raw) if text else np.frombuffer(raw, self.field.dtype)
-        rows = flat.reshape(self.chunk_rows, *self.field.shape)
+        rows = np.empty((self.chunk_rows, *self.field.shape), self.field.numpy_dtype)
+        codec_of(self.field).decode(frame, rows)
         return rows[: self.rows - chunk * self.chunk_rows]
 
     def encode_index(self, sizes: list[int]) -> bytes:
@@ -124,10 +115,6 @@ def checked(data: bytes, offset: int, size: int) -> bytes:
     if not body or struct.pack("<I", google_crc32c.value(body)) != data[end - 4 : end]:
         raise ChecksumError
     return body
-
-
-def decode_into(frame: bytes, out: Values) -> None:
-    zstd.decompress(frame, out)
 
 
 def _with_crc(data: bytes) -> bytes:

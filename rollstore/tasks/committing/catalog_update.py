@@ -12,7 +12,7 @@ from rollstore.recipe import Recipe
 from rollstore.storage.catalog.ledger import SourceState, states_to_table
 from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.catalog.splits import label_splits
-from rollstore.storage.catalog.tables import META, TABLES, Edit, parts_to_table, read_table, without
+from rollstore.storage.catalog.tables import META, TABLES, Edit, read_table, without
 from rollstore.storage.commit import Change
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.snapshot import Snapshot, stored_recipe
@@ -82,20 +82,17 @@ class CatalogUpdate:
         if same and all(state.status == "ignored" for state in states):
             return None
         self._quarantine |= {state.path: [] for state in states if state.status == "deleted"}
-        used = dict.fromkeys(self.added["part"].unique().to_pylist())
         entries = [entry for entries in self._quarantine.values() for entry in entries]
         append = {
             "episodes": self.added,
-            "parts": parts_to_table(self._parts[n] for n in used if n not in self._head.parts),
             "sources": states_to_table(states),
             "quarantine": pa.Table.from_pylist(entries, TABLES["quarantine"]),
         }
         edit: dict[str, Edit] = {"quarantine": lambda t: without(t, "source", self._quarantine)}
         if self._retired or self._resplit:
-            kept = self.survivors()["part"].unique().to_pylist()
-            unused = self._head.parts.keys() - used - set(kept)
-            edit |= {"episodes": self._edit_episodes, "parts": lambda t: without(t, "name", unused)}
-        return Change("ingest", schema, settings, next_episode_id, append, edit)
+            edit["episodes"] = self._edit_episodes
+        unlisted = [part for name, part in self._parts.items() if name not in self._head.parts]
+        return Change("ingest", schema, settings, next_episode_id, append, edit, unlisted)
 
     def _pieces(self) -> Iterator[pa.Table]:
         """The next version's episodes, with the smallest files first."""

@@ -1,55 +1,32 @@
 """The last step of an ingestion, and the only one that publishes anything."""
 
-from contextlib import suppress
-
-from rollstore.errors import IngestError, StoreError, TransientError
+from rollstore.errors import IngestError
 from rollstore.progress import meter
-from rollstore.storage.commit import Change, try_commit
-from rollstore.storage.manifest import list_versions, read_manifest
-from rollstore.storage.parts.part import part_key
+from rollstore.storage.commit import Change, commit
 from rollstore.storage.snapshot import Snapshot
-from rollstore.summary import Summary, explain
+from rollstore.summary import Summary, empty_summary, explain
 from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
-from rollstore.tasks.worker import Receipt
+from rollstore.tasks.worker import Receipt, parts_of
 
 
 def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     """Commit one version, unless there is nothing new."""
     meter().begin("Committing")
-    head = plan.base
-    while True:  # Each lost race is another writer's commit, so the store as a whole moves on.
-        try:
-            change, summary = reconcile(plan, receipts, head)
-            empty = not (head.manifest.version or summary["episodes"]["added"])
-            if plan.request.settle is not None and empty:  # The first good logs are yet to come.
-                break
-            _require_something_read(summary, change, watching=plan.request.settle is not None)
-        except TransientError:
-            raise  # Another try needs the parts.
-        except BaseException:
-            discard_parts(plan, receipts)
-            raise
-        if change is None:
-            break
-        if (manifest := try_commit(head, change)) is not None:
-            summary["version"], summary["committed"] = manifest.version, True
-            break
-        head = Snapshot.head(head.backend)
-    discard_parts(plan, receipts)
+    summary, watching = empty_summary(None), plan.request.settle is not None
+
+    def change_of(head: Snapshot) -> Change | None:
+        nonlocal summary
+        change, summary = reconcile(plan, receipts, head)
+        if watching and not (head.manifest.version or summary["episodes"]["added"]):
+            return None  # The first good logs are yet to come.
+        _require_something_read(summary, change, watching)
+        return change
+
+    outcome = commit(plan.base, change_of, parts_of(receipts))
+    if outcome.committed:
+        summary["version"], summary["committed"] = outcome.version, True
     return summary
-
-
-def discard_parts(plan: Plan, receipts: list[Receipt]) -> None:
-    """Remove the parts that this run wrote and that no version lists. In doubt, they stay."""
-    backend = plan.base.backend
-    unused = {part.name for receipt in receipts for part in receipt.parts}
-    with suppress(StoreError):
-        for version in list_versions(backend) if unused else ():
-            if version > plan.base.manifest.version:
-                unused -= Snapshot(backend, read_manifest(backend, version)).parts.keys()
-        for name in unused:
-            backend.discard(part_key(name))
 
 
 def _require_something_read(summary: Summary, change: Change | None, watching: bool) -> None:

@@ -15,15 +15,13 @@ class Stored(NamedTuple):
 
     def rows(self, name: str, start: int, count: int) -> Values:
         first = self.place.offset + start
-        return self.part.read(f"data/{name}", first, first + count)
+        return self.part.array(name).read(first, first + count)
 
     def after(self, name: str, steps: int) -> Values | None:
         """A field's value after some steps, if it is known."""
         if steps < self.place.length:
             return self.rows(name, steps, 1)
-        if name not in self.part.info.signature.finals:
-            return None
-        return self.part.read(f"final/{name}", self.place.position, self.place.position + 1)
+        return self.part.final(name, self.place)
 
 
 def begins_with(whole: Stored, piece: Stored) -> bool:

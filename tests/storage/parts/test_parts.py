@@ -10,7 +10,7 @@ from rollstore.episode import Episodes, Field
 from rollstore.storage.backends import open_backend
 from rollstore.storage.parts import zarr_array
 from rollstore.storage.parts.part import Part
-from rollstore.storage.parts.writer import PartWriter
+from rollstore.storage.parts.part_writer import PartWriter
 from tests.support import assert_identical
 
 DTYPES = ["bool", "uint8", "int16", "uint64", "float16", "float32", "float64", "complex64"]
@@ -43,9 +43,9 @@ def test_any_chunking_reads_back_here_and_in_zarr(fresh, monkeypatch, lengths, d
     assert_identical(group["data/x"][:], values)
     assert_identical(group["final/x"][:], np.stack([piece[0] for piece in pieces]))
     assert_identical(group["meta/episode_ends"][:], np.cumsum(lengths))
-    assert_identical(np.concatenate(list(part.scan("data/x"))), values)
+    assert_identical(np.concatenate(list(part.array("x").scan())), values)
     start, stop = sorted(data.draw(st.tuples(*[st.integers(0, len(values))] * 2)))
-    assert_identical(part.read("data/x", start, stop), values[start:stop])
+    assert_identical(part.array("x").read(start, stop), values[start:stop])
 
 
 @pytest.mark.filterwarnings("error")
@@ -54,9 +54,9 @@ def test_text_and_awkward_names_open_in_zarr(tmp_path):
     names = ["Q", "q", "zarr.json", "..", "__private", "é", "x" * 400]
     data = {"task": text} | {name: np.full(3, number) for number, name in enumerate(names)}
     part, group = write(tmp_path, Episodes(np.array([3]), data, {}))
-    assert group["data/task"][:].tolist() == part.read("data/task", 0, 3).tolist() == text.tolist()
+    assert group["data/task"][:].tolist() == part.array("task").read(0, 3).tolist() == text.tolist()
     assert len({key.lower() for key in group["data"].array_keys()}) == len(data)
-    assert [part.read(f"data/{name}", 0, 1)[0] for name in names] == list(range(len(names)))
+    assert [part.array(name).read(0, 1)[0] for name in names] == list(range(len(names)))
 
 
 def test_chunks_of_zeros_are_written_too(tmp_path):
