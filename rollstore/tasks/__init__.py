@@ -1,7 +1,7 @@
-"""The steps of ingestion, as plain functions.
+"""The steps of an ingestion, as plain functions.
 
-    discover -> plan -> [ containers -> layouts -> cutting -> checks -> write ] -> committing
+    sources -> plan -> [ read -> write ] -> committing
 
-The steps in brackets run once per source, in `batch`. `direct` strings all of them together, and
-`prefect_tasks` wraps them for the flow. `inspection` runs them with nothing to write to.
+A `worker` runs the steps in brackets for a batch of sources. `direct` strings all of them together,
+and `prefect_tasks` wraps them for the flow. `inspection` runs them with nothing to write to.
 """

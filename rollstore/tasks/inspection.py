@@ -21,10 +21,12 @@ from rollstore.tasks.plan import cost, name_sources
 from rollstore.tasks.read import FOUND, read_source
 from rollstore.tasks.sources.discover import as_patterns, discover, on_disk, printable
 from rollstore.tasks.sources.refusals import FAULTS, container_of, refusal_for
-from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.source import Source, SourceVerdict
 
 
 class Report(TypedDict):
+    """How one source would be read."""
+
     path: str
     status: str  # "read", "refused" or "ignored".
     reason: str | None
@@ -85,14 +87,14 @@ class _Visit:
                         path, container, recipe, self._note, self._findings, self._advance
                     )
             except FAULTS as error:
-                self._verdict = refusal_for(source, error)[:2]
+                self._refuse(error)
 
     def report(self, schema: Schema) -> Report:
         findings = self._findings
         try:
             episodes = conforming(self.episodes, schema, self._signatures, findings)
         except FAULTS as error:
-            self._verdict = refusal_for(self._source, error)[:2]
+            self._refuse(error)
         if self._verdict:  # What was counted before the refusal means nothing.
             episodes = FOUND.empty_table()
             findings = Findings("", settings=findings.settings, reasons=findings.reasons)
@@ -120,7 +122,12 @@ class _Visit:
             recipe_toml=None if self._verdict else self._spelled_out(),
         )
 
+    def _refuse(self, error: Exception) -> None:
+        refusal = refusal_for(self._source, error)
+        self._verdict = SourceVerdict(refusal.status, refusal.reason)
+
     def _spelled_out(self) -> str:
+        """A recipe, as TOML, that gives this reading without any detection."""
         given = self._recipe.settings()
         if split := self._whole.settings().get("split"):
             given["split"] = split | given.get("split", {})
@@ -133,7 +140,7 @@ class _Visit:
         return tomli_w.dumps(parse_recipe(given | both, "The printed recipe").settings())
 
     def _note(self, episodes: Episodes, digests: Sequence[bytes]) -> list[Place]:
-        """In place of writing. A signature stands for the part that would have it."""
+        """A sink that writes nothing. A signature stands for the part that would have it."""
         signature = episodes.signature
         self._signatures[signature.text] = signature
         return [Place(signature.text, 0, 0, length) for length in episodes.lengths.tolist()]

@@ -17,17 +17,20 @@ from rollstore.storage.catalog.ledger import LEFT, Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.request import Request
 from rollstore.tasks.sources.discover import discover, examine, in_natural_order, is_gone
-from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.source import Source, SourceVerdict
 
 # A batch takes seconds, so that it is worth a task, and its parts are not tiny.
 SMALLEST_BATCH, LARGEST_BATCH = 32 << 20, 256 << 20
 BYTES_PER_FILE = 128 << 10  # Opening a file costs about as much as reading this much.
+_UNCHANGED = SourceVerdict("unchanged")
 REFUSED_BEFORE = "It was refused before."
 STILL_CHANGING = "It may still be being written, so it waits for the next run."
 
 
 @dataclass(frozen=True)
 class SourceBatch:
+    """The sources that one worker reads, with all that it has to know of the store."""
+
     base: Snapshot
     recipe: Recipe
     sources: list[Source]
@@ -38,6 +41,8 @@ class SourceBatch:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run found, and how it will read that. `base` is the version that it started on."""
+
     request: Request
     base: Snapshot
     ledger: Ledger
@@ -57,23 +62,26 @@ class Plan:
 
 
 def reader_name() -> str:
-    """What was refused is tried again when this changes."""
+    """The release and its layout plugins. What was refused is tried again when this changes."""
     return "+".join([__version__, *plugins.layouts()])
 
 
 def code_name() -> str:
-    """A worker that differs in this from its flow would read or check sources differently."""
+    """The release and all its plugins. A worker must have the same as its flow."""
     return "+".join([reader_name(), *plugins.checks()])
 
 
 def cost(source: Source) -> int:
+    """How much work it is to read a source, in bytes."""
     return source.size + BYTES_PER_FILE
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes some objects for each file, and no cycles. Python's searches for those
-    would take as long as all the rest."""
+    """Pause Python's garbage collector, for work that makes many objects and no cycles.
+
+    Its searches for cycles would take as long as all the rest.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -85,6 +93,7 @@ def collector_paused() -> Iterator[None]:
 
 @collector_paused()
 def make_plan(request: Request) -> Plan:
+    """Find the sources, settle those that the ledger knows, and put the others in batches."""
     base = Snapshot.head(open_backend(request.into))
     recipe = stored_recipe(base) if request.recipe is None else load_recipe(request.recipe)
     check_names(recipe)
@@ -131,7 +140,10 @@ def is_intact(state: SourceState) -> bool:
 def name_sources(
     sources: list[Source], latest: Sequence[SourceState | None], taken: set[str]
 ) -> list[Source]:
-    """A known source keeps its path. A new one takes on parent folders until it is unique."""
+    """Give each source a path that is unique in the store, by taking on parent folders.
+
+    A known source keeps the one that it has.
+    """
     named, new = list(sources), []
     for i, (source, state) in enumerate(zip(sources, latest, strict=True)):
         if state is None:
@@ -163,23 +175,26 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
     if state.size != source.size or state.mtime_ns != source.mtime_ns or state.recipe != reading:
         return source
     if state.status == "ingested":
-        return Source._make((*source[:-1], ("unchanged", "")))
+        return source._replace(verdict=_UNCHANGED)
     if retry or state.reader != reader_name() or (state.status == "ignored" and source.named):
         return source
     if state.status == "ignored":
-        return source._replace(verdict=("ignored", state.reason or ""))
-    return source._replace(verdict=("unchanged", f"{REFUSED_BEFORE} {state.reason}"))
+        return source._replace(verdict=SourceVerdict("ignored", state.reason or ""))
+    return source._replace(verdict=SourceVerdict("unchanged", f"{REFUSED_BEFORE} {state.reason}"))
 
 
 def _defer(source: Source, settle: float) -> Source:
-    """A time far in the future is a wrong clock, and must not hold a file back for good."""
+    """Hold back a source that changed just now. A time far in the future is a wrong clock."""
     if source.verdict is None and abs(time.time() - source.mtime_ns / 1e9) < settle:
-        return source._replace(verdict=("ignored", STILL_CHANGING))
+        return source._replace(verdict=SourceVerdict("ignored", STILL_CHANGING))
     return source
 
 
 def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:
-    """A new file with one of these digests was moved. While the original remains, it is a copy."""
+    """By digest, the files of these sizes that are no longer as the ledger has them.
+
+    A new file with such a digest was moved. While an original remains, it is a copy.
+    """
     if not sizes:
         return {}
     states = [states[-1] for states in ledger.ingested.values() if states[-1].size in sizes]
@@ -192,6 +207,7 @@ def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:
 
 
 def _group(sources: list[Source], workers: int) -> list[list[Source]]:
+    """Consecutive sources in batches, of which each worker gets at least one if it is worth it."""
     target = min(max(sum(map(cost, sources)) / workers, SMALLEST_BATCH), LARGEST_BATCH)
     groups: list[list[Source]] = []
     filled = target

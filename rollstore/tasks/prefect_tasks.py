@@ -12,7 +12,7 @@ from rollstore.tasks.committing.finish import finish
 from rollstore.tasks.plan import SourceBatch, make_plan
 from rollstore.tasks.worker import Receipt, read_batch
 
-TASK_PAUSES = [1.0, 10.0, 60.0]
+TASK_PAUSES = [1.0, 10.0, 60.0]  # Between tries of a task, in seconds.
 
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
@@ -20,7 +20,10 @@ def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
 
 
 def step(name: str, function: Callable[..., Any]) -> Task[..., Any]:
-    """Each can run twice. Workers publish nothing, and a commit that got through finds itself."""
+    """A task that is tried again after an error that may pass.
+
+    Each can run twice: workers publish nothing, and a commit that got through finds itself.
+    """
     return Task(
         function,
         name=name,
@@ -33,7 +36,7 @@ def step(name: str, function: Callable[..., Any]) -> Task[..., Any]:
 
 
 class OpaqueBatch:
-    """Prefect and Dask search a task's arguments for futures, and Dask unpacks a `quote`."""
+    """A batch that Prefect and Dask do not search for futures. Dask would unpack a `quote`."""
 
     def __init__(self, batch: SourceBatch) -> None:
         self.batch = batch

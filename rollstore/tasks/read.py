@@ -21,7 +21,7 @@ from rollstore.recipe import Recipe
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.meta_columns import concat, meta_column
 from rollstore.storage.catalog.splits import split_keys
-from rollstore.storage.catalog.tables import META, TABLES
+from rollstore.storage.catalog.tables import META, TABLES, place_columns
 from rollstore.storage.parts.part import Place
 
 # Takes episodes and their digests, and says where they lie.
@@ -83,12 +83,9 @@ class _Table:
         if not (episodes := episodes.where(passed)):
             return
         hashes = digests(episodes)
-        for name, values in zip(
-            Place._fields, zip(*sink(episodes, hashes), strict=True), strict=True
-        ):
+        found = place_columns(sink(episodes, hashes)) | content_columns(episodes, hashes)
+        for name, values in found.items():
             columns[name] += values
-        for name, listed in content_columns(episodes, hashes).items():
-            columns[name] += listed
         rule, kept = self._recipe.split, which.start + np.flatnonzero(passed)
         key = (rule.group or "").removeprefix(META)
         meta = {k: [values[i] for i in kept] if k == key else [] for k, values in cut.meta.items()}

@@ -17,6 +17,8 @@ from rollstore.units import parse_seconds
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `rollstore.ingest`, checked."""
+
     patterns: list[str]
     into: PathLike
     recipe: PathLike | None

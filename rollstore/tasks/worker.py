@@ -26,8 +26,7 @@ from rollstore.tasks.sources.source import Source
 from rollstore.tasks.write import EpisodeSink
 
 Result = TypeVar("Result")
-# The pauses between tries, in seconds.
-SOURCE_PAUSES = [0.2, 1.0]
+SOURCE_PAUSES = [0.2, 1.0]  # Between tries of a source, in seconds.
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Receipt:
+    """What a worker hands back: a reading for each source, and the parts that it wrote."""
+
     readings: list[Reading]
     parts: list[PartInfo]
 
@@ -69,6 +70,8 @@ def read_batch(batch: SourceBatch) -> Receipt:
 
 
 class _Visit:
+    """The reading of one source."""
+
     def __init__(self, source: Source, batch: SourceBatch, sink: EpisodeSink, recipe: str) -> None:
         self._source, self._batch, self._sink = source, batch, sink
         self._share_left = 1.0
@@ -85,7 +88,7 @@ class _Visit:
 
     def run(self) -> Reading:
         try:
-            reading = retried(self._fetch_and_read)
+            reading = _retried(self._fetch_and_read)
         except FAULTS as error:
             reading = self._refused(refusal_for(self._source, error))
         self._advance(1)
@@ -139,7 +142,7 @@ class _Visit:
 
 
 def _digest(source: Path, files: list[Path]) -> str:
-    """For a folder, the names count too: a Zarr chunk means what its name says."""
+    """A hash of a source's bytes. In a folder the names count too, as a Zarr chunk's does."""
     state = xxhash.xxh3_128()
     for path in files:
         if path != source:
@@ -150,8 +153,8 @@ def _digest(source: Path, files: list[Path]) -> str:
     return state.hexdigest()
 
 
-def retried(read: Callable[[], Result]) -> Result:
-    """For one source. If it keeps failing it is refused for now, and the others go on."""
+def _retried(read: Callable[[], Result]) -> Result:
+    """Read a source, and try again after an I/O error that may pass."""
     for pause in SOURCE_PAUSES:
         try:
             return read()

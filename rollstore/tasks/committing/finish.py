@@ -9,6 +9,8 @@ from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
 from rollstore.tasks.worker import Receipt, parts_of
 
+_LISTED = 5  # Reasons in an error's message. Its summary has them all.
+
 
 def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     """Commit one version, unless there is nothing new."""
@@ -30,7 +32,7 @@ def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
 
 
 def _require_something_read(summary: Summary, change: Change | None, watching: bool) -> None:
-    """A run that watches a store's sources goes on, and records what it refused."""
+    """Fail a run that could read nothing, unless it is watching the sources of a store."""
     logs = [source for source in summary["sources"] if source["status"] != "ignored"]
     refused = [
         f"{source['path']}: {source['reason']}"
@@ -49,6 +51,6 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
         raise IngestError(
             "No logs were found. Give their files, or a folder that holds them.", summary
         )
-    lines = "".join(f"\n  {reason}" for reason in reasons[:5] or summary["warnings"][:5])
-    more = f"\n  ... and {len(reasons) - 5:,} more" if len(reasons) > 5 else ""
+    lines = "".join(f"\n  {reason}" for reason in (reasons or summary["warnings"])[:_LISTED])
+    more = f"\n  ... and {len(reasons) - _LISTED:,} more" if len(reasons) > _LISTED else ""
     raise IngestError(f"No episode could be read, so nothing was committed.{lines}{more}", summary)

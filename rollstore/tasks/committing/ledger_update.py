@@ -9,6 +9,8 @@ from rollstore.tasks.plan import Plan, is_intact
 
 
 class LedgerUpdate:
+    """The ledger of the version being made, and the states that this run adds to it."""
+
     def __init__(self, plan: Plan, head: Snapshot) -> None:
         self.ledger = Ledger(head.table("sources"))
         self.states: list[SourceState] = []  # To be appended.
@@ -22,7 +24,7 @@ class LedgerUpdate:
         self.states.append(state)
 
     def named(self, state: SourceState) -> SourceState:
-        """A racing writer may have named this source, or given its name to another."""
+        """The state under its final name. A racing writer may have named it, or taken its name."""
         if (known := self._at_head.get(state.location)) is not None:
             return replace(state, root=known.root, path=known.path)
         root = "" if is_remote(state.location) else "/"

@@ -20,7 +20,7 @@ def orphans(plan: Plan, head: Snapshot, books: LedgerUpdate) -> tuple[set[int], 
     if any(source.verdict == ("ignored", STILL_CHANGING) for source in unknown):
         return set(), []  # It may be a copy of a file that has gone.
     unreachable = tuple(
-        s.location + os.sep for s in plan.sources if s.verdict and s.verdict[0] == "refused"
+        s.location + os.sep for s in plan.sources if s.verdict and s.verdict.status == "refused"
     )
     once, warnings = set[int](), []
     for pattern in plan.request.patterns:

@@ -21,7 +21,7 @@ _NOTHING = "Nothing was committed."
 def next_schema(
     plan: Plan, head: Snapshot, readings: list[Reading], signatures: Mapping[str, Signature]
 ) -> Schema:
-    """A store keeps its schema, unless a new recipe reads its own episodes as another."""
+    """The next version's schema: the store's own, unless a new recipe reads its logs as another."""
     schema = head.manifest.schema
     read = [reading for reading in readings if reading.episodes is not None]
     if not schema:
@@ -50,7 +50,7 @@ def refuse_if_raced(plan: Plan, head: Snapshot) -> None:
 
 
 def refuse_if_lost(head: Snapshot, previous: SourceState, findings: Findings) -> None:
-    """Bounds remove episodes on purpose. A clash of schemas is never what was meant."""
+    """Refuse a recipe that loses episodes to a clash of schemas. Bounds remove them on purpose."""
     before = head.table("quarantine")
     known = set(before.filter(pc.equal(before["source"], previous.path))["start"].to_pylist())
     for entry in findings.quarantine:

@@ -42,17 +42,17 @@ def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Chan
         if source.verdict is None:
             run.record(readings[source.location])
         else:
-            run.tally.source(source.path, *source.verdict)
+            run.summary_builder.source(source.path, *source.verdict)
     return run.conclude()
 
 
 @collector_paused()
 def _idle(plan: Plan, head: Snapshot) -> Summary:
-    tally = SummaryBuilder(head.manifest.version, head.manifest.next_episode_id)
+    summary_builder = SummaryBuilder(head.manifest.version, head.manifest.next_episode_id)
     for source in plan.sources:
         assert source.verdict is not None
-        tally.source(source.path, *source.verdict)
-    summary = tally.total(0, set())
+        summary_builder.source(source.path, *source.verdict)
+    summary = summary_builder.total(0, set())
     summary["warnings"] += plan.warnings
     return summary
 
@@ -67,24 +67,24 @@ class _Run:
     ) -> None:
         self._plan, self._head = plan, head
         self._signatures = {name: part.signature for name, part in parts.items()}
-        self._books = LedgerUpdate(plan, head)
+        self._ledger_update = LedgerUpdate(plan, head)
         every = [each for r in readings.values() for each in (r.catch_up, r) if each is not None]
-        self._roster = Matcher(head, parts, [r.episodes for r in every if r.episodes is not None])
+        self._matcher = Matcher(head, parts, [r.episodes for r in every if r.episodes is not None])
         ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
         self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
-        self._revision = CatalogUpdate(head, plan.recipe, parts)
+        self._catalog = CatalogUpdate(head, plan.recipe, parts)
         self._superseded: set[int] = set()
         self._claimed: set[int] = set()
         self._carried: set[str] = set()
         self._succession = Succession({}, {})
-        self.tally = SummaryBuilder(head.manifest.version, self._roster.first_new_id)
+        self.summary_builder = SummaryBuilder(head.manifest.version, self._matcher.first_new_id)
 
     def record(self, reading: Reading) -> None:
-        state = self._books.named(reading.state)
-        if self._books.overtaken(state):
-            self.tally.source(state.path, "unchanged", "Another run ingested it first.")
+        state = self._ledger_update.named(reading.state)
+        if self._ledger_update.overtaken(state):
+            self.summary_builder.source(state.path, "unchanged", "Another run ingested it first.")
             return
-        same = self._books.claim(state, reading.same_as)
+        same = self._ledger_update.claim(state, reading.same_as)
         if reading.episodes is not None:
             try:
                 self._record_episodes(replace(reading, state=state), same)
@@ -92,31 +92,33 @@ class _Run:
                 self.record(Reading(replace(state, status="refused", reason=str(error))))
         elif same is not None:
             moved = same.location != state.location
-            self.tally.source(
+            self.summary_builder.source(
                 state.path, "unchanged", f"It was moved from {same.path}." if moved else None
             )
             where = {name: getattr(state, name) for name in ("root", "path", "size", "mtime_ns")}
-            self._books.note(replace(same, outcome=self._carried_over(same), **where))
+            self._ledger_update.note(replace(same, outcome=self._carried_over(same), **where))
         else:
-            self.tally.source(
+            self.summary_builder.source(
                 state.path, "ignored" if state.status == "ignored" else "refused", state.reason
             )
             if reading.lasting:
-                self._books.note(state)
+                self._ledger_update.note(state)
 
     def conclude(self) -> tuple[Change | None, Summary]:
-        retired = self._superseded - self._books.still_held(self._superseded)
+        retired = self._superseded - self._ledger_update.still_held(self._superseded)
         warnings: list[str] = []
         if self._plan.request.mirror:
-            unheld, warnings = orphans(self._plan, self._head, self._books)
+            unheld, warnings = orphans(self._plan, self._head, self._ledger_update)
             retired |= unheld
-        revision, schema = self._revision, self._schema
-        gone = revision.set_episodes(self._roster.additions, retired, self._succession, schema)
+        catalog, schema = self._catalog, self._schema
+        gone = catalog.set_episodes(self._matcher.additions, retired, self._succession, schema)
         if gone or (self._head.manifest.schema and schema != self._head.manifest.schema):
-            recipe_change.refuse_if_mixed(self._head, schema, revision.survivors(), revision.added)
-        summary = self.tally.total(len(revision.added), gone)
-        summary["warnings"] += [*self._plan.warnings, *warnings, *revision.warnings()]
-        return revision.change(self._schema, self._roster.next_id, self._books.states), summary
+            recipe_change.refuse_if_mixed(self._head, schema, catalog.survivors(), catalog.added)
+        summary = self.summary_builder.total(len(catalog.added), gone)
+        summary["warnings"] += [*self._plan.warnings, *warnings, *catalog.warnings()]
+        return catalog.change(
+            self._schema, self._matcher.next_id, self._ledger_update.states
+        ), summary
 
     def _carried_over(self, same: SourceState) -> str | None:
         """A file may have moved to two places at once. The second of them is a copy."""
@@ -133,7 +135,7 @@ class _Run:
         findings = deepcopy(reading.findings)
         findings.rename(state.path)
         found = conforming(reading.episodes, self._schema, self._signatures, findings)
-        previous = same or self._books.ledger.last_ingested(state.location)
+        previous = same or self._ledger_update.ledger.last_ingested(state.location)
         superseded: set[int] = set()
         if (earlier := reading.catch_up) is not None:
             old = conforming(
@@ -147,26 +149,26 @@ class _Run:
         if previous is not None and previous.recipe != state.recipe and admission.superseded:
             recipe_change.refuse_if_lost(self._head, previous, findings)
         self._claimed.update(admission.ids)
-        self._revision.set_quarantine(state.path, findings.quarantine)
-        self.tally.source(state.path, "ingested", None)
-        outcome = self.tally.episodes(
+        self._catalog.set_quarantine(state.path, findings.quarantine)
+        self.summary_builder.source(state.path, "ingested", None)
+        outcome = self.summary_builder.episodes(
             findings, admission.ids, found["length"].to_pylist(), admission.superseded | superseded
         )
-        self._books.note(replace(state, outcome=json.dumps(outcome)))
+        self._ledger_update.note(replace(state, outcome=json.dumps(outcome)))
 
     def _admit(
         self, found: pa.Table, state: SourceState, previous: SourceState | None
     ) -> tuple[Admission, SourceState]:
         only = None
         if self._plan.recipe.duplicates == "keep":  # A source still never adds an episode twice.
-            only = self._books.ever_held(state, previous) - self._claimed
+            only = self._ledger_update.ever_held(state, previous) - self._claimed
         if previous is None or previous.digest != state.digest:
-            admission = self._roster.admit(found, state.path, previous, only)
+            admission = self._matcher.admit(found, state.path, previous, only)
         else:
             # These settings change what the catalog says of an episode, and none of its values.
             old, new = recipe_of(previous.recipe), recipe_of(state.recipe)
             afresh = (old.split, old.fields.drop) != (new.split, new.fields.drop)
-            admission = self._roster.readmit(found, state.path, previous, only, afresh)
+            admission = self._matcher.readmit(found, state.path, previous, only, afresh)
             admission = admission if old.split == new.split else admission._replace(heirs={})
         self._superseded |= admission.superseded
         self._succession.heirs.update(admission.heirs)

@@ -11,6 +11,8 @@ from rollstore.tasks.sources.discover import printable
 
 
 class SummaryBuilder:
+    """Collects the summary, a source at a time."""
+
     def __init__(self, version: int, first_new_id: int) -> None:
         self._summary = empty_summary(version or None)
         self._first_new_id = first_new_id

@@ -16,7 +16,7 @@ from rollstore.logs.tree import natural_key
 from rollstore.storage.backends import is_remote
 from rollstore.storage.snapshot import FOLDERS
 from rollstore.tasks.sources import s3
-from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.source import Source, SourceVerdict
 
 
 def as_patterns(sources: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -31,15 +31,16 @@ def as_patterns(sources: PathLike | Iterable[PathLike]) -> list[PathLike]:
 def discover(
     patterns: Iterable[PathLike], store: str | None, may_be_empty: bool = False
 ) -> list[Source]:
+    """The sources that these patterns name, but for anything inside the `store`."""
     found: dict[str, Source] = {}
-    afar: dict[str, Source] = {}
+    in_s3: dict[str, Source] = {}
     for pattern in map(os.path.expanduser, patterns):
         require_match(pattern, may_be_empty)
-        expand, known = (s3.expand, afar) if is_remote(pattern) else (_expand, found)
+        expand, known = (s3.expand, in_s3) if is_remote(pattern) else (_expand, found)
         for source in expand(pattern, store):
             if (location := source.location) not in known or source.named:
                 known[location] = source
-    return in_natural_order([*_gather_datasets(found), *afar.values()])
+    return in_natural_order([*_gather_datasets(found), *in_s3.values()])
 
 
 def covers(patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -56,7 +57,7 @@ def covers(patterns: Iterable[str]) -> Callable[[str], bool]:
 
 
 def is_gone(location: str) -> bool:
-    """Only if that is certain. A source that cannot be reached may still be there."""
+    """Whether a source is gone for certain. One that cannot be reached may still be there."""
     if is_remote(location):
         return s3.examine("", location).verdict is not None
     try:
@@ -68,6 +69,7 @@ def is_gone(location: str) -> bool:
 
 
 def on_disk(source: Source) -> AbstractContextManager[Path]:
+    """A source's local path. One in S3 is fetched, and lasts as long as the block."""
     local = not is_remote(source.location)
     return nullcontext(Path(source.location)) if local else s3.fetched(source)
 
@@ -80,7 +82,7 @@ def in_natural_order(sources: Iterable[Source]) -> list[Source]:
 
 
 def examine(root: str, path: str) -> Source:
-    """A folder's size is that of its dataset's files, and its time the newest of theirs."""
+    """A source as it is now. A folder has the total size and the newest time of its files."""
     if is_remote(location := os.path.join(root, path)):
         return s3.examine(root, path)
     try:
@@ -89,13 +91,15 @@ def examine(root: str, path: str) -> Source:
             container = recognise(Path(location))
             statuses = [file.stat() for file in container.files] if container else []
     except OSError as error:
-        return Source(root, path, verdict=("refused", cannot_open(error)))
+        return Source(root, path, verdict=SourceVerdict("refused", cannot_open(error)))
     newest = max((status.st_mtime_ns for status in statuses), default=0)
     source = Source(root, path, sum(status.st_size for status in statuses), newest, is_folder)
     if not all(stat.S_ISREG(status.st_mode) for status in statuses):
-        return source._replace(verdict=("ignored", "It is not a regular file."))
+        return source._replace(verdict=SourceVerdict("ignored", "It is not a regular file."))
     if printable(location) != location:
-        return source._replace(verdict=("refused", "Its path is not valid UTF-8. Rename it."))
+        return source._replace(
+            verdict=SourceVerdict("refused", "Its path is not valid UTF-8. Rename it.")
+        )
     return source
 
 
@@ -104,11 +108,12 @@ def cannot_open(error: OSError) -> str:
 
 
 def printable(path: str) -> str:
+    """A path in which bytes that are not UTF-8 are spelled out."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def require_match(pattern: str, may_be_empty: bool = False) -> None:
-    """`may_be_empty` allows a glob that matches nothing in a folder that exists."""
+    """Refuse a pattern that names nothing. `may_be_empty` allows a glob in a folder that exists."""
     if is_remote(pattern):
         if not may_be_empty and not s3.expand(pattern, None):
             raise UsageError(f"There is nothing at {pattern}. Check the address.")
@@ -150,19 +155,19 @@ def _walk(root: str, path: str, store: str | None, ancestors: tuple[str, ...]) -
     try:
         entries = list(os.scandir(folder))
     except OSError as error:
-        yield Source(*itself, verdict=("refused", cannot_open(error)))
+        yield Source(*itself, verdict=SourceVerdict("refused", cannot_open(error)))
         return
     names = {entry.name for entry in entries}
     if names.issuperset(FOLDERS):
         reason = "It is a store, not a folder of logs. To copy its episodes, export them first."
-        yield Source(*itself, verdict=("ignored" if path else "refused", reason))
+        yield Source(*itself, verdict=SourceVerdict("ignored" if path else "refused", reason))
     elif is_whole_dataset(Path(folder)):
         yield examine(*itself)
     else:
         for entry in entries:
             inner = f"{path}/{entry.name}" if path else entry.name
             if entry.name.startswith("."):  # Also the drafts of rsync and of editors.
-                yield Source(root, inner, verdict=("ignored", "It is hidden."))
+                yield Source(root, inner, verdict=SourceVerdict("ignored", "It is hidden."))
             elif (source := _plain_file(root, inner, entry)) is not None:
                 yield source
             elif entry.is_dir():

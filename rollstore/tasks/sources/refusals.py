@@ -20,6 +20,8 @@ FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
 
 
 class Refusal(NamedTuple):
+    """What becomes of a source that could not be read."""
+
     status: Status
     reason: str
     lasting: bool = True  # False if another try may go differently, with the same file.
@@ -32,7 +34,7 @@ def container_of(source: Source, path: Path) -> Container:
 
 
 def refusal_for(source: Source, error: Exception) -> Refusal:
-    """`error` is one of `FAULTS`."""
+    """The status and the reason for a source that raised one of `FAULTS`."""
     if isinstance(error, NotALogError):
         if source.named or source.path.lower().endswith(_LOG_SUFFIXES):
             return Refusal(

@@ -17,16 +17,16 @@ from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
 from rollstore.storage.snapshot import FOLDERS
-from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.source import Source, SourceVerdict
 
 
 def expand(pattern: str, store: str | None) -> list[Source]:
-    """An object, a prefix or a glob. Unlike a folder, a prefix with nothing under it is empty."""
+    """The sources at an object, a prefix or a glob. A prefix with nothing under it gives none."""
     bucket, key = _divide(pattern.rstrip("/"))
     fixed = re.split(r"[*?[]", key)[0]
     objects = bucket.starting_with(fixed)
-    for exact in (each for each in objects if each.key == key):
-        return [_source(bucket, posixpath.dirname(key), key, [exact], named=True)]
+    if exact := [each for each in objects if each.key == key]:
+        return [_source(bucket, posixpath.dirname(key), key, exact, named=True)]
     under = [each for each in objects if not key or each.key.startswith(f"{key}/")]
     root = key if under or not glob.has_magic(key) else posixpath.dirname(fixed)
     if root != key:
@@ -38,7 +38,7 @@ def expand(pattern: str, store: str | None) -> list[Source]:
 def examine(root: str, path: str) -> Source:
     bucket, key = _divide(posixpath.join(root, path))
     if not (members := _members(bucket, key)):
-        return Source(root, path, verdict=("refused", "It is no longer there."))
+        return Source(root, path, verdict=SourceVerdict("refused", "It is no longer there."))
     return Source(root, path, *_measure(members), is_folder=members[0].key != key)
 
 
@@ -107,12 +107,12 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
 def _ancestors(key: str, root: str) -> Iterator[tuple[str, str]]:
     """From the root downwards, each folder above a key with the rest of the key."""
     names = key.split("/")
-    for depth in range(root.count("/") + bool(root), len(names)):
+    for depth in range(len(root.split("/")) if root else 0, len(names)):
         yield "/".join(names[:depth]), "/".join(names[depth:])
 
 
 def _measure(members: list[Listed]) -> tuple[int, int]:
-    """S3's times are whole seconds, so a hash of the content's tags stands in for the fraction."""
+    """A source's size and time. S3 gives whole seconds, so a hash of the tags is the fraction."""
     tags = xxhash.xxh3_64_intdigest(" ".join(f"{each.key} {each.tag}" for each in members).encode())
     newest = int(max(each.modified for each in members))
     return sum(each.size for each in members), newest * 10**9 + tags % 10**9
@@ -125,7 +125,9 @@ def _source(
     place = f"{bucket.location}/{root}".rstrip("/"), key.removeprefix(root).lstrip("/")
     inside = {each.key.removeprefix(key).lstrip("/").partition("/")[0] for each in members}
     if inside.issuperset(FOLDERS):
-        return Source(*place, verdict=("ignored", "It is a store, not a folder of logs."))
+        return Source(
+            *place, verdict=SourceVerdict("ignored", "It is a store, not a folder of logs.")
+        )
     if posixpath.basename(key).startswith(".") and not named:
-        return Source(*place, verdict=("ignored", "It is hidden."))
-    return Source(*place, *_measure(members), members[0].key != key, named)
+        return Source(*place, verdict=SourceVerdict("ignored", "It is hidden."))
+    return Source(*place, *_measure(members), is_folder=members[0].key != key, named=named)

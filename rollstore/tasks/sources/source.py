@@ -6,14 +6,23 @@ from rollstore.storage.catalog.ledger import location_of
 from rollstore.summary import Status
 
 
+class SourceVerdict(NamedTuple):
+    """Why a source is not to be opened in this run."""
+
+    status: Status
+    reason: str = ""
+
+
 class Source(NamedTuple):
+    """A file, or a folder that is one dataset. `path` lies below `root`, and is its name."""
+
     root: str
     path: str
     size: int = 0
     mtime_ns: int = 0
     is_folder: bool = False
     named: bool = False  # The user asked for this very file, so it cannot be a stray.
-    verdict: tuple[Status, str] | None = None  # Set if it is not to be opened, with the reason.
+    verdict: SourceVerdict | None = None
 
     @property
     def location(self) -> str:
