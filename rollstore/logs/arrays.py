@@ -10,8 +10,8 @@ import numpy as np
 
 from rollstore.episode import Bools, Ints, Values, ranges
 
-SLAB_BYTES = 16 << 20
-_LARGEST_IN_MEMORY = 256 << 20
+SLAB_BYTES = 16 << 20  # Small enough that a few temporary copies of a slab do no harm.
+_LARGEST_IN_MEMORY = 256 << 20  # In bytes. `allocate` puts a larger array in a file.
 
 
 class LazyArray(ABC):
@@ -22,7 +22,7 @@ class LazyArray(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Values:
-        """At least one row. Reading in ascending order is fastest."""
+        """The rows from `start` to `stop`, at least one. Ascending order is fastest."""
 
     @property
     def ndim(self) -> int:
@@ -33,16 +33,16 @@ class LazyArray(ABC):
 
     def __getitem__(self, rows: slice) -> Values:
         start, stop, _ = rows.indices(len(self))
-        return (
-            self.read(start, stop) if start < stop else np.empty((0, *self.shape[1:]), self.dtype)
-        )
+        if start >= stop:
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        return self.read(start, stop)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
         return np.asarray(self[:], dtype)
 
 
 Array = Values | LazyArray
-ARRAYS = (np.ndarray, LazyArray)
+ARRAYS = (np.ndarray, LazyArray)  # For `isinstance`.
 
 
 class Joined(LazyArray):
@@ -65,7 +65,8 @@ class Spliced(LazyArray):
     """Ascending runs of rows of another array, end to end."""
 
     def __init__(self, base: Array, starts: Ints, lengths: Ints) -> None:
-        self._base, self._starts = base, starts
+        self._base = base
+        self._starts = starts
         self._edges = np.append(0, np.cumsum(lengths))
         self.shape = (int(self._edges[-1]), *base.shape[1:])
         self.dtype = base.dtype
@@ -85,10 +86,54 @@ class Computed(LazyArray):
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], rows: Callable[[int, int], Values]
     ) -> None:
-        self.shape, self.dtype, self._rows = shape, dtype, rows
+        self.shape, self.dtype = shape, dtype
+        self._rows = rows
 
     def read(self, start: int, stop: int) -> Values:
         return self._rows(start, stop)
+
+
+class StreamedArray(LazyArray):
+    """An array that can only be decoded from front to back, such as a compressed one.
+
+    It keeps only the rows last asked for. Going back before them decodes from the start again.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._position = 0  # The row that the stream decodes next.
+        self._held = self[0:0]  # The rows just before that one.
+
+    @abstractmethod
+    def _fill(self, rows: Values) -> None:
+        """Decode the next rows, opening the stream if it is closed."""
+
+    @abstractmethod
+    def _close(self) -> None:
+        """Close the stream, so that the next `_fill` starts at the first row."""
+
+    def read(self, start: int, stop: int) -> Values:
+        if start < self._position - len(self._held):
+            self._rewind()
+        first = self._position - len(self._held)
+        if stop <= self._position:
+            return self._held[start - first : stop - first]
+        overlap = self._held[start - first :]
+        for skipped in slabs(self, self._position, start):
+            self._fill(allocate((skipped.stop - skipped.start, *self.shape[1:]), self.dtype))
+        rows = allocate((stop - start, *self.shape[1:]), self.dtype)
+        rows[: len(overlap)] = overlap
+        self._fill(rows[len(overlap) :])
+        self._held = rows
+        self._position = stop
+        if stop == len(self):  # A source can have thousands of arrays, so none may linger.
+            self._rewind()
+        return rows
+
+    def _rewind(self) -> None:
+        self._close()
+        self._held = self[0:0]
+        self._position = 0
 
 
 def mapped(array: Array, function: Callable[[Values], Values]) -> Array:
@@ -98,16 +143,16 @@ def mapped(array: Array, function: Callable[[Values], Values]) -> Array:
     return Computed(shape, sample.dtype, lambda start, stop: function(array[start:stop]))
 
 
-def unrolled(block: Array) -> Array:
-    """The first two axes as one."""
-    width, rest = block.shape[1], block.shape[2:]
+def unrolled(array: Array) -> Array:
+    """An array of shape (a, b, ...) as one of shape (a * b, ...), without reading it yet."""
+    width, rest = array.shape[1], array.shape[2:]
 
     def rows(start: int, stop: int) -> Values:
         first = start // width
-        flat = block[first : -(-stop // width)].reshape(-1, *rest)
+        flat = array[first : (stop + width - 1) // width].reshape(-1, *rest)
         return flat[start - first * width : stop - first * width]
 
-    return Computed((len(block) * width, *rest), block.dtype, rows)
+    return Computed((len(array) * width, *rest), array.dtype, rows)
 
 
 def window(array: Array, start: int, stop: int) -> Array:
@@ -115,6 +160,11 @@ def window(array: Array, start: int, stop: int) -> Array:
     if isinstance(array, np.ndarray):
         return array[start:stop]
     return Spliced(array, np.array([start]), np.array([stop - start]))
+
+
+def is_text(array: Array) -> bool:
+    """Whether an array holds text. Once a log is flattened, its only objects are `str`."""
+    return array.dtype.kind == "O"
 
 
 def row_bytes(array: Array) -> int:
@@ -129,6 +179,7 @@ def slabs(array: Array, start: int = 0, stop: int | None = None) -> Iterator[sli
 
 
 def flat_rows(values: Values) -> Values:
+    """The values in the shape (rows, values in a row)."""
     return values.reshape(len(values), prod(values.shape[1:]))
 
 
@@ -149,40 +200,5 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Values:
 
 
 def _overlapping(edges: Ints, start: int, stop: int) -> tuple[int, int]:
+    """The range of the pieces that hold these rows. Piece `i` begins at row `edges[i]`."""
     return int(edges.searchsorted(start, "right")) - 1, int(edges.searchsorted(stop))
-
-
-class StreamedArray(LazyArray):
-    """Keeps only the rows last asked for. Going back before them decodes from the start again."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._held, self._position = self[0:0], 0  # The rows just before the stream's position.
-
-    @abstractmethod
-    def _fill(self, rows: Values) -> None:
-        """Decode the next rows, opening the stream if it is closed."""
-
-    @abstractmethod
-    def _close(self) -> None: ...
-
-    def read(self, start: int, stop: int) -> Values:
-        if start < self._position - len(self._held):
-            self._rewind()
-        first = self._position - len(self._held)
-        if stop <= self._position:
-            return self._held[start - first : stop - first]
-        overlap = self._held[start - first :]
-        for skipped in slabs(self, self._position, start):
-            self._fill(allocate((skipped.stop - skipped.start, *self.shape[1:]), self.dtype))
-        rows = allocate((stop - start, *self.shape[1:]), self.dtype)
-        rows[: len(overlap)] = overlap
-        self._fill(rows[len(overlap) :])
-        self._held, self._position = rows, stop
-        if stop == len(self):  # A source can have thousands of arrays, so none may linger.
-            self._rewind()
-        return rows
-
-    def _rewind(self) -> None:
-        self._close()
-        self._held, self._position = self[0:0], 0

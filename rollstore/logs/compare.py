@@ -7,12 +7,13 @@ import numpy as np
 from rollstore.episode import Bools, Values
 from rollstore.logs.arrays import Array, any_in_row, slabs
 
-# Above this share of breaks, a log is not a sequence of steps with a few flags missing.
+# A break is a row whose next observation is not the next row's observation. Above this share of
+# breaks, a log is not a sequence of steps with a few flags missing.
 MOST_BREAKS = 0.1
 
 
 def rows_differ(first: Values, second: Values) -> Bools:
-    """Compared at the narrower dtype, with NaN equal to NaN."""
+    """For each row, whether two arrays differ at the narrower dtype. NaN equals NaN."""
     if first.dtype != second.dtype and first.dtype.kind == second.dtype.kind == "f":
         narrower = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
         with np.errstate(over="ignore"):

@@ -10,6 +10,8 @@ from rollstore.summary import Quarantined, explain
 
 @dataclass
 class Findings:
+    """The row counts, warnings, quarantined episodes and decisions from reading one source."""
+
     source: str
     levels: Mapping[str, str] = field(default_factory=dict)  # The recipe's `checks`.
     rows: Counter[str] = field(default_factory=Counter)
@@ -22,11 +24,13 @@ class Findings:
     reasons: dict[str, str] = field(default_factory=dict)
 
     def rename(self, source: str) -> None:
+        """Give the source another name, in its quarantine entries too."""
         self.source = source
         for entry in self.quarantine:
             entry["source"] = source
 
     def warn(self, message: str, check: str | None = None) -> None:
+        """Add a warning, unless the recipe turns its check off or makes it refuse the source."""
         level = self.levels.get(check or "", "warn")
         if level == "refuse":
             raise SourceError(f'{message} The recipe sets checks.{check} = "refuse".')
@@ -34,6 +38,7 @@ class Findings:
             self.warnings[message] = None
 
     def left_out(self, key: str, why: str) -> None:
+        """Note that a key was not stored, and warn of it."""
         self.dropped[key] = why
         self.warn(f"'{key}' was not stored: {why}.", "not_stored")
 
@@ -49,11 +54,13 @@ class Findings:
             self.reasons.setdefault(setting, reason)
 
     def reject_empty(self, start: int) -> None:
-        self.reject(start, 0, "steps", None, "at least one step", "none")
+        """Quarantine an episode that has no steps."""
+        self.reject(start, 0, check="steps", field=None, expected="at least one step", found="none")
 
     def reject(
         self, start: int, length: int, check: str, field: str | None, expected: str, found: str
     ) -> None:
+        """Quarantine the episode at row `start`, or refuse the source if the recipe says so."""
         entry = Quarantined(
             source=self.source,
             start=start,

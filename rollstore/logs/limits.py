@@ -13,6 +13,9 @@ from rollstore.recipe import Limits
 
 # However small a file is, it may decode to this much.
 ALWAYS_ALLOWED = 64 << 20
+# Rough sizes in memory. They only have to make a tree of many small things count as large.
+_CONTAINER_BYTES = 64
+_SCALAR_BYTES = 8
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -26,6 +29,7 @@ class Allowance:
 
     @property
     def decoded_bytes(self) -> int:
+        """The most bytes that the source may decode to."""
         by_ratio = max(self.stored_bytes * self.limits.expansion, ALWAYS_ALLOWED)
         return min(self.limits.decoded_bytes, by_ratio)
 
@@ -41,8 +45,12 @@ class Allowance:
             raise over_limit("depth", f"It is nested more than {self.limits.depth} deep")
 
     def check_tree(self, tree: Tree) -> None:
-        """Whatever is referred to twice counts twice, as it will when it is stored."""
-        self.check_size(self._weigh(tree, 0, {})[0])
+        """Refuse a tree that is too large or too deep.
+
+        Whatever is referred to twice counts twice, as it will when it is stored.
+        """
+        size, _ = self._weigh(tree, 0, {})
+        self.check_size(size)
 
     def _weigh(self, node: Tree, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
         """The bytes under a node, and how many levels it has."""
@@ -51,24 +59,33 @@ class Allowance:
             children = node.reshape(-1)
         elif isinstance(node, ARRAYS):
             return prod(max(n, 1) for n in node.shape) * max(node.dtype.itemsize, 1), 0
-        elif isinstance(node, dict | list | tuple | Shards):
-            children = node.trees if isinstance(node, Shards) else node
-            children = node.values() if isinstance(node, dict) else children
+        elif isinstance(node, dict):
+            children = node.values()
+        elif isinstance(node, list | tuple):
+            children = node
+        elif isinstance(node, Shards):
+            children = node.trees
+        elif isinstance(node, str | bytes):
+            return len(node), 0
         else:
-            return len(node) if isinstance(node, str | bytes) else 8, 0
+            return _SCALAR_BYTES, 0
         if id(node) not in known:
             self.check_depth(depth + 1)
-            size, levels = 64 + 8 * len(children), 0
+            size = _CONTAINER_BYTES + _SCALAR_BYTES * len(children)
+            levels = 0
             for child in children:
                 if type(child) not in _SCALARS:
                     its_size, its_levels = self._weigh(child, depth + 1, known)
-                    size, levels = size + its_size, max(levels, its_levels)
+                    size += its_size
+                    levels = max(levels, its_levels)
             known[id(node)] = size, levels + 1
-        self.check_depth(depth + known[id(node)][1])
-        return known[id(node)]
+        size, levels = known[id(node)]
+        self.check_depth(depth + levels)
+        return size, levels
 
 
 def over_limit(key: str, what: str) -> SourceError:
+    """The error for a source that is past the recipe's `limits.<key>`."""
     return SourceError(
         f"{what}, which is past a limit. If that is right, raise limits.{key} in a recipe."
     )

@@ -44,13 +44,17 @@ def checks() -> dict[str, Check]:
 
 
 def try_layouts(tree: Any, wanted: str) -> tuple[str, Any] | None:
+    """The name of the first plugin layout that takes the tree, and the tree that it gives back."""
     for name, layout in layouts().items():
-        if wanted in ("auto", name) and (found := call("layout", name, layout, tree)) is not None:
-            return name, found
+        if wanted in ("auto", name):
+            found = call("layout", name, layout, tree)
+            if found is not None:
+                return name, found
     return None
 
 
 def call(kind: str, name: str, function: Callable[[Any], Any], argument: Any) -> Any:
+    """Call a plugin. An error that is not rollstore's own becomes a `PluginError`."""
     try:
         return function(argument)
     except RollstoreError:

@@ -1,4 +1,4 @@
-"""What a container yields."""
+"""The tree that a container yields, and how a container refuses bytes that it cannot read."""
 
 import errno
 import re
@@ -16,16 +16,16 @@ from rollstore.errors import SourceError
 # Dicts, lists and tuples, whose leaves are arrays, numbers, text, None and `Opaque`.
 Tree = Any
 
+# The remedy that ends each message about a truncated or corrupt file.
+AGAIN = "If it is still being written, run again when it is complete; otherwise copy it afresh."
+_NUMBER = re.compile(r"([0-9]{1,40})")  # Bounded, because `int` refuses very long numbers.
+
 
 @dataclass(frozen=True)
 class Opaque:
     """Something that cannot be stored. `what` describes it: "a datetime.date object"."""
 
     what: str
-
-
-class NotALogError(Exception):
-    """The file turned out to be something else, such as a zip of documents."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Shards:
     trees: list[dict[str, Tree]]
 
 
-AGAIN = "If it is still being written, run again when it is complete; otherwise copy it afresh."
+class NotALogError(Exception):
+    """The file turned out to be something else, such as a zip of documents."""
 
 
 @contextmanager
@@ -52,18 +53,15 @@ def refusing(subject: str, *errors: type[Exception]) -> Iterator[None]:
         raise SourceError(f"{subject} is truncated or corrupt ({error}). {AGAIN}") from error
 
 
-_NUMBER = re.compile(r"([0-9]{1,40})")
-
-
-def natural_key(name: str) -> tuple[int | str, ...]:
-    """Sorts `ep2` before `ep10`."""
-    pieces: list[Any] = _NUMBER.split(name)
-    pieces[1::2] = map(int, pieces[1::2])
-    return *pieces, -1, name  # The name decides between `ep2` and `ep02`.
-
-
 def check_text(values: Values) -> None:
-    """NumPy makes broken strings of code points that Unicode does not have."""
+    """Refuse text with code points that Unicode lacks. NumPy would make broken strings of them."""
     points = np.frombuffer(values.tobytes(), values.dtype.byteorder + "u4")
     if points.max(initial=0) > sys.maxunicode:
         raise ValueError("an array of text holds something else")
+
+
+def natural_key(name: str) -> tuple[int | str, ...]:
+    """A sort key for names that puts `ep2` before `ep10`."""
+    pieces: list[Any] = _NUMBER.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return *pieces, -1, name  # The name decides between `ep2` and `ep02`.

@@ -10,11 +10,11 @@ from rollstore.logs.checks import sequence, values
 from rollstore.logs.checks.base import CheckInput, Failure
 from rollstore.logs.findings import Findings
 
-_QUARANTINES, _WARNS = (
-    ["quarantine", "refuse", "warn", "off"],
-    ["warn", "quarantine", "refuse", "off"],
-)
-_UNSTORABLE, _OF_A_SOURCE = ["quarantine", "refuse"], ["warn", "refuse", "off"]
+_QUARANTINES = ["quarantine", "refuse", "warn", "off"]
+_WARNS = ["warn", "quarantine", "refuse", "off"]
+_UNSTORABLE = ["quarantine", "refuse"]  # An episode that fails cannot be stored at all.
+_OF_A_SOURCE = ["warn", "refuse", "off"]  # No one episode is at fault, so none is quarantined.
+PLUGIN_LEVELS = _QUARANTINES
 
 _ON_EPISODES: dict[str, Callable[[CheckInput], Iterator[Failure]]] = {
     "finite": values.finite,
@@ -39,33 +39,38 @@ LEVELS = {
 
 def validate(block: CheckInput, source_rows: Ints, findings: Findings) -> Bools:
     """Which episodes pass. Each of the others is quarantined for the first check that it fails."""
-    episodes, passed = block.episodes, np.ones(len(block.episodes), bool)
+    passed = np.ones(len(block.episodes), bool)
     custom = {name: _each_episode(name, check) for name, check in plugins.checks().items()}
     for name, check in (_ON_EPISODES | custom).items():
-        level = findings.levels.get(name, LEVELS.get(name, _QUARANTINES)[0])
-        for i, field, expected, found, warning in () if level == "off" else check(block):
-            if passed[i] and level == "warn":
-                subject = f"'{field}'" if field else "An episode"
-                findings.warn(
-                    warning or f"{subject} fails the {name} check, which expects {expected}."
-                )
-            elif passed[i]:
+        level = findings.levels.get(name, LEVELS.get(name, PLUGIN_LEVELS)[0])
+        if level == "off":
+            continue
+        for failure in check(block):
+            i = failure.episode
+            if not passed[i]:
+                continue
+            if level == "warn":
+                subject = f"'{failure.field}'" if failure.field else "An episode"
+                general = f"{subject} fails the {name} check, which expects {failure.expected}."
+                findings.warn(failure.warning or general)
+            else:
                 passed[i] = False
-                start, length = int(source_rows[i]), int(episodes.lengths[i])
-                findings.reject(start, length, name, field, expected, found)
+                start, length = int(source_rows[i]), int(block.episodes.lengths[i])
+                findings.reject(start, length, name, failure.field, failure.expected, failure.found)
     return passed
 
 
 def _each_episode(name: str, check: plugins.Check) -> Callable[[CheckInput], Iterator[Failure]]:
-    def run(block: CheckInput) -> Iterator[Failure]:
-        episodes = block.episodes
+    """A plugin's check, which takes one episode, as a check that takes many."""
+
+    def run(inputs: CheckInput) -> Iterator[Failure]:
+        episodes = inputs.episodes
         for i, (start, length) in enumerate(zip(episodes.starts, episodes.lengths, strict=True)):
             episode = {field: rows[start : start + length] for field, rows in episodes.data.items()}
             for view in episode.values():
                 view.flags.writeable = False
             if problem := plugins.call("check", name, check, episode):
-                yield Failure(
-                    i, None, "no complaint", str(problem), f"The check '{name}' says: {problem}"
-                )
+                warning = f"The check '{name}' says: {problem}"
+                yield Failure(i, None, expected="no complaint", found=str(problem), warning=warning)
 
     return run

@@ -11,6 +11,8 @@ from rollstore.recipe import Recipe
 
 
 class CheckInput(NamedTuple):
+    """Some whole episodes to check, with how each of them ended."""
+
     episodes: Episodes
     endings: NDArray[np.str_]
     clock: str | None  # The field that holds time stamps.
@@ -18,7 +20,9 @@ class CheckInput(NamedTuple):
 
 
 class Failure(NamedTuple):
-    episode: int  # Its position in the block.
+    """One episode that fails a check, and the words to report it with."""
+
+    episode: int  # Its position in `CheckInput.episodes`.
     field: str | None
     expected: str
     found: str

@@ -5,45 +5,51 @@ from collections.abc import Iterator
 import numpy as np
 
 from rollstore.episode import Bools, Values
-from rollstore.logs.arrays import any_in_row
+from rollstore.logs.arrays import any_in_row, is_text
 from rollstore.logs.checks.base import CheckInput, Failure, first_rows
-from rollstore.logs.layouts.helpers.vocabulary import plain
+from rollstore.logs.layouts.helpers.vocabulary import AVAILABLE_ACTIONS, is_time_stamp, plain
 
-_AVAILABILITY = ("avactions", "availactions", "availableactions", "actionmask", "actionmasks")
+# A `time` that falls at this share of steps or more is a duration or a countdown, and no clock.
+_MOST_BACKWARDS = 0.25
 
 
-def time_order(block: CheckInput) -> Iterator[Failure]:
-    episodes, name = block.episodes, block.clock
+def time_order(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails the episodes whose clock runs backwards."""
+    episodes = inputs.episodes
+    name = inputs.clock
     if name is None or name not in episodes.data or episodes.data[name].dtype.kind not in "iuf":
         return
     clock = episodes.data[name]
     backwards = np.append(False, any_in_row(clock[1:] < clock[:-1]))
     backwards[episodes.starts] = False
-    # A `time` that mostly wanders or falls is a duration or a countdown, unless the recipe says.
-    if block.recipe.roles.time or "stamp" in name.lower() or backwards.mean() < 0.25:
+    if inputs.recipe.roles.time or is_time_stamp(name) or backwards.mean() < _MOST_BACKWARDS:
         for episode, row, step in first_rows(episodes, np.flatnonzero(backwards)):
             found = f"{clock[row]} after {clock[row - 1]} at step {step}"
-            yield Failure(episode, name, "time that runs forwards", found)
+            yield Failure(episode, name, expected="time that runs forwards", found=found)
 
 
-def available_action(block: CheckInput) -> Iterator[Failure]:
-    data = block.episodes.data
-    for name in data if "action" in data else ():
-        if plain(name.rpartition(".")[2]) not in _AVAILABILITY or data[name].dtype == object:
+def available_action(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails the episodes with an action that the log's own mask of available actions forbids."""
+    data = inputs.episodes.data
+    if "action" not in data:
+        return
+    for name in data:
+        if plain(name.rpartition(".")[2]) not in AVAILABLE_ACTIONS or is_text(data[name]):
             continue
         if (forbidden := _forbidden(data["action"], data[name] != 0)) is None:
             continue
         if "alive" in data and data["alive"].shape == forbidden.shape:
             forbidden &= data["alive"]
+        expected = f"what '{name}' allows"
         warning = f"Some actions are ones that '{name}' forbids."
-        for episode, _, step in first_rows(block.episodes, np.flatnonzero(any_in_row(forbidden))):
+        for episode, _, step in first_rows(inputs.episodes, np.flatnonzero(any_in_row(forbidden))):
             found = f"another at step {step}"
-            yield Failure(episode, "action", f"what '{name}' allows", found, warning)
+            yield Failure(episode, "action", expected=expected, found=found, warning=warning)
 
 
 def _forbidden(action: Values, allowed: Bools) -> Bools | None:
-    """For one-hot actions or for their numbers. None for any other kind."""
-    if action.dtype == object or allowed.ndim < 2:
+    """Which actions are not allowed. None unless actions are one-hot or are numbers of choices."""
+    if is_text(action) or allowed.ndim < 2:
         return None
     if action.shape == allowed.shape:
         one_hot = np.isin(action, (0, 1)).all()
@@ -54,8 +60,8 @@ def _forbidden(action: Values, allowed: Bools) -> Bools | None:
     return np.asarray(~(chosen & allowed).any(axis=-1))
 
 
-def unfinished(block: CheckInput) -> Iterator[Failure]:
-    for i in np.flatnonzero(block.endings == "unfinished").tolist():
-        yield Failure(
-            i, None, "an end flag", "none", "Its last episode is unfinished. It was kept."
-        )
+def unfinished(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails an episode that the log stops in the middle of."""
+    warning = "Its last episode is unfinished. It was kept."
+    for i in np.flatnonzero(inputs.endings == "unfinished").tolist():
+        yield Failure(i, None, expected="an end flag", found="none", warning=warning)

@@ -14,22 +14,27 @@ from rollstore.recipe import Bound
 Test = Callable[[Values], Bools]
 
 
-def finite(block: CheckInput) -> Iterator[Failure]:
-    for name, values in block.episodes.data.items():
+def finite(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails the episodes with NaN or infinity in an observation, an action or a reward."""
+    for name, values in inputs.episodes.data.items():
         if is_core(name) and values.dtype.kind in "fc":
-            yield from _failures(block.episodes, name, np.isfinite, "finite numbers")
+            yield from _failures(inputs.episodes, name, np.isfinite, "finite numbers")
 
 
-def length(block: CheckInput) -> Iterator[Failure]:
-    if (bound := block.recipe.bounds.get("length")) is not None:
-        lengths = block.episodes.lengths
+def length(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails the episodes whose length is outside the recipe's `bounds.length`."""
+    if (bound := inputs.recipe.bounds.get("length")) is not None:
+        lengths = inputs.episodes.lengths
         for i in np.flatnonzero(~_within(bound)(lengths)).tolist():
-            yield Failure(i, None, f"a length {_describe(bound)}", f"{lengths[i]} steps")
+            yield Failure(
+                i, None, expected=f"a length {_describe(bound)}", found=f"{lengths[i]} steps"
+            )
 
 
-def bounds(block: CheckInput) -> Iterator[Failure]:
-    numeric = [name for name, values in block.episodes.data.items() if values.dtype.kind in "biuf"]
-    for group, bound in block.recipe.bounds.items():
+def bounds(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails the episodes with a value outside the recipe's bounds for its field."""
+    numeric = [name for name, values in inputs.episodes.data.items() if values.dtype.kind in "biuf"]
+    for group, bound in inputs.recipe.bounds.items():
         if group == "length":
             continue
         if not (names := [name for name in numeric if under(name, group)]):
@@ -38,11 +43,14 @@ def bounds(block: CheckInput) -> Iterator[Failure]:
                 f"{suggestion(group, numeric)} The fields are {listing(numeric)}."
             )
         for name in names:
-            yield from _failures(block.episodes, name, _within(bound), f"values {_describe(bound)}")
+            yield from _failures(
+                inputs.episodes, name, _within(bound), f"values {_describe(bound)}"
+            )
 
 
 def _within(bound: Bound) -> Test:
-    low, high = -inf if bound.min is None else bound.min, inf if bound.max is None else bound.max
+    low = -inf if bound.min is None else bound.min
+    high = inf if bound.max is None else bound.max
     return lambda values: (values >= low) & (values <= high)
 
 
@@ -54,12 +62,12 @@ def _describe(bound: Bound) -> str:
 def _failures(episodes: Episodes, name: str, test: Test, expected: str) -> Iterator[Failure]:
     values = episodes.data[name]
     for episode, row, step in first_rows(episodes, _failing_rows(values, test)):
-        yield Failure(episode, name, expected, f"{_culprit(values[row], test)} at step {step}")
+        found = f"{_culprit(values[row], test)} at step {step}"
+        yield Failure(episode, name, expected=expected, found=found)
     final = episodes.final.get(name, values[:0])
     for episode in _failing_rows(final, test).tolist():
-        yield Failure(
-            episode, name, expected, f"{_culprit(final[episode], test)} after the last step"
-        )
+        found = f"{_culprit(final[episode], test)} after the last step"
+        yield Failure(episode, name, expected=expected, found=found)
 
 
 def _failing_rows(values: Values, test: Test) -> Ints:
@@ -72,6 +80,9 @@ def _failing_rows(values: Values, test: Test) -> Ints:
 
 
 def _culprit(row: Values, test: Test) -> str:
+    """The first value of a row that fails the test, in words."""
     values = np.ravel(row)
     value = values[~test(values)][0]
-    return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else str(value)
+    if np.isnan(value):
+        return "NaN"
+    return "infinity" if np.isinf(value) else str(value)

@@ -15,6 +15,7 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
 from rollstore.recipe import Limits
 
+# The first that recognises a file reads it. NPZ takes any zip, so it follows the other zips.
 _FILES = {
     "torch": torch_files,
     "zarr": zarrs,
@@ -33,12 +34,15 @@ _REFUSALS = {
 
 
 class Container(NamedTuple):
+    """The reader for one source, and the files that make up that source."""
+
     name: str
     files: list[Path]
     open_tree: Callable[[Path, Allowance], AbstractContextManager[Tree]]
 
     @contextmanager
     def open(self, path: Path, limits: Limits, warn: Callable[[str], None]) -> Iterator[Tree]:
+        """The source's tree, checked against the limits. Its arrays can be read until exit."""
         allowance = Allowance(limits, sum(file.stat().st_size for file in self.files), warn)
         with self.open_tree(path, allowance) as tree:
             allowance.check_tree(tree)
@@ -57,8 +61,10 @@ def recognise(path: Path) -> Container | None:
     for magic, reason in _REFUSALS.items():
         if head.startswith(magic):
             raise SourceError(reason)
-    found = (name for name, module in _FILES.items() if module.recognises(path, head))
-    return next((Container(name, [path], _FILES[name].open_tree) for name in found), None)
+    for name, module in _FILES.items():
+        if module.recognises(path, head):
+            return Container(name, [path], module.open_tree)
+    return None
 
 
 def is_whole_dataset(folder: Path) -> bool:

@@ -13,11 +13,12 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
+_MAGIC_OFFSETS = (0, 512, 1024, 2048)  # A user block may come first, as in MATLAB's files.
 _ELSEWHERE = Opaque("a link to data in another file")
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return any(head.startswith(_MAGIC, offset) for offset in (0, 512, 1024, 2048))
+    return any(head.startswith(_MAGIC, offset) for offset in _MAGIC_OFFSETS)
 
 
 @contextmanager
@@ -37,8 +38,11 @@ def _refusing(subject: str) -> AbstractContextManager[None]:
 
 
 class _Walk:
+    """Builds the tree of a file. A group that several links lead to is read once."""
+
     def __init__(self, file: Any, allowance: Allowance) -> None:
-        self._file, self._allowance = file, allowance
+        self._file = file
+        self._allowance = allowance
         self._groups: dict[Any, Tree] = {}
 
     def group(self, group: Any, depth: int) -> Tree:
@@ -63,7 +67,8 @@ class _Walk:
         if member.is_virtual or member.external:
             return _ELSEWHERE
         properties = member.id.get_create_plist()
-        for code, _, _, label in map(properties.get_filter, range(properties.get_nfilters())):
+        for i in range(properties.get_nfilters()):
+            code, _, _, label = properties.get_filter(i)
             if not h5py.h5z.filter_avail(code):
                 return Opaque(f"data compressed with the HDF5 plugin {label.decode() or code}")
         return self._dataset(member)

@@ -21,11 +21,13 @@ _SIDE_FILES = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet")
 
 
 def members(folder: Path) -> list[Path]:
-    shards = _shards(folder) if (folder / _SIDE_FILES[0]).is_file() else []
-    return shards and [
-        *shards,
-        *(folder / name for name in _SIDE_FILES if (folder / name).exists()),
-    ]
+    """The dataset's shards and side files. Empty if the folder is no LeRobot dataset."""
+    if not (folder / "meta/info.json").is_file():
+        return []
+    shards = _shards(folder)
+    if not shards:
+        return []
+    return shards + [folder / name for name in _SIDE_FILES if (folder / name).exists()]
 
 
 @contextmanager
@@ -42,7 +44,8 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     for tree in shards.trees:
         for key in [key for key in tree if any(under(key, name) for name in pictures)]:
             del tree[key]
-        if tasks and isinstance(index := tree.get("task_index"), ARRAYS) and index.ndim == 1:
+        index = tree.get("task_index")
+        if tasks and isinstance(index, ARRAYS) and index.ndim == 1:
             tree.setdefault("task", np.array([tasks.get(i, "") for i in index[:].tolist()], object))
     yield shards
 
@@ -72,8 +75,11 @@ def _tasks_v2(path: Path) -> dict[int, str]:
 
 
 def _tasks_v3(path: Path) -> dict[int, str]:
-    """The text is the index of a pandas frame, so its column has no fixed name."""
+    """Each task's text. It is the index of a pandas frame, so its column has no fixed name."""
     columns = pq.ParquetFile(path).read().to_pydict()
     indexes = columns.pop("task_index")
-    [texts] = [columns["task"]] if "task" in columns else columns.values()
+    if "task" in columns:
+        texts = columns["task"]
+    else:
+        [texts] = columns.values()
     return dict(zip(indexes, map(str, texts), strict=True))

@@ -19,11 +19,14 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import AGAIN, Tree
 
 MAGIC = b"\x93NUMPY"
-_LONGEST_HEADER = 1 << 20
+_PREFIX_BYTES = 8  # The magic, and two bytes for the version.
+_LONGEST_HEADER = 1 << 20  # A corrupt length must not cause a huge read.
 
 
 @dataclass(frozen=True)
 class Header:
+    """What an NPY says of its array before the data."""
+
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     order: Literal["C", "F"]
@@ -66,7 +69,7 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
 def read_header(file: IO[bytes], size: int, subject: str) -> Header:
     """Parse a header of version 1, 2 or 3, and check it against the `size` of the whole NPY."""
     try:
-        magic, major, _ = struct.unpack("6sBB", file.read(8))
+        magic, major, _ = struct.unpack("6sBB", file.read(_PREFIX_BYTES))
         if magic != MAGIC or major not in (1, 2, 3):
             raise ValueError("no known NPY version")
         width = 2 if major == 1 else 4
@@ -80,7 +83,10 @@ def read_header(file: IO[bytes], size: int, subject: str) -> Header:
         if not all(type(n) is int and n >= 0 for n in shape):
             raise ValueError(f"the shape {shape}")
         dtype = np.lib.format.descr_to_dtype(fields["descr"])
-        header = Header(dtype, shape, "F" if fields["fortran_order"] else "C", 8 + width + length)
+        order: Literal["C", "F"] = "F" if fields["fortran_order"] else "C"
+        header = Header(
+            dtype=dtype, shape=shape, order=order, offset=_PREFIX_BYTES + width + length
+        )
     except (struct.error, ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
         raise SourceError(f"{subject} has a corrupt header ({error}). {AGAIN}") from error
     if not dtype.hasobject and header.offset + header.data_bytes > size:

@@ -17,7 +17,7 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import NotALogError, Opaque, Tree
 
 _PIECE_BYTES = 1 << 20
-_SMALL_BYTES = 64 << 10
+_SMALL_BYTES = 64 << 10  # A member up to this size is not worth a stream, and is read at once.
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -26,10 +26,11 @@ def recognises(path: Path, head: bytes) -> bool:
 
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
-    """Leaving the block checks the CRC of each streamed member that was read in part."""
+    """The archive's arrays. On exit, the CRC of each member that was read in part is checked."""
     with path.open("rb") as file:
         with zip_archives.refusing_zip("The NPZ"):
-            archive, mapped = zipfile.ZipFile(file), zip_archives.map_file(file)
+            archive = zipfile.ZipFile(file)
+            mapped = zip_archives.map_file(file)
             zip_archives.check_directory(archive, mapped)
             members = [info for info in archive.infolist() if not info.is_dir()]
             allowance.check_size(sum(info.file_size for info in members))
@@ -39,7 +40,12 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
         if len(tree) < len(members):
             raise SourceError("Two of its arrays have one name. Save each under its own name.")
         unnamed = list(tree) == [f"arr_{i}" for i in range(len(tree))]  # np.savez(file, a, b)
-        yield tree if not unnamed else tuple(tree.values()) if len(tree) > 1 else tree["arr_0"]
+        if not unnamed:
+            yield tree
+        elif len(tree) > 1:
+            yield tuple(tree.values())
+        else:
+            yield tree["arr_0"]
         for value in tree.values():
             if isinstance(value, _Inflated):
                 value.finish()
@@ -71,9 +77,13 @@ def _can_stream(header: npy.Header) -> bool:
 
 
 class _Inflated(StreamedArray):
+    """A compressed member, which is decompressed as its rows are asked for."""
+
     def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo, header: npy.Header) -> None:
         super().__init__(header.shape, header.dtype)
-        self._archive, self._info, self._offset = archive, info, header.offset
+        self._archive = archive
+        self._info = info
+        self._offset = header.offset
         self._stream: IO[bytes] | None = None
 
     def finish(self) -> None:
@@ -106,6 +116,6 @@ def _read_into(target: Values, stream: IO[bytes]) -> None:
 
 
 def _drain(stream: IO[bytes]) -> None:
-    """zipfile checks the CRC when it reaches a member's end."""
+    """Read a member to its end, which is where zipfile checks the CRC."""
     while stream.read(_PIECE_BYTES):
         pass

@@ -24,9 +24,9 @@ _LEGACY_HEADS = tuple(pickle.dumps(LEGACY_MAGIC, protocol) for protocol in range
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return head.startswith(_LEGACY_HEADS) or any(
-        map(_is_root, zip_archives.member_names(path, head))
-    )
+    if head.startswith(_LEGACY_HEADS):
+        return True
+    return any(map(_is_root, zip_archives.member_names(path, head)))
 
 
 @contextmanager
@@ -57,9 +57,8 @@ def _load_zip(archive: zipfile.ZipFile, mapped: memoryview, allowance: Allowance
         info = archive.getinfo(folder + name)
         if info.compress_type != zipfile.ZIP_STORED:
             return archive.read(info)
-        return zip_archives.stored_bytes(
-            mapped, info, has_crc=info.CRC != 0
-        )  # Torch can leave it out.
+        has_crc = info.CRC != 0  # Torch can leave it out.
+        return zip_archives.stored_bytes(mapped, info, has_crc=has_crc)
 
     if f"{folder}byteorder" in names and bytes(member("byteorder")) != b"little":
         raise SourceError(

@@ -6,6 +6,7 @@ import posixpath
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from rollstore.logs.containers import zip_archives
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
-MARKS = (".zgroup", ".zarray", "zarr.json")
+MARKS = (".zgroup", ".zarray", "zarr.json")  # The files that make a folder a group or an array.
 # Codecs that only transform bytes. Zarr would also run `pickle`, and any installed plugin.
 _CODECS = {
     *("blosc", "zstd", "gzip", "zlib", "bz2", "lzma", "lz4", "shuffle", "delta", "packbits"),
@@ -33,6 +34,7 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def is_node(folder: Path) -> bool:
+    """Whether a folder is a Zarr group or array."""
     return any((folder / mark).is_file() for mark in MARKS)
 
 
@@ -51,11 +53,13 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
         read: Callable[[str], bytes]
         if path.is_dir():
             keys = [file.relative_to(path).as_posix() for file in members(path)]
-            store, read = LocalStore(path, read_only=True), lambda key: (path / key).read_bytes()
+            store = LocalStore(path, read_only=True)
+            read = partial(_read_file, path)
         else:
             archive = stack.enter_context(zipfile.ZipFile(path))
             allowance.check_size(sum(info.file_size for info in archive.infolist()))
-            keys, read = archive.namelist(), archive.read
+            keys = archive.namelist()
+            read = archive.read
             store = stack.enter_context(ZipStore(path, mode="r"))
         nodes: dict[str, Tree] = {}
         for key in sorted(keys, key=lambda key: key.count("/")):
@@ -64,15 +68,18 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 allowance.check_depth(key.count("/"))
                 with refusing(f"Its '{key}'", Exception):
                     nodes[where] = _node(store, where, json.loads(read(key)), allowance)
-                    if (
-                        name == ".zgroup"
-                        and (attributes := posixpath.join(where, ".zattrs")) in keys
-                    ):
+                    attributes = posixpath.join(where, ".zattrs")
+                    if name == ".zgroup" and attributes in keys:
                         nodes[where] = _side_file(attributes, read, allowance)
         yield _nest(nodes)
 
 
+def _read_file(folder: Path, key: str) -> bytes:
+    return (folder / key).read_bytes()
+
+
 def _node(store: Any, where: str, metadata: dict[str, Any], allowance: Allowance) -> Tree:
+    """An array, or a group as the dict of its attributes."""
     import zarr
 
     if "shape" not in metadata:

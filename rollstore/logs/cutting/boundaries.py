@@ -15,8 +15,10 @@ def flags_end_episodes(
     tape: Tape, flags: Flags, inner: Bools, edges: Bools, breaks: Bools | None, recipe: Recipe
 ) -> bool:
     """Whether the `inner` flags, which lie within the layout's own episodes, end episodes too."""
-    if not inner.any() or recipe.cut.boundary != "auto":
-        return not inner.any() or recipe.cut.boundary == "flags"
+    if not inner.any():
+        return True
+    if recipe.cut.boundary != "auto":
+        return recipe.cut.boundary == "flags"
     if not flags.edges.any():
         return True
     if flags.agents is not None or (breaks is not None and breaks[inner].all()):

@@ -20,19 +20,23 @@ from rollstore.recipe import Recipe
 
 
 def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
-    """One cut, unless the tape is all filler or its episodes come to differ in their fields."""
+    """The episodes of a tape.
+
+    They make one `Cut`, or none if every row is absorbing, or two if `cut.strip_indicator` leaves
+    only some of them with a final observation.
+    """
     flags = read_flags(tape, recipe)
-    filler = find_absorbing(tape, flags, recipe, findings)
-    findings.rows["absorbing"] += int(filler.rows.sum())
-    real = ~filler.rows
+    absorbing = find_absorbing(tape, flags, recipe, findings)
+    findings.rows["absorbing"] += int(absorbing.rows.sum())
+    real = ~absorbing.rows
     if not real.any():
         findings.warn("All the rows of some episodes are absorbing.")
         return []
 
-    is_last = (flags.edges | rows_before(filler.rows)) & real
+    is_last = (flags.edges | rows_before(absorbing.rows)) & real
     is_last[-1] = real[-1]
-    if filler.terminal is not None:
-        is_last |= filler.terminal
+    if absorbing.terminal is not None:
+        is_last |= absorbing.terminal
     breaks = observation_breaks(tape, recipe)
     inner = flags.ended & real & ~is_last
     flags_cut = flags_end_episodes(tape, flags, inner, is_last, breaks, recipe)
@@ -47,35 +51,41 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
         is_last |= unflagged_ends(real & ~is_last, breaks, recipe, findings)
 
     last = np.flatnonzero(is_last)
-    starts = np.flatnonzero(real & np.append(True, (is_last | filler.rows)[:-1]))
+    starts = np.flatnonzero(real & np.append(True, (is_last | absorbing.rows)[:-1]))
     lengths = last + 1 - starts
-    if (
-        len(last) == 1
-        and not recipe.cut.max_length
-        and not (flags.recorded or flags.edges.any() or filler.rows.any())
-    ):
+    marks_ends = flags.recorded or flags.edges.any() or absorbing.rows.any()
+    if len(last) == 1 and not marks_ends and not recipe.cut.max_length:
         findings.warn(
             "Nothing in it marks where episodes end, so it was read as one episode. If a key does, "
             "name it in a recipe with roles.done, roles.not_done or roles.first. If none does, "
             "cut.max_length makes several episodes of it.",
             "no_boundaries",
         )
-    endings = decide_endings(last, lengths, flags, filler, recipe, findings)
+    endings = decide_endings(last, lengths, flags, absorbing, recipe, findings)
     following, derived = choose_finals(tape, real & ~is_last, joins, breaks, findings)
     fields = choose_fields(tape, flags, None if flags_cut else inner, findings, derived)
-    following = {
+    following = {  # A reward that has lost its axis of size 1 loses it here too.
         name: array if array.ndim == fields[name].ndim else array[:][..., 0]
         for name, array in following.items()
         if name in fields
     }
-    meta = _meta(tape, starts, endings.names[-1] == "unfinished", findings)
-    clock = tape.roles.key.get("time")
-    cut = Cut(starts, lengths, tape.source_rows(starts), endings, meta, fields, following, clock)
+    cut = Cut(
+        starts=starts,
+        lengths=lengths,
+        source_rows=tape.source_rows(starts),
+        endings=endings,
+        meta=_meta(tape, starts, endings.names[-1] == "unfinished", findings),
+        fields=fields,
+        following=following,
+        clock=tape.roles.key.get("time"),
+    )
     return reshape(cut, recipe, findings)
 
 
 def _meta(tape: Tape, starts: Ints, unfinished: bool, findings: Findings) -> dict[str, list[Any]]:
+    """The per-episode values, as a list for each key. An unfinished last episode may lack one."""
     count = len(starts)
+    finished = count - 1 if unfinished else count
     pieces = tape.piece_of(starts).tolist()
     meta = {key: [value] * count for key, value in tape.constants.items()}
     meta |= {key: [values[i] for i in pieces] for key, values in tape.per_piece.items()}
@@ -87,7 +97,7 @@ def _meta(tape: Tape, starts: Ints, unfinished: bool, findings: Findings) -> dic
             if fits_catalog(key, array, findings):
                 meta[key] = [array[:].tolist()]
             continue
-        elif len(array) not in (count, count - unfinished):
+        elif len(array) not in (count, finished):
             findings.left_out(key, "it has neither a row per step nor a row per episode")
             continue
         if fits_catalog(key, array, findings, skip_axes=1):

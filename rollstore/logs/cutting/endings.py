@@ -11,21 +11,43 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.recipe import Recipe
 
+# A few episodes can have the greatest length by chance. A time limit shows in more than this
+# many of them, and in more than one in so many.
+_MOST_BY_CHANCE = 2
+_BY_CHANCE_ONE_IN = 20
+
 
 class Endings(NamedTuple):
-    """One value per episode. The flags are those to store on its last row."""
+    """How each episode ended, by name, and the flags to store on its last row."""
 
     names: NDArray[np.str_]
     terminated: Bools
     truncated: Bools
 
+    def take(self, which: Ints) -> "Endings":
+        return Endings(
+            names=self.names[which],
+            terminated=self.terminated[which],
+            truncated=self.truncated[which],
+        )
+
 
 def decide_endings(
-    last: Ints, lengths: Ints, flags: Flags, filler: Absorbing, recipe: Recipe, findings: Findings
+    last: Ints,
+    lengths: Ints,
+    flags: Flags,
+    absorbing: Absorbing,
+    recipe: Recipe,
+    findings: Findings,
 ) -> Endings:
+    """The ending of each episode, given its `last` row.
+
+    A `done` flag gives no cause. The absorbing rows may tell it, or else the recipe's
+    `cut.time_limit`, or else its `cut.done_means`.
+    """
     terminated, truncated, done = flags.terminated[last], flags.truncated[last], flags.done[last]
-    if filler.terminal is not None:
-        terminated |= filler.terminal[last] & ~truncated
+    if absorbing.terminal is not None:
+        terminated |= absorbing.terminal[last] & ~truncated
         truncated |= done & ~terminated
         done[:] = False
     if (limit := recipe.cut.time_limit) is not None:
@@ -33,7 +55,10 @@ def decide_endings(
         terminated |= done & ~truncated
         done[:] = False
     if recipe.cut.done_means is not None:
-        (terminated if recipe.cut.done_means == "terminated" else truncated)[done] = True
+        if recipe.cut.done_means == "terminated":
+            terminated |= done
+        else:
+            truncated |= done
         done[:] = False
 
     flagged = terminated | truncated | done
@@ -49,14 +74,15 @@ def decide_endings(
         ["terminated", "truncated", "done", "unfinished"],
         "unknown",
     )
-    return Endings(names, terminated | done, truncated)
+    return Endings(names=names, terminated=terminated | done, truncated=truncated)
 
 
 def _warn_of_time_limit(lengths: Ints, findings: Findings) -> None:
-    """Many episodes that are `done` at the greatest length have probably run out of time."""
+    """Warn if many `done` episodes have the greatest length: they probably ran out of time."""
     longest = int(lengths.max(initial=0))
     count = int((lengths == longest).sum())
-    if longest > 1 and count > 1 and (count == len(lengths) or count > max(2, len(lengths) / 20)):
+    many = count > max(_MOST_BY_CHANCE, len(lengths) / _BY_CHANCE_ONE_IN)
+    if longest > 1 and count > 1 and (count == len(lengths) or many):
         findings.warn(
             f"{'All its' if count == len(lengths) else 'Many'} episodes are done after exactly "
             f"{longest} steps, which is probably a time limit. They were stored as terminated. "

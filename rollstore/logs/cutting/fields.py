@@ -4,7 +4,7 @@ import numpy as np
 
 from rollstore.episode import Bools
 from rollstore.errors import SourceError
-from rollstore.logs.arrays import Array
+from rollstore.logs.arrays import Array, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags
@@ -27,9 +27,9 @@ def observation_breaks(tape: Tape, recipe: Recipe) -> Bools | None:
 def choose_fields(
     tape: Tape, flags: Flags, inner: Bools | None, findings: Findings, derived: set[str]
 ) -> dict[str, Array]:
-    """Every per-step field but the flags, and the `derived` keys that need no storing.
+    """The per-step fields to store, which leaves out the flags and the `derived` keys.
 
-    A flag that is set on `inner` rows, which end no episode, is kept too.
+    A flag that is set on `inner` rows, which end no episode, is stored all the same.
     """
     roles = tape.roles
     fields: dict[str, Array] = {}
@@ -38,7 +38,8 @@ def choose_fields(
     if flags.agent_done is not None:
         fields["agent_done"] = flags.agent_done
     for key, array in tape.steps.items():
-        role, name = roles.role.get(key), roles.name(key)
+        role = roles.role.get(key)
+        name = roles.name(key)
         kept = inner is not None and role in END_FLAGS and _is_set(array, inner, role)
         if key in derived or (role in SIGNALS and not kept):
             continue
@@ -62,11 +63,12 @@ def choose_finals(
     `within` marks rows followed by a row of the same episode, and `joins` those followed by the
     first row of another. Each array returned holds the next values of all rows.
     """
-    finals, derived = {}, set()
+    finals = {}
+    derived = set()
     twin_of = {id(tape.steps[k]): k for k in tape.roles.twins if k in tape.steps}
     for key, array in tape.steps.items():
         following = tape.following(key)
-        if following is None or (following.dtype == object) != (array.dtype == object):
+        if following is None or is_text(following) != is_text(array):
             continue
         twin = twin_of.get(id(following))
         if tape.roles.role.get(key) != "observation":
@@ -94,13 +96,15 @@ def choose_finals(
 
 
 def _is_set(flag: Array, rows: Bools, role: str) -> bool:
-    return bool(((flag[:][rows] != 0) != (role == "not_done")).any())
+    """Whether a flag marks an end on any of these rows."""
+    values = flag[:][rows]
+    ended = values == 0 if role == "not_done" else values != 0
+    return bool(ended.any())
 
 
 def _without_unit_axis(reward: Array, agents: int | None) -> Array:
+    """A reward without its last axis, if that has size 1 and does not count agents."""
     is_agent_axis = reward.ndim == 2 and agents == 1
-    return (
-        reward[:][..., 0]
-        if reward.ndim > 1 and reward.shape[-1] == 1 and not is_agent_axis
-        else reward
-    )
+    if reward.ndim > 1 and reward.shape[-1] == 1 and not is_agent_axis:
+        return reward[:][..., 0]
+    return reward

@@ -1,5 +1,6 @@
 """What a recipe does to episodes once they are cut: to their fields, ends and lengths."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from rollstore.episode import FLAGS, NEXT, Bools, Values, ranges, under
 from rollstore.errors import SourceError, listing, suggestion
-from rollstore.logs.arrays import Array, all_in_row, mapped, slabs
+from rollstore.logs.arrays import Array, all_in_row, is_text, mapped, slabs
 from rollstore.logs.cutting.endings import Endings
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.findings import Findings
@@ -16,6 +17,7 @@ from rollstore.recipe import Recipe, TrimSettings
 
 
 def reshape(cut: Cut, recipe: Recipe, findings: Findings) -> list[Cut]:
+    """Apply the recipe's `fields`, `trim`, `cut.max_length` and `cut.strip_indicator`, in order."""
     cut = _edit_fields(cut, recipe, findings)
     if recipe.trim.start or recipe.trim.end:
         cut = _trim(cut, recipe.trim, findings)
@@ -26,31 +28,35 @@ def reshape(cut: Cut, recipe: Recipe, findings: Findings) -> list[Cut]:
 
 def _edit_fields(cut: Cut, recipe: Recipe, findings: Findings) -> Cut:
     """Drop, then rename, then cast."""
-    rules, fields, following, names = recipe.fields, {}, {}, {}
+    settings = recipe.fields
+    fields, following, new_names = {}, {}, {}
     for name, array in cut.fields.items():
-        if matches_any(name, rules.drop):
+        if matches_any(name, settings.drop):
             findings.dropped[name] = "the recipe drops it"
             continue
-        old = next((old for old in rules.rename if under(name, old)), None)
-        new = names[name] = name if old is None else rules.rename[old] + name.removeprefix(old)
+        old = next((old for old in settings.rename if under(name, old)), None)
+        new = name if old is None else settings.rename[old] + name.removeprefix(old)
+        new_names[name] = new
         if new in fields or new in FLAGS or not new:
             raise SourceError(f"The recipe's fields.rename gives a name that is taken: '{new}'.")
-        dtype = next((dtype for group, dtype in rules.cast.items() if under(new, group)), None)
+        dtype = next((dtype for group, dtype in settings.cast.items() if under(new, group)), None)
         fields[new] = _cast(new, array, dtype)
         if name in cut.following:
             following[new] = _cast(NEXT + new, cut.following[name], dtype)
     if not fields:
         raise SourceError("The recipe's fields.drop leaves it no field. Drop fewer.")
-    for setting, keys, known in (
-        ("rename", rules.rename, cut.fields),
-        ("cast", rules.cast, fields),
-    ):
-        for key in (key for key in keys if not any(under(name, key) for name in known)):
-            findings.warn(
-                f"The recipe's fields.{setting} names no field with '{key}'."
-                + suggestion(key, known)
-            )
-    return replace(cut, fields=fields, following=following, clock=names.get(cut.clock or ""))
+    _warn_of_unknown("rename", settings.rename, cut.fields, findings)
+    _warn_of_unknown("cast", settings.cast, fields, findings)
+    return replace(cut, fields=fields, following=following, clock=new_names.get(cut.clock or ""))
+
+
+def _warn_of_unknown(
+    setting: str, keys: Iterable[str], fields: Mapping[str, Array], findings: Findings
+) -> None:
+    for key in keys:
+        if not any(under(name, key) for name in fields):
+            hint = suggestion(key, fields)
+            findings.warn(f"The recipe's fields.{setting} names no field with '{key}'.{hint}")
 
 
 def _cast(name: str, array: Array, dtype: str | None) -> Array:
@@ -64,28 +70,35 @@ def _cast(name: str, array: Array, dtype: str | None) -> Array:
 def _cast_rows(name: str, dtype: str, rows: Values) -> Values:
     with np.errstate(all="ignore"):
         cast = rows.astype(dtype)
-    if cast.dtype.kind != "f" and (changed := rows[cast != rows]).size:
+    if cast.dtype.kind == "f":  # Rounding is what a cast to a float is for.
+        return cast
+    changed = rows[cast != rows]
+    if changed.size:
         raise SourceError(
             f"'{name}' holds {changed[0]}, which {dtype} cannot. Correct fields.cast."
         )
     return cast
 
 
-def _trim(cut: Cut, rule: TrimSettings, findings: Findings) -> Cut:
-    active = np.flatnonzero(~_idle(cut, rule))
+def _trim(cut: Cut, trim: TrimSettings, findings: Findings) -> Cut:
+    """Remove the idle steps from each episode's start or end. One that is all idle is rejected."""
+    active = np.flatnonzero(~_idle(cut, trim))
     stops = cut.starts + cut.lengths
-    if rule.idle == "still":  # What an episode's last row leads to is not in the next row.
+    if trim.idle == "still":  # What an episode's last row leads to is not in the next row.
         active = np.setdiff1d(active, (stops - 1)[cut.lengths > 1])
     low, high = active.searchsorted(cut.starts), active.searchsorted(stops)
     for i in np.flatnonzero(low == high).tolist():
         row, length = int(cut.source_rows[i]), int(cut.lengths[i])
-        findings.reject(row, length, "steps", rule.field, "a step that is not idle", "none")
+        expected = "a step that is not idle"
+        findings.reject(row, length, "steps", trim.field, expected=expected, found="none")
     busy = np.flatnonzero(low < high)
-    cut, stops = cut.take(busy), stops[busy]
-    starts = active[low[busy]] if rule.start else cut.starts
-    # The row that a movement arrives at is kept with it.
-    ends = active[high[busy] - 1] + 1 + (rule.idle == "still")
-    ends = np.minimum(ends, stops) if rule.end else stops
+    cut = cut.take(busy)
+    stops = stops[busy]
+    starts = active[low[busy]] if trim.start else cut.starts
+    ends = active[high[busy] - 1] + 1
+    if trim.idle == "still":  # The row that a movement arrives at is kept with it.
+        ends += 1
+    ends = np.minimum(ends, stops) if trim.end else stops
     findings.rows["trimmed"] += int(cut.lengths.sum() - (ends - starts).sum())
     had_ended = cut.endings.terminated | cut.endings.truncated
     return replace(
@@ -97,26 +110,28 @@ def _trim(cut: Cut, rule: TrimSettings, findings: Findings) -> Cut:
     )
 
 
-def _idle(cut: Cut, rule: TrimSettings) -> Bools:
-    arrays = [a for name, a in cut.fields.items() if under(name, rule.field) and a.dtype != object]
+def _idle(cut: Cut, trim: TrimSettings) -> Bools:
+    """For each row, whether the trimmed field is zero, or for "still" equals the next row's."""
+    arrays = [a for name, a in cut.fields.items() if under(name, trim.field) and not is_text(a)]
     if not arrays:
         raise SourceError(
-            f"The recipe trims by '{rule.field}', and there is no such field of numbers. "
+            f"The recipe trims by '{trim.field}', and there is no such field of numbers. "
             f"Set trim.field to one of {listing(cut.fields)}."
         )
     idle = np.ones(len(arrays[0]), bool)
-    still = rule.idle == "still"
+    still = trim.idle == "still"
+    ahead = 1 if still else 0
     for array in arrays:
-        for span in slabs(array, 0, len(array) - still):
-            rows = array[span.start : span.stop + still].astype(np.result_type(array.dtype, "f4"))
-            idle[span] &= all_in_row(
-                np.abs(np.diff(rows, axis=0) if still else rows) <= rule.tolerance
-            )
+        for span in slabs(array, 0, len(array) - ahead):
+            rows = array[span.start : span.stop + ahead].astype(np.result_type(array.dtype, "f4"))
+            movement = np.diff(rows, axis=0) if still else rows
+            idle[span] &= all_in_row(np.abs(movement) <= trim.tolerance)
     return idle
 
 
 def _shorten(cut: Cut, longest: int) -> Cut:
-    counts = -(-cut.lengths // longest)
+    """Divide each episode into parts of at most `longest` steps."""
+    counts = -(-cut.lengths // longest)  # Rounded up.
     skipped = ranges(np.zeros_like(counts), counts) * longest
     cut = cut.take(np.repeat(np.arange(len(counts)), counts))
     return replace(
@@ -129,13 +144,19 @@ def _shorten(cut: Cut, longest: int) -> Cut:
 
 
 def _cut_short(endings: Endings, short: Bools) -> Endings:
-    """An episode that rollstore ends early has not terminated there."""
+    """The endings with the `short` episodes truncated: they did not terminate where they stop."""
     names = np.where(short, "truncated", endings.names)
-    return Endings(names, endings.terminated & ~short, endings.truncated | short)
+    return Endings(
+        names=names, terminated=endings.terminated & ~short, truncated=endings.truncated | short
+    )
 
 
 def _strip_indicator(cut: Cut) -> list[Cut]:
-    """Without its dimension the absorbing state would be a state of zeros, so it is no final."""
+    """Remove the observation's indicator dimension.
+
+    Without it the absorbing state would be a state of zeros. So the episodes that end in that state
+    get no final observation, and make a cut of their own.
+    """
     if getattr(cut.fields.get("observation"), "ndim", 0) != 2:
         raise SourceError(
             "Its observation is no vector. Remove cut.strip_indicator from the recipe."

@@ -10,16 +10,19 @@ from rollstore.episode import FLAGS, Episodes, Ints, Values
 from rollstore.logs.arrays import Array, Spliced, allocate, row_bytes, slabs
 from rollstore.logs.cutting.endings import Endings
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = (
+    16 << 20
+)  # Episodes are read together up to about this size, to keep short ones cheap.
+_MOST_BLOCKS_AT_ONCE = 4  # An array of more blocks than this is copied a slab at a time.
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Their values are still in the source."""
+    """Where each episode of a tape starts and stops. Its values stay in the source."""
 
     starts: Ints
     lengths: Ints
-    source_rows: Ints
+    source_rows: Ints  # Where each episode starts in the source, for reports.
     endings: Endings
     meta: Mapping[str, list[Any]]
     fields: Mapping[str, Array]  # A row for each of the tape's.
@@ -27,12 +30,13 @@ class Cut:
     clock: str | None  # The field that holds time stamps.
 
     def take(self, which: Ints) -> "Cut":
+        """The cut with only the episodes at these positions."""
         return replace(
             self,
             starts=self.starts[which],
             lengths=self.lengths[which],
             source_rows=self.source_rows[which],
-            endings=Endings._make(values[which] for values in self.endings),
+            endings=self.endings.take(which),
             meta={key: [values[i] for i in which] for key, values in self.meta.items()},
         )
 
@@ -50,7 +54,8 @@ class Cut:
         for name in FLAGS:
             data[name] = np.zeros(lengths.sum(), bool)
             data[name][np.cumsum(lengths) - 1] = getattr(self.endings, name)[which]
-        last, one = starts + lengths - 1, np.ones_like(lengths)
+        last = starts + lengths - 1
+        one = np.ones_like(lengths)
         final = {
             name: _load(Spliced(array, last, one), data[name].dtype)
             for name, array in self.following.items()
@@ -59,10 +64,10 @@ class Cut:
 
 
 def _load(array: Array, dtype: np.dtype[Any] | None = None) -> Values:
-    """C-contiguous and in native byte order, and still a view of the source where that is so."""
+    """An array's values, C-contiguous and in native byte order. They are copied only if need be."""
     dtype = array.dtype.newbyteorder("=") if dtype is None else dtype
     with np.errstate(over="ignore"):  # The check for infinities reports it.
-        if row_bytes(array) * len(array) <= 4 * BLOCK_BYTES:
+        if row_bytes(array) * len(array) <= _MOST_BLOCKS_AT_ONCE * BLOCK_BYTES:
             return np.ascontiguousarray(array[:], dtype)
         copy = allocate(array.shape, dtype)  # A long episode, which may not fit in memory.
         for rows in slabs(array):

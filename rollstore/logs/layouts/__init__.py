@@ -33,6 +33,7 @@ LAYOUTS = {
 
 
 def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    """Find the steps in a tree, and read them with the layout that recognises them."""
     if isinstance(tree, Shards):
         logs = join_shards(tree, recipe, findings)
         return [tape for log in logs for tape in read_tapes(log, recipe, findings)]

@@ -10,7 +10,7 @@ from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Joined, window
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_columns
+from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_values
 from rollstore.logs.layouts.helpers.meta import as_python, fits_catalog
 from rollstore.logs.layouts.helpers.padding import drop_episode_padding
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
@@ -25,15 +25,18 @@ NODE = (list, tuple)
 
 @dataclass
 class _Piece:
-    columns: dict[str, LogValue]
-    origin: int
+    """One episode of the list, as its keys are sorted into `steps` and `meta`."""
+
+    log: dict[str, LogValue]
+    origin: int  # Its first row in the source.
     rows: int
     steps: dict[str, Array] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
-    for element in (_unwrap(each, recipe) for each in node):
+    for each in node:
+        element = _unwrap(each, recipe)
         first = unbox(element[0]) if isinstance(element, list | tuple) and element else element
         if isinstance(first, dict) and names_steps(first, recipe):
             return f"each element has {'arrays' if first is element else 'a list'} of steps"
@@ -41,13 +44,14 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    """A tape for each set of episodes that have the same keys, dtypes and shapes."""
     elements = [_unwrap(element, recipe) for element in node]
     elements = [by_key(e) if isinstance(e, list | tuple) else e for e in elements]
     elements = [element if isinstance(element, dict) else {} for element in elements]
-    episodes = [wanted_columns(element, recipe, findings) for element in elements]
+    episodes = [wanted_values(element, recipe, findings) for element in elements]
     examples: dict[str, LogValue] = {}
-    for columns in reversed(episodes):
-        examples |= columns
+    for log in reversed(episodes):
+        examples |= log
     if len(examples) > recipe.limits.fields:
         raise over_limit("fields", f"Its episodes have {len(examples):,} different keys")
     roles = roles_of(examples, recipe)
@@ -57,20 +61,23 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         _refuse_second_axis(examples, roles)
     _unify_python_numbers(elements, episodes)
 
-    pieces, origin = [], findings.rows["read"]
+    pieces = []
+    origin = findings.rows["read"]
     leads = roles.keys_of("action", "reward", "observation")
     leads = [key for key in leads if any(_rows(e.get(key)) for e in episodes)]
-    for columns in episodes:
-        rows = next((n for key in leads if (n := _rows(columns.get(key))) is not None), 0)
-        if real := drop_episode_padding(columns, rows, roles, findings):
-            pieces.append(_Piece(columns, origin, real))
+    for log in episodes:
+        counts = (_rows(log.get(key)) for key in leads)
+        rows = next((count for count in counts if count is not None), 0)
+        real_rows = drop_episode_padding(log, rows, roles, findings)
+        if real_rows:
+            pieces.append(_Piece(log, origin=origin, rows=real_rows))
         else:
             findings.reject_empty(origin)
         origin += rows
     findings.rows["read"] = origin
 
     # Roles go first, so that an episode with a wrong length has no say in what the others are.
-    keys = dict.fromkeys([*roles.role, *(key for piece in pieces for key in piece.columns)])
+    keys = dict.fromkeys([*roles.role, *(key for piece in pieces for key in piece.log)])
     for key in keys:
         pieces = _place(key, pieces, roles, findings)
     alike = defaultdict(list)
@@ -81,7 +88,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
 
 
 def _unwrap(element: Tree, recipe: Recipe) -> Tree:
-    """RLDS keeps an episode's steps under `steps`, beside its own values."""
+    """An episode with its steps at the top. RLDS nests them under `steps`."""
     element = unbox(element)
     if not isinstance(element, dict) or "steps" not in element or names_steps(element, recipe):
         return element
@@ -91,12 +98,14 @@ def _unwrap(element: Tree, recipe: Recipe) -> Tree:
     return others | steps if isinstance(steps, dict) else element
 
 
-def _rows(column: LogValue | None) -> int | None:
-    return len(column) if isinstance(column, ARRAYS) else None
+def _rows(value: LogValue | None) -> int | None:
+    return len(value) if isinstance(value, ARRAYS) else None
 
 
-def _refuse_second_axis(columns: dict[str, LogValue], roles: Roles) -> None:
-    observation, reward = (first_array(columns, roles, role) for role in ("observation", "reward"))
+def _refuse_second_axis(log: dict[str, LogValue], roles: Roles) -> None:
+    """Refuse episodes whose rewards have a second axis that could count agents or environments."""
+    observation = first_array(log, roles, "observation")
+    reward = first_array(log, roles, "reward")
     if observation is None or reward is None or "fakes" in roles.key or observation.ndim < 3:
         return
     if reward.shape[1:2] == observation.shape[1:2] != (1,):
@@ -108,23 +117,29 @@ def _refuse_second_axis(columns: dict[str, LogValue], roles: Roles) -> None:
 
 
 def _unify_python_numbers(elements: list[Tree], episodes: list[dict[str, LogValue]]) -> None:
-    """Python lists have no dtype: rewards that happen to be all ints are floats like the rest."""
+    """Give each key that was a Python list one dtype in all episodes.
+
+    Lists have no dtype: one episode's rewards that happen to be ints are floats like the rest.
+    """
     listed = defaultdict(list)
-    for element, columns in zip(elements, episodes, strict=True):
-        for key, column in columns.items():
-            if isinstance(element.get(key), list | tuple) and isinstance(column, np.ndarray):
-                listed[key].append((columns, column))
+    for element, log in zip(elements, episodes, strict=True):
+        for key, value in log.items():
+            if isinstance(element.get(key), list | tuple) and isinstance(value, np.ndarray):
+                listed[key].append((log, value))
     for key, found in listed.items():
-        dtypes = {column.dtype for _, column in found if len(column)}
+        dtypes = {value.dtype for _, value in found if len(value)}
         if len(dtypes) > 1 and np.dtype(object) not in dtypes:
-            for columns, column in found:
-                columns[key] = column.astype(np.result_type(*dtypes))
+            for log, value in found:
+                log[key] = value.astype(np.result_type(*dtypes))
 
 
 def _place(key: str, pieces: list[_Piece], roles: Roles, findings: Findings) -> list[_Piece]:
-    """Decide over all episodes whether a key is per step. Returns those that it does not spoil."""
+    """Put a key in each piece's `steps` or `meta`, and give the pieces that stay sound.
+
+    Whether the key is per step is decided over all the episodes together.
+    """
     role = roles.role.get(key)
-    having = [piece for piece in pieces if key in piece.columns]
+    having = [piece for piece in pieces if key in piece.log]
     if not _is_per_step(key, role, having):
         for piece in having:
             _place_per_episode(key, role, piece, findings)
@@ -132,46 +147,50 @@ def _place(key: str, pieces: list[_Piece], roles: Roles, findings: Findings) -> 
     extra = (0,) if role == "reward" or role in SIGNALS else (0, 1)
     sound = []
     for piece in pieces:
-        column = piece.columns.get(key)
-        if isinstance(column, ARRAYS) and len(column) - piece.rows in extra:
-            piece.steps[key] = column
-        elif column is not None and role not in (*CORE_ROLES, *SIGNALS) and not _rows(column):
+        value = piece.log.get(key)
+        if isinstance(value, ARRAYS) and len(value) - piece.rows in extra:
+            piece.steps[key] = value
+        elif value is not None and role not in (*CORE_ROLES, *SIGNALS) and not _rows(value):
             findings.left_out(key, "in some episodes it is empty or is no array")
-        elif column is not None:
+        elif value is not None:
             expected = " or ".join(str(piece.rows + n) for n in extra) + " rows"
-            findings.reject(piece.origin, piece.rows, "rows", key, expected, _describe(column))
+            found = _describe(value)
+            findings.reject(piece.origin, piece.rows, "rows", key, expected=expected, found=found)
             continue
         sound.append(piece)
     return sound
 
 
 def _is_per_step(key: str, role: str | None, pieces: list[_Piece]) -> bool:
-    counts = [(n, piece.rows) for piece in pieces if (n := _rows(piece.columns[key]))]
+    counts = [(n, piece.rows) for piece in pieces if (n := _rows(piece.log[key]))]
     if not counts or role in CORE_ROLES:
         return bool(counts)
     fitting = sum(n - rows in (0, 1) for n, rows in counts)
     # An initial state has one size whatever the episode's length, even if that is its size once.
-    fixed_size = len({n for n, _ in counts}) == 1 and fitting < len(counts)
+    sizes = {n for n, _ in counts}
+    fixed_size = len(sizes) == 1 and fitting < len(counts)
     if role in SIGNALS:
-        return not (fixed_size and counts[0][0] == 1)
-    return not fixed_size and 2 * fitting >= len(counts)
+        return not (fixed_size and sizes == {1})
+    misfitting = len(counts) - fitting
+    return not fixed_size and fitting >= misfitting
 
 
 def _place_per_episode(key: str, role: str | None, piece: _Piece, findings: Findings) -> None:
-    column = piece.columns[key]
-    if _rows(column) == 0:
+    value = piece.log[key]
+    if _rows(value) == 0:
         findings.left_out(key, f"it holds {EMPTY.what}")
-    elif role in END_FLAGS and not isinstance(column, Opaque | str):
-        flag = np.asarray(as_python(column)).reshape(-1)
-        piece.steps[key] = np.append(np.full(piece.rows - 1, role == "not_done"), flag[0] != 0)
-    elif fits_catalog(key, column, findings):
-        piece.meta[key] = as_python(column)
+    elif role in END_FLAGS and not isinstance(value, Opaque | str):
+        flag = np.asarray(as_python(value)).reshape(-1)
+        goes_on = role == "not_done"  # What the flag holds before the episode's last row.
+        piece.steps[key] = np.append(np.full(piece.rows - 1, goes_on), flag[0] != 0)
+    elif fits_catalog(key, value, findings):
+        piece.meta[key] = as_python(value)
 
 
-def _describe(column: LogValue) -> str:
-    if isinstance(column, ARRAYS):
-        return f"{len(column)} rows"
-    return column.what if isinstance(column, Opaque) else "a single value"
+def _describe(value: LogValue) -> str:
+    if isinstance(value, ARRAYS):
+        return f"{len(value)} rows"
+    return value.what if isinstance(value, Opaque) else "a single value"
 
 
 def _join(pieces: list[_Piece], roles: Roles) -> Tape:

@@ -9,7 +9,7 @@ from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Spliced, window
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, wanted_columns
+from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, wanted_values
 from rollstore.logs.layouts.helpers.episode_index import read_index
 from rollstore.logs.layouts.helpers.flags import flagged_ends
 from rollstore.logs.layouts.helpers.padding import drop_padding
@@ -27,12 +27,13 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
-    columns = wanted_columns(node, recipe, findings)
-    roles = roles_of(columns, recipe)
-    require_numbers([columns], roles)
+    """One tape of all the rows. Arrays of other lengths become final or per-episode values."""
+    log = wanted_values(node, recipe, findings)
+    roles = roles_of(log, recipe)
+    require_numbers([log], roles)
     roles.note(findings)
-    arrays, constants = _sort(columns, roles, findings)
-    rows = _count_rows(lead_array(columns, roles), arrays, roles)
+    arrays, constants = _sort(log, roles, findings)
+    rows = _count_rows(lead_array(log, roles), arrays, roles)
     first_row = findings.rows["read"]
     findings.rows["read"] += rows
 
@@ -46,32 +47,35 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
 
 
 def _sort(
-    columns: dict[str, LogValue], roles: Roles, findings: Findings
+    log: dict[str, LogValue], roles: Roles, findings: Findings
 ) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Divide a log into its arrays and its constants, and leave out what is neither."""
     arrays: dict[str, Array] = {}
     constants = {}
-    for key, column in columns.items():
-        if isinstance(column, ARRAYS):
-            if len(column) or roles.role.get(key) == "indices":
-                arrays[key] = column
+    for key, value in log.items():
+        if isinstance(value, ARRAYS):
+            if len(value) or roles.role.get(key) == "indices":
+                arrays[key] = value
             else:
                 findings.left_out(key, f"it holds {EMPTY.what}")
-        elif isinstance(column, Opaque):
-            findings.left_out(key, f"it holds {column.what}")
-        elif roles.role.get(key) in END_FLAGS and not isinstance(column, str):
-            arrays[key] = np.array([column])  # A file with one episode says how it ended.
+        elif isinstance(value, Opaque):
+            findings.left_out(key, f"it holds {value.what}")
+        elif roles.role.get(key) in END_FLAGS and not isinstance(value, str):
+            arrays[key] = np.array([value])  # A file with one episode says how it ended.
         else:
-            constants[key] = column
+            constants[key] = value
     return arrays, constants
 
 
 def _count_rows(lead: Array, arrays: dict[str, Array], roles: Roles) -> int:
-    """Actions and rewards count steps. Without them, flags show whether there is a row more."""
+    """The number of steps. Without actions or rewards, flags show if `lead` has a row more."""
     rows = len(lead)
-    if not any(key in arrays for key in roles.keys_of("action", "reward")):
-        flags = [len(arrays[key]) for key in roles.keys_of(*SIGNALS) if key in arrays]
-        return rows - 1 if rows - 1 in flags and rows > 2 else rows
-    return rows
+    if any(key in arrays for key in roles.keys_of("action", "reward")):
+        return rows
+    flag_rows = [len(arrays[key]) for key in roles.keys_of(*SIGNALS) if key in arrays]
+    steps = rows - 1
+    # A flag with a single row says how the whole episode ended, and counts no steps.
+    return steps if steps in flag_rows and steps > 1 else rows
 
 
 def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
@@ -83,24 +87,26 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
     if tape.ends is not None and tape.ends[-1] == rows:
         ends = tape.ends
     lengths = np.diff(ends, prepend=0)
-    steps, spare = dict(tape.steps), {}
+    steps = dict(tape.steps)
+    spare = {}
     later: dict[str, Array] = {}
+    ends_are_known = tape.ends is not None or len(ends) == 1
     for key, array in others.items():
         role = roles.role.get(key)
-        if (
-            role in END_FLAGS
-            and len(array) == len(ends)
-            and (tape.ends is not None or len(ends) == 1)
-        ):
-            steps[key] = np.full((rows, *array.shape[1:]), role == "not_done", array.dtype)
-            np.asarray(steps[key])[ends[lengths > 0] - 1] = array[:][lengths > 0]
+        if role in END_FLAGS and len(array) == len(ends) and ends_are_known:
+            goes_on = role == "not_done"  # What the flag holds before an episode's last row.
+            flag = np.full((rows, *array.shape[1:]), goes_on, array.dtype)
+            flag[ends[lengths > 0] - 1] = array[:][lengths > 0]
+            steps[key] = flag
         elif role == "reward" or role in SIGNALS:
             raise _misaligned(key, array, rows)
         elif len(array) == rows + len(ends):
             starts = ends - lengths + np.arange(len(ends))
-            steps[key], later[key] = (Spliced(array, starts + i, lengths) for i in (0, 1))
+            steps[key] = Spliced(array, starts, lengths)
+            later[key] = Spliced(array, starts + 1, lengths)
         elif len(array) == rows + 1:
-            steps[key], later[key] = window(array, 0, rows), window(array, 1, rows + 1)
+            steps[key] = window(array, 0, rows)
+            later[key] = window(array, 1, rows + 1)
         elif role in CORE_ROLES:
             raise _misaligned(key, array, rows)
         else:

@@ -11,17 +11,20 @@ from rollstore.logs.layouts.helpers.columns import as_text, unbox
 from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.layouts.helpers.vocabulary import names_episode
 from rollstore.logs.tree import Tree, natural_key
 from rollstore.recipe import Recipe
 
 NODE = dict
+# A prefix and a number. Numbered agents are no episodes.
 _NUMBERED = re.compile(r"(?!agent|player|robot|adversary)(\D*?)[_ -]?\d+", re.I)
-_EPISODE_WORDS = ("ep", "demo", "traj", "rollout", "trial", "path")
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
-    names = [] if names_steps(node, recipe) else list(_groups(node, recipe))
-    prefixes = {match and match[1] for match in map(_NUMBERED.fullmatch, names)}
+    if names_steps(node, recipe):
+        return None
+    names = list(_groups(node, recipe))
+    prefixes = {match[1] if match else None for match in map(_NUMBERED.fullmatch, names)}
     numbered = len(prefixes) == 1 and None not in prefixes
     return f"it has numbered groups, such as '{names[0]}'" if numbered else None
 
@@ -36,14 +39,14 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     names = sorted(groups, key=natural_key)
     episodes = [{"group": name, **groups[name]} for name in names]
     # A group named as an episode is one, though robomimic sets `dones` in it at each success.
-    whole = all(name.lower().startswith(_EPISODE_WORDS) for name in names)
+    whole = all(map(names_episode, names))
     tapes = episode_list.read(episodes, recipe, findings)
     return [replace(tape, constants=meta, whole_pieces=whole) for tape in tapes]
 
 
 def _groups(node: Tree, recipe: Recipe) -> dict[str, dict[Any, Tree]]:
-    """Those with steps, and their namesakes without, which are then quarantined."""
-    children = {as_text(k): v for k, v in zip(node, map(unbox, node.values()), strict=True)}
+    """The groups that hold steps, and their namesakes without any, which are then quarantined."""
+    children = {as_text(name): unbox(child) for name, child in node.items()}
     dicts = {name: child for name, child in children.items() if isinstance(child, dict)}
     stems = {name.rstrip("0123456789") for name, c in dicts.items() if names_steps(c, recipe)}
     return {name: child for name, child in dicts.items() if name.rstrip("0123456789") in stems}

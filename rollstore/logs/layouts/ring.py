@@ -22,30 +22,27 @@ NODE = dict
 def recognises(node: Tree, recipe: Recipe) -> str | None:
     if _is_tianshou(node, recipe):
         return "it is a Tianshou buffer, with its steps in '_meta'"
-    pointer = names_steps(node, recipe) and write_pointer.pointer_name(
-        write_pointer.whole_numbers(_scalars(node))
-    )
+    if not names_steps(node, recipe):
+        return None
+    pointer = write_pointer.pointer_name(write_pointer.whole_numbers(_scalars(node)))
     return f"it has the write pointer '{pointer}'" if pointer else None
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
+    """A tape for each ring that was written to, with its oldest step first."""
     tianshou = _is_tianshou(node, recipe)
-    columns = flatten(unbox(node["_meta"]) if tianshou else node)
-    capacity = len(lead_array(columns, roles_of(columns, recipe)))
-    arrays = {k: c for k, c in columns.items() if isinstance(c, ARRAYS) and len(c) == capacity}
+    log = flatten(unbox(node["_meta"]) if tianshou else node)
+    capacity = len(lead_array(log, roles_of(log, recipe)))
+    arrays = {k: c for k, c in log.items() if isinstance(c, ARRAYS) and len(c) == capacity}
     if tianshou:  # Its `buffers` repeat the same steps, and `_indices` only numbers the rows.
-        rings = list(
-            _tianshou_rings(flatten({k: v for k, v in node.items() if k != "buffers"}), capacity)
-        )
-        others = [*(columns.keys() - arrays.keys()), *(str(key) for key in node if key != "_meta")]
+        attributes = flatten({k: v for k, v in node.items() if k != "buffers"})
+        rings = list(_tianshou_rings(attributes, capacity))
+        others = [*(log.keys() - arrays.keys()), *(str(key) for key in node if key != "_meta")]
     else:
         arrays.pop("indices", None)
-        rings = [
-            write_pointer.written_rows(
-                write_pointer.whole_numbers(columns), arrays.values(), capacity
-            )
-        ]
-        others = [key for key in columns if key not in arrays]
+        numbers = write_pointer.whole_numbers(log)
+        rings = [write_pointer.written_rows(numbers, arrays.values(), capacity)]
+        others = [key for key in log if key not in arrays]
     write_pointer.leave_out_bookkeeping(others, findings)
     tapes = []
     for ring in rings:
@@ -66,23 +63,24 @@ def _is_tianshou(node: Tree, recipe: Recipe) -> bool:
     return "maxsize" in node and isinstance(steps, dict) and names_steps(steps, recipe)
 
 
-def _tianshou_rings(columns: Mapping[str, LogValue], capacity: int) -> Iterator[Written]:
-    """A vector buffer lays one ring for each environment end to end."""
+def _tianshou_rings(log: Mapping[str, LogValue], capacity: int) -> Iterator[Written]:
+    """The written rows of each ring. A vector buffer has one for each environment, end to end."""
 
     def numbers(*keys: str) -> list[int]:
-        column = next((columns[key] for key in keys if key in columns), 0)
-        return [int(n) for n in np.asarray(column).flat]
+        value = next((log[key] for key in keys if key in log), 0)
+        return [int(n) for n in np.asarray(value).flat]
 
-    starts, counts = numbers("_offset"), numbers("_lengths", "_size")
-    newest = numbers("last_index") if "last_index" in columns else [numbers("_index")[0] - 1]
-    for start, stop, count, last in zip(
-        starts, [*starts[1:], capacity], counts, newest, strict=True
-    ):
+    starts = numbers("_offset")
+    stops = [*starts[1:], capacity]
+    counts = numbers("_lengths", "_size")
+    newest = numbers("last_index") if "last_index" in log else [numbers("_index")[0] - 1]
+    for start, stop, count, last in zip(starts, stops, counts, newest, strict=True):
         if not 0 <= start <= start + count <= stop <= capacity or start == stop:
             raise SourceError(
                 "Its offsets and lengths do not fit its arrays. Save the buffer again."
             )
         size = stop - start
-        yield Written(
-            start, stop, start + ((last + 1 - start) % size if count == size else 0), count
-        )
+        oldest = start
+        if count == size:  # In a full ring, the oldest step follows the newest.
+            oldest += (last + 1 - start) % size
+        yield Written(start=start, stop=stop, oldest=oldest, steps=count)

@@ -9,7 +9,7 @@ from rollstore.logs.arrays import ARRAYS, Spliced, unrolled
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat
 from rollstore.logs.layouts.helpers.columns import RAGGED, LogValue, flatten, leaves
-from rollstore.logs.layouts.helpers.padded_blocks import Lengths, PaddedBlock
+from rollstore.logs.layouts.helpers.padded_blocks import PaddedBlock
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.tree import Tree
@@ -17,16 +17,20 @@ from rollstore.recipe import Recipe
 
 NODE = dict
 _LISTS = "its values are lists with an array for each episode"
+# Lists are also filled a step at a time, with an array over environments in each entry. One with
+# over this many entries for each row of an entry is more likely to be that than to hold episodes.
+_MOST_EPISODES_PER_STEP = 8
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
     if not names_steps(node, recipe):
         return None
-    columns = flatten(node)
-    roles = roles_of(columns, recipe)
-    if _is_ragged(columns, roles):
+    log = flatten(node)
+    roles = roles_of(log, recipe)
+    if _is_ragged(log, roles):
         return _LISTS
-    if not (block := PaddedBlock(columns, roles)).has_second_axis():
+    block = PaddedBlock(log, roles)
+    if not block.has_second_axis():
         return None
     if (recipe.read.multi_agent or "fakes" in roles.key) and not block.is_padded():
         return None
@@ -35,8 +39,7 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
     if reason := block.evidence_of_episodes():
         return reason
     outer = leaves(node).get(roles.keys_of("action", "observation", "reward")[0])
-    # Lists are also filled a step at a time, with an array over environments in each entry.
-    few = block.lead.ndim > 1 and len(block.lead) <= 8 * block.lead.shape[1]
+    few = block.lead.ndim > 1 and len(block.lead) <= _MOST_EPISODES_PER_STEP * block.lead.shape[1]
     if isinstance(outer, list | tuple) and few and block.is_unflagged():
         return _LISTS
     raise SourceError(
@@ -48,33 +51,38 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
-    columns = flatten(node)
-    roles = roles_of(columns, recipe)
-    if _is_ragged(columns, roles):
+    """Read lists as a list of episodes, and a block as flat arrays without its padding."""
+    log = flatten(node)
+    roles = roles_of(log, recipe)
+    if _is_ragged(log, roles):
         return episode_list.read(_by_episode(node, roles, findings), recipe, findings)
-    if (block := PaddedBlock(columns, roles)).lead.ndim < 2:
+    block = PaddedBlock(log, roles)
+    if block.lead.ndim < 2:
         raise SourceError("Its arrays have no axis for episodes. Correct read.layout.")
     count, width = block.lead.shape[:2]
-    lengths, _, marker = block.lengths() or Lengths(np.full(count, width), "", None)
-    log: dict[str, LogValue] = {}
-    for key, column in columns.items():
-        if isinstance(column, ARRAYS) and column.shape[:2] in ((count, width), (count, width + 1)):
-            starts, extra = np.arange(count) * column.shape[1], column.shape[1] - width
-            column = Spliced(unrolled(column), starts, lengths + extra)
+    padded = block.lengths()
+    lengths = np.full(count, width) if padded is None else padded.values
+    marker = None if padded is None else padded.key
+    unpadded: dict[str, LogValue] = {}
+    for key, value in log.items():
+        if isinstance(value, ARRAYS) and value.shape[:2] in ((count, width), (count, width + 1)):
+            starts = np.arange(count) * value.shape[1]
+            extra = value.shape[1] - width  # 1 if it has a final value.
+            value = Spliced(unrolled(value), starts, lengths + extra)
         if key != marker:
-            log[key] = column
-    log[roles.key.get("lengths", "episode_lengths")] = lengths
-    tapes = flat.read(log, recipe, findings)
+            unpadded[key] = value
+    unpadded[roles.key.get("lengths", "episode_lengths")] = lengths
+    tapes = flat.read(unpadded, recipe, findings)
     if "lengths" not in roles.key:
         findings.roles.pop("lengths", None)
     findings.skip_padding(int(count * width - lengths.sum()))
     return tapes
 
 
-def _is_ragged(columns: Mapping[str, LogValue], roles: Roles) -> bool:
-    """Actions or rewards, that is. Ragged observations alone are just a ragged field."""
+def _is_ragged(log: Mapping[str, LogValue], roles: Roles) -> bool:
+    """Whether actions or rewards differ in length. Observations count only if there are neither."""
     keys = roles.keys_of("action", "reward") or roles.keys_of("observation")
-    return bool(keys) and all(columns[key] is RAGGED for key in keys)
+    return bool(keys) and all(log[key] is RAGGED for key in keys)
 
 
 def _by_episode(node: Tree, roles: Roles, findings: Findings) -> list[dict[str, Tree]]:

@@ -13,20 +13,27 @@ from rollstore.logs.tree import Tree
 from rollstore.recipe import Recipe
 
 NODE = (list, tuple)
-_SAMPLE = 200
-_MOST_ENVIRONMENTS = 32
+_SAMPLE = 200  # The first elements are enough to tell steps from episodes.
+_MOST_ENVIRONMENTS = 32  # An element with more rows than this is taken for an episode.
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
-    """One step with a vector observation can look just like an episode of scalar observations."""
+    """Why the elements are single steps, judged by their shapes, or None if they are not.
+
+    One step with a vector observation can look just like an episode of scalar observations.
+    """
     elements = [e for e in map(unbox, node[:_SAMPLE]) if isinstance(e, dict)]
-    if not (sample := [flatten(e) for e in elements if names_steps(e, recipe)]):
+    sample = [flatten(e) for e in elements if names_steps(e, recipe)]
+    if not sample:
         return None
     roles = roles_of(sample[0], recipe)
 
     def shapes(*wanted: str) -> list[tuple[int, ...]]:
-        keys = roles.keys_of(*wanted)[:1]
-        return list({_shape(columns[key]) for columns in sample for key in keys if key in columns})
+        """The different shapes that the first key with one of these roles has in the sample."""
+        keys = roles.keys_of(*wanted)
+        if not keys:
+            return []
+        return list({_shape(log[keys[0]]) for log in sample if keys[0] in log})
 
     observations, actions, rewards = map(shapes, ("observation", "action", "reward"))
     outcomes = rewards + shapes(*END_FLAGS)
@@ -63,19 +70,25 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
 
 
 def _may_be_vector_steps(sample: list[dict[str, LogValue]], roles: Roles) -> bool:
-    """Many equal elements with few rows each, whose flags do not mark their last rows."""
-    flags = [first_array(columns, roles, role) for columns in sample for role in END_FLAGS]
+    """Whether each element could be one step of several environments or agents.
+
+    The sign is rows that do not follow on from each other. Without next observations, it is many
+    elements with few rows each, whose flags mostly do not mark their last rows.
+    """
+    flags = [first_array(log, roles, role) for log in sample for role in END_FLAGS]
     ended = [all_in_row(array[:]) for array in flags if array is not None]
-    observation, action = (
-        first_array(sample[0], roles, role) for role in ("observation", "action")
-    )
+    observation = first_array(sample[0], roles, "observation")
+    action = first_array(sample[0], roles, "action")
     if not ended or observation is None or action is None or roles.keys_of("fakes", "not_done"):
         return False
-    for now, then in twin_arrays(sample[0], roles):
+    twins = next(twin_arrays(sample[0], roles), None)
+    if twins is not None:
+        now, then = twins
         return len(now) > 1 and bool(rows_differ(then[:-1], now[1:]).all())
     few = len(observation) == len(action) <= min(_MOST_ENVIRONMENTS, len(sample) - 1)
-    return few and sum(bool(rows[-1]) for rows in ended) < len(sample) / 2
+    ended_at_last_row = [rows for rows in ended if rows[-1]]
+    return few and len(ended_at_last_row) < len(sample) / 2
 
 
-def _shape(column: LogValue) -> tuple[int, ...]:
-    return column.shape if isinstance(column, ARRAYS) else ()
+def _shape(value: LogValue) -> tuple[int, ...]:
+    return value.shape if isinstance(value, ARRAYS) else ()

@@ -31,9 +31,9 @@ def dac(flag="real", at_end=False, without=()):
         steps += dac_rows(number, length, timeout=length == 5)
         if length < 5:
             steps[-1]["done"] = flag == "real"
-            filler = {"obs": ABSORBING, "next_obs": ABSORBING, "action": 0.0, "reward": 0.0}
+            absorbing = {"obs": ABSORBING, "next_obs": ABSORBING, "action": 0.0, "reward": 0.0}
             (postponed if at_end else steps).append(
-                {**filler, "done": flag == "filler", "mask": -1}
+                {**absorbing, "done": flag == "absorbing", "mask": -1}
             )
     steps += postponed
     return {key: np.array([step[key] for step in steps]) for key in steps[0] if key not in without}
@@ -45,9 +45,9 @@ def dac(flag="real", at_end=False, without=()):
         dac("real"),
         dac("real", without=["mask"]),
         dac("real", without=["mask", "next_obs"]),
-        dac("filler", without=["mask"]),
-        dac("filler", without=["mask", "reward"]),
-        dac("filler", without=["mask", "next_obs"]),
+        dac("absorbing", without=["mask"]),
+        dac("absorbing", without=["mask", "reward"]),
+        dac("absorbing", without=["mask", "next_obs"]),
         dac("neither", without=["mask"]),
         dac("neither", without=["next_obs"]),
         dac("real", at_end=True),
@@ -74,23 +74,23 @@ def test_one_hot_states_are_kept_unless_the_recipe_says_otherwise(work):
 
 
 def test_a_rewarded_state_is_not_absorbing(work):
-    log = dac("filler", without=["mask", "next_obs"])
+    log = dac("absorbing", without=["mask", "next_obs"])
     work.read({**log, "reward": log["reward"] + 1})
     assert work.column("length") == [4, 5, 3, 5]
     assert "cut.absorbing" in work.warnings
 
 
 def test_the_recipe_can_turn_the_filter_off(work):
-    work.read(dac("filler", without=["mask"]), 'cut.absorbing = "none"')
+    work.read(dac("absorbing", without=["mask"]), 'cut.absorbing = "none"')
     assert work.column("length") == [4, 5, 3, 5]
 
 
 def with_repeats(one, count, state, reward=0):
     """`state` is -1 to repeat the state after the last step, and -2 for the one before it."""
     log = flat([one], twin=True)
-    filler = {key: values[-1:] for key, values in log.items()} | {"rewards": np.full(1, reward)}
-    filler["observations"] = one["observations"][state][None]
-    return {key: np.concatenate([log[key], *[filler[key]] * count]) for key in log}
+    absorbing = {key: values[-1:] for key, values in log.items()} | {"rewards": np.full(1, reward)}
+    absorbing["observations"] = one["observations"][state][None]
+    return {key: np.concatenate([log[key], *[absorbing[key]] * count]) for key in log}
 
 
 @pytest.mark.parametrize("state", [-1, -2])

@@ -19,7 +19,10 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def may_be_shard(path: str) -> bool:
-    """Going by its name alone. Spark and Dask leave `_metadata` files, which are Parquet too."""
+    """Whether a file could be a shard, going by its name alone.
+
+    Spark and Dask leave `_metadata` files, which are Parquet too and are no shards.
+    """
     name = path.rpartition("/")[2].lower()
     return not (name.startswith((".", "_")) or name.endswith(_OTHER_SUFFIXES))
 
@@ -35,11 +38,13 @@ def _is_shard(path: str) -> bool:
 
 
 def members(folder: Path) -> list[Path]:
-    """A `.parquet` file that is broken still belongs, or its rows would be missed silently."""
+    """The shards in a folder, in order. Empty if it has no Parquet file."""
     names = sorted(os.listdir(folder), key=natural_key)
     shards = {name for name in names if _is_shard(os.path.join(folder, name))}
-    named = {name for name in names if name.endswith(".parquet") and name[0] not in "._"}
-    wanted = shards | named if shards else set()
+    if not shards:
+        return []
+    # A `.parquet` file that is broken still belongs, or its rows would be missed silently.
+    wanted = shards | {name for name in names if name.endswith(".parquet") and name[0] not in "._"}
     return [folder / name for name in names if name in wanted]
 
 

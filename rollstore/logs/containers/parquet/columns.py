@@ -15,7 +15,8 @@ from rollstore.logs.arrays import StreamedArray
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
-_BATCH_VALUES = 1 << 18
+_BATCH_VALUES = 1 << 18  # Batches are sized in values, because one row may be a whole image.
+_BUFFER_BYTES = 1 << 20
 
 
 class _UnevenError(ValueError):
@@ -23,6 +24,7 @@ class _UnevenError(ValueError):
 
 
 def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
+    """Each column under its name. The fields of a struct get dotted names."""
     with _refusing(path), pq.ParquetFile(path) as file:
         metadata, schema = file.metadata, file.schema_arrow
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
@@ -36,12 +38,8 @@ def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
             allowance.check_size(values)
             gaps = any(c.statistics and c.statistics.null_count for c in chunks)
             if not names[0].startswith("__index_level_"):  # The row numbers that pandas adds.
-                leaf = _Leaf(
-                    path,
-                    metadata,
-                    names,
-                    max(_BATCH_VALUES * metadata.num_rows // max(values, 1), 1),
-                )
+                batch_rows = max(_BATCH_VALUES * metadata.num_rows // max(values, 1), 1)
+                leaf = _Leaf(path, metadata, names, batch_rows)
                 columns[".".join(names)] = _column(leaf, kind, values, gaps)
     return columns
 
@@ -67,18 +65,22 @@ def _width(kind: Any) -> int:
 
 
 class _Leaf:
+    """Reads one column that is no struct, in batches of rows."""
+
     def __init__(self, path: Path, metadata: Any, names: tuple[str, ...], batch_rows: int) -> None:
-        self.path, self.rows = path, metadata.num_rows
-        self._metadata, self._names, self._batch_rows = metadata, names, batch_rows
+        self.path = path
+        self.rows = metadata.num_rows
+        self._metadata = metadata
+        self._names = names
+        self._batch_rows = batch_rows
 
     def batches(self, rows: int | None = None) -> Iterator[pa.Array]:
         # Without buffering ahead, a row group of any size is read a page at a time.
-        options = {"metadata": self._metadata, "buffer_size": 1 << 20, "pre_buffer": False}
+        options = {"metadata": self._metadata, "buffer_size": _BUFFER_BYTES, "pre_buffer": False}
         with pq.ParquetFile(self.path, page_checksum_verification=True, **options) as file:
             wanted = [".".join(self._names)]
-            for batch in file.iter_batches(
-                rows or self._batch_rows, None, wanted, use_threads=False
-            ):
+            size = rows or self._batch_rows
+            for batch in file.iter_batches(size, columns=wanted, use_threads=False):
                 column = batch[self._names[0]]
                 for name in self._names[1:]:
                     column = pc.struct_field(column, [column.type.get_field_index(name)])
@@ -86,6 +88,7 @@ class _Leaf:
 
 
 def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool) -> Tree:
+    """A column as a lazy array, or as a list of arrays if its rows differ in length."""
     text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
     numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
     if not (text or numbers):
@@ -120,12 +123,15 @@ def _to_numpy(column: Any) -> Values:
             widths = pc.list_value_length(column).unique().to_pylist() or [0]
             if len(widths) > 1:
                 raise _UnevenError("rows of different shapes")
-            shape, column = [*shape, widths[0]], column.flatten()
+            shape.append(widths[0])
+            column = column.flatten()
         else:
             return np.asarray(column.to_numpy(zero_copy_only=False)).reshape(shape)
 
 
 class _Streamed(StreamedArray):
+    """A column whose rows all have the shape and dtype of its `first` row."""
+
     def __init__(self, leaf: _Leaf, first: Values) -> None:
         super().__init__((leaf.rows, *first.shape[1:]), first.dtype)
         self._leaf = leaf
@@ -146,4 +152,5 @@ class _Streamed(StreamedArray):
                 rows, self._spare = rows[count:], self._spare[count:]
 
     def _close(self) -> None:
-        self._batches, self._spare = self._leaf.batches(), self[0:0]
+        self._batches = self._leaf.batches()
+        self._spare = self[0:0]

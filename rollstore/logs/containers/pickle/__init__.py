@@ -22,6 +22,10 @@ _WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
 # The opcodes that can begin a container or an object in protocols 0 and 1, which have no header.
 _OLD_OPENINGS = (b"(dp", b"(lp", b"((", b"(c", b"(i", b"]q", b"}q", b"c")
 _HEAD_BYTES = 4096
+_PIECE_BYTES = 1 << 20
+# Plain text can parse as a few opcodes by chance, so it takes this many to make an old pickle.
+_FEWEST_OPCODES = 3
+_FEWEST_OPCODES_BEFORE_ERROR = 6
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -32,7 +36,7 @@ def recognises(path: Path, head: bytes) -> bool:
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     with path.open("rb") as file:
         magic = file.read(8)
-    opener = next((w for m, w in _WRAPPERS.items() if magic.startswith(m)), None)
+    opener = next((opens for mark, opens in _WRAPPERS.items() if magic.startswith(mark)), None)
     trees = []
     with opener(path) if opener else path.open("rb") as file, refusing_pickle():
         head = file.read(_HEAD_BYTES)
@@ -51,18 +55,19 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
 
 
 def _decoded_size(file: IO[bytes], allowance: Allowance) -> int:
-    """One pass that keeps nothing, so that sizes are known before anything is allocated."""
-    while file.read(1 << 20):
+    """The decompressed size. It takes a pass of its own, to be known before any allocation."""
+    while file.read(_PIECE_BYTES):
         allowance.check_size(file.tell())
     return file.tell()
 
 
 def _is_list_of_episodes(tree: Tree) -> bool:
-    """Appended lists are joined, unless they hold single steps and so may each be an episode."""
+    """Whether an appended pickle lists episodes. A list of single steps may itself be one."""
     if not isinstance(tree, list) or not all(isinstance(element, dict) for element in tree):
         return False
-    sized = (getattr(v, "ndim", 0) > 1 or isinstance(v, list) for e in tree[:1] for v in e.values())
-    return any(sized) or not tree
+    if not tree:
+        return True
+    return any(getattr(v, "ndim", 0) > 1 or isinstance(v, list) for v in tree[0].values())
 
 
 def _is_pickle(head: bytes) -> bool:
@@ -75,5 +80,5 @@ def _is_pickle(head: bytes) -> bool:
         for _ in pickletools.genops(head):
             opcodes += 1
     except ValueError:  # The head stops in mid-pickle, or this is text.
-        return opcodes >= 6
-    return opcodes >= 3
+        return opcodes >= _FEWEST_OPCODES_BEFORE_ERROR
+    return opcodes >= _FEWEST_OPCODES

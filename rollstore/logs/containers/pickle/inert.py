@@ -11,10 +11,12 @@ from collections.abc import Iterable
 from typing import IO, Any, ClassVar, Self
 
 _PIECE_BYTES = 1 << 20
-_LONG_TEXT = 1 << 16
+_LONG_TEXT = 1 << 16  # Longer text is probably an array's data, and is kept as bytes.
 
 
 class Record:
+    """A note of one object that a pickle would have made: its arguments, items and state."""
+
     __slots__ = ("args", "called", "elements", "pairs", "state")
     name: ClassVar[str]
     args: tuple[Any, ...]
@@ -26,7 +28,9 @@ class Record:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self.args, self.called, self.state = args, False, kwargs or None
+        self.args = args
+        self.called = False
+        self.state = kwargs or None
         self.elements = self.pairs = None
         return self
 
@@ -59,7 +63,8 @@ class _Bounded:
     """A file that fails at once when asked for more than it has, and so allocates nothing."""
 
     def __init__(self, file: IO[bytes], size: int) -> None:
-        self._file, self._size = file, size
+        self._file = file
+        self._size = size
         self.readline = file.readline
 
     def require(self, count: int) -> None:
@@ -80,6 +85,8 @@ _Unpickler: Any = pickle._Unpickler
 
 
 class InertUnpickler(_Unpickler):  # type: ignore[misc]
+    """An unpickler that imports nothing, and gives a `Record` for each object. `size` bounds it."""
+
     dispatch: ClassVar[dict[int, Any]] = dict(_Unpickler.dispatch)
 
     def __init__(self, file: IO[bytes], size: int) -> None:
@@ -108,8 +115,10 @@ class InertUnpickler(_Unpickler):  # type: ignore[misc]
 
     def _load_python2_text(self) -> None:
         count = int.from_bytes(self.read(4), "little")
-        short = count <= _LONG_TEXT
-        self.append(self._decode_string(self.read(count)) if short else self._long(Latin1(), count))
+        if count <= _LONG_TEXT:
+            self.append(self._decode_string(self.read(count)))
+        else:
+            self.append(self._long(Latin1(), count))
 
     def _load_text(self) -> None:
         count = int.from_bytes(self.read(4), "little")

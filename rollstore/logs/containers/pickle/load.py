@@ -17,7 +17,8 @@ from rollstore.logs.containers.pickle.inert import InertUnpickler, Record
 from rollstore.logs.containers.pickle.rebuild import Rebuilder
 from rollstore.logs.tree import Opaque, Tree, refusing
 
-LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C  # The first pickle of a file in torch's legacy format.
+_COUNT_BYTES = 8  # In that format, each storage begins with the number of its elements.
 
 Buffer = bytes | bytearray | memoryview
 _STORAGES = {
@@ -39,6 +40,7 @@ _STORAGES = {
 
 @contextmanager
 def refusing_pickle() -> Iterator[None]:
+    """Turn what reading a broken pickle raises into a refusal."""
     malformed = (pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, OSError)
     others = (
         AttributeError,
@@ -56,32 +58,40 @@ def refusing_pickle() -> Iterator[None]:
 
 
 def load_pickle(file: IO[bytes], size: int, storage: Callable[[str], Buffer] | None = None) -> Tree:
-    """`size` is that of the whole file. `storage` gives the bytes that torch keeps outside it."""
+    """The next pickle in a file, as a tree.
+
+    `size` is that of the whole file. `storage` gives the bytes that torch keeps outside the pickle.
+    """
     with refusing_pickle():
         return _Tensors(storage).tree(InertUnpickler(file, size).load())
 
 
 def load_legacy_torch(file: IO[bytes], data: Buffer) -> Tree:
-    """Torch's first format: five pickles, then each storage. `data` is the whole file."""
+    """The tree in torch's first format: five pickles, then each storage. `data` is all of it."""
     with refusing_pickle():
         magic, _, machine = (InertUnpickler(file, len(data)).load() for _ in range(3))
         if magic != LEGACY_MAGIC or not machine["little_endian"]:
             raise ValueError("it is not in torch's little-endian format")
-        unpickler, kinds = InertUnpickler(file, len(data)), {}
+        unpickler = InertUnpickler(file, len(data))
+        kinds = {}
         inert = unpickler.persistent_load
 
         def note_kind(pid: Any) -> Record:
             if pid[0] == "storage":
-                kinds[pid[2]] = pid[1]
+                kind, key = pid[1], pid[2]
+                kinds[key] = kind
             return inert(pid)
 
         unpickler.persistent_load = note_kind  # type: ignore[method-assign]
-        root, keys = unpickler.load(), InertUnpickler(file, len(data)).load()
-        storages, offset = {}, file.tell()
+        root = unpickler.load()
+        keys = InertUnpickler(file, len(data)).load()
+        storages = {}
+        offset = file.tell()
         for key in keys:
             size = struct.unpack_from("<Q", data, offset)[0] * _dtype(kinds[key]).itemsize
-            storages[key] = memoryview(data)[offset + 8 : offset + 8 + size]
-            offset += 8 + size
+            offset += _COUNT_BYTES
+            storages[key] = memoryview(data)[offset : offset + size]
+            offset += size
         if offset != len(data):
             raise ValueError(f"its tensors should end at byte {offset:,} of {len(data):,}")
         return _Tensors(storages.__getitem__).tree(root)
@@ -92,7 +102,7 @@ def _dtype(kind: type[Record]) -> np.dtype[Any]:
 
 
 class _Tensors(Rebuilder):
-    """Tensors become NumPy views of their storages. A view must lie within its storage."""
+    """A rebuilder that also makes tensors into NumPy views, which must lie in their storages."""
 
     def __init__(self, storage: Callable[[str], Buffer] | None) -> None:
         super().__init__(
@@ -109,7 +119,7 @@ class _Tensors(Rebuilder):
         self._bytes_of = storage
 
     def _storage(self, record: Record) -> Values | Opaque:
-        pid = record.args[0]
+        pid = record.args[0]  # Torch writes ("storage", kind, key, device, size), and maybe a view.
         if self._bytes_of is None or pid[0] != "storage":
             return Opaque("a reference to something outside the file")
         values = np.frombuffer(self._bytes_of(pid[2]), _dtype(pid[1]))
@@ -135,18 +145,15 @@ class _Tensors(Rebuilder):
             return np.zeros(shape, dtype)
         steps = [stride * dtype.itemsize for stride in strides]
         last = sum((n - 1) * step for n, step in zip(shape, steps, strict=True))
-        if (
-            min(offset, *shape, *steps, 0) < 0
-            or (offset + 1) * dtype.itemsize + last > storage.nbytes
-        ):
+        negative = min(offset, *shape, *steps, 0) < 0
+        if negative or (offset + 1) * dtype.itemsize + last > storage.nbytes:
             raise ValueError("a tensor lies outside its storage")
         return np.ndarray(shape, dtype, storage, offset * dtype.itemsize, steps)
 
     def _untyped_tensor(self, record: Record) -> Values | Opaque:
         name = record.args[6].name.removeprefix("torch.")
-        return self._tensor(
-            record, np.dtype(name if name in ("uint16", "uint32", "uint64") else "V1")
-        )
+        known = name in ("uint16", "uint32", "uint64")
+        return self._tensor(record, np.dtype(name if known else "V1"))
 
     def _subclass(self, record: Record) -> Tree:
         function, _, arguments, _ = record.args

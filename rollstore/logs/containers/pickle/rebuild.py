@@ -17,24 +17,30 @@ _OLD_NAMES = {"numpy.core.": "numpy._core.", "__builtin__.": "builtins.", "copy_
 
 
 class Rebuilder:
-    """Arrays become views of the pickle's own bytes, after their sizes are checked."""
+    """Builds a tree from what `InertUnpickler` gives.
+
+    Arrays become views of the pickle's own bytes, after their sizes are checked.
+    """
 
     def __init__(self, more: Mapping[str, Callable[[Record], Tree]]) -> None:
-        """`more` are builders for further names."""
+        """Take `more` builders than the built-in ones, each under the name that a pickle uses."""
         self._named = {name: build.__get__(self) for name, build in _BUILDERS.items()} | dict(more)
         # Objects are kept beside their results, so that their ids cannot be reused.
         self._done: dict[int, tuple[Any, Tree]] = {}
         self._builders: dict[type, Callable[[Record], Tree]] = {}
 
     def tree(self, value: Any) -> Tree:
+        """The tree for a value. One that the pickle refers to twice is built once."""
         if type(value) in _PLAIN:
             return value
         if id(value) not in self._done:
-            self._done[id(value)] = value, _CYCLE
+            self._done[id(value)] = value, _CYCLE  # What it finds if it contains itself.
             self._done[id(value)] = value, self._convert(value)
-        return self._done[id(value)][1]
+        _, tree = self._done[id(value)]
+        return tree
 
     def raw(self, value: Any) -> bytes | bytearray | memoryview:
+        """The bytes of an array's data, which older protocols hold as text."""
         data = value if isinstance(value, Latin1) else self.tree(value)
         if isinstance(data, str):
             return data.encode("latin1")
@@ -106,19 +112,24 @@ class Rebuilder:
         return complex(*record.args)
 
     def _dtype(self, record: Record) -> np.dtype[Any] | Opaque:
-        """Built from a checked description. The pickled flags are never trusted."""
-        code, (_, order, subarray, names, fields, itemsize, *_) = record.args[0], record.state
+        """A dtype, built from a checked description. The pickled flags are never trusted."""
+        code = record.args[0]
+        _, order, subarray, names, fields, itemsize, *_ = record.state
         if re.fullmatch(r"[biufcSU][0-9]+", code) and order in ("<", ">", "|", "="):
             return np.dtype(f"{order}{code}")
         if code.startswith("O"):
             return np.dtype(object)
-        if subarray is not None and _is_plain_dtype(base := self.tree(subarray[0])):
-            return np.dtype((base, subarray[1]))
-        if names and all(map(_is_plain_dtype, kinds := [self.tree(fields[n][0]) for n in names])):
-            offsets = [fields[name][1] for name in names]
-            return np.dtype(
-                {"names": names, "formats": kinds, "offsets": offsets, "itemsize": itemsize}
-            )
+        if subarray is not None:
+            base = self.tree(subarray[0])
+            if _is_plain_dtype(base):
+                return np.dtype((base, subarray[1]))
+        if names:
+            kinds = [self.tree(fields[name][0]) for name in names]
+            if all(map(_is_plain_dtype, kinds)):
+                offsets = [fields[name][1] for name in names]
+                return np.dtype(
+                    {"names": names, "formats": kinds, "offsets": offsets, "itemsize": itemsize}
+                )
         return Opaque(f"an array of dtype {code}")
 
     def _array(self, record: Record) -> Tree:

@@ -1,7 +1,8 @@
-"""Finding absorbing rows: the filler that some writers put after an episode's end.
+"""Finding absorbing rows, which some writers put after an episode's end and which are no steps.
 
-A convention is a module with `find(tape, flags, recipe, findings)`. It only marks rows. They are
-removed after the boundaries are known, because an episode's flag may sit on its filler.
+A convention is a module with `find(tape, flags, recipe, findings)`, which gives None if the log
+does not follow it. It only marks rows. They are removed after the boundaries are known, because
+an episode's flag may sit on one of its absorbing rows.
 """
 
 import numpy as np
@@ -17,13 +18,13 @@ _CONVENTIONS = {"fakes": fakes.find, "indicator": indicator.find, "repeat": repe
 
 
 def find_absorbing(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing:
+    """The absorbing rows of a tape, by the first convention that it follows."""
     for name, find in _CONVENTIONS.items():
-        if recipe.cut.absorbing in ("auto", name):
-            filler = find(tape, flags, recipe, findings)
-            if filler is not None:
-                if filler.rows.any():
-                    findings.reasons["cut.absorbing"] = (
-                        f"it has absorbing rows, of the kind '{name}'"
-                    )
-                return filler
+        if recipe.cut.absorbing not in ("auto", name):
+            continue
+        absorbing = find(tape, flags, recipe, findings)
+        if absorbing is not None:
+            if absorbing.rows.any():
+                findings.reasons["cut.absorbing"] = f"it has absorbing rows, of the kind '{name}'"
+            return absorbing
     return Absorbing(np.zeros(tape.rows, bool))

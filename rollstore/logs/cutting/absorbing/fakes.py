@@ -1,4 +1,4 @@
-"""A `fakes` mask, as MAMBA, MARIE and DIMA write: a row is filler when every agent is fake."""
+"""A `fakes` mask, as MAMBA, MARIE and DIMA write: a row is absorbing if every agent is fake."""
 
 from rollstore.logs.arrays import all_in_row
 from rollstore.logs.cutting.absorbing.rows import Absorbing, mark_runs, rows_before, runs, touches
@@ -9,6 +9,7 @@ from rollstore.recipe import Recipe
 
 
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
+    """The runs of all-fake rows that lie between episodes. None if the log has no such mask."""
     if flags.fakes is None:
         return None
     starts, stops = runs(all_in_row(flags.fakes))
@@ -23,7 +24,8 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorb
     at_end = (
         touches(flags.ended | flags.edges, starts, stops) | (stops == tape.rows) | (starts == 0)
     )
-    at_end |= not flags.recorded and not flags.edges.any()  # Then only the fakes mark the ends.
+    if not flags.recorded and not flags.edges.any():  # Then only the fakes mark the ends.
+        at_end[:] = True
     if not at_end.all():
         findings.warn(
             "Some rows are fake for all agents in the middle of an episode. They were kept, "

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollstore.episode import Bools
-from rollstore.logs.arrays import Array, slabs
+from rollstore.logs.arrays import Array, is_text, slabs
 from rollstore.logs.cutting.absorbing.rows import (
     Absorbing,
     is_one_hot,
@@ -19,6 +19,7 @@ from rollstore.recipe import Recipe
 
 
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
+    """The rows in the absorbing state. None if there are none, or if they may be real steps."""
     found = tape.arrays("observation")
     if len(found) != 1:
         return None
@@ -41,13 +42,14 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorb
 
 
 def _absorbing_states(array: Array) -> Bools | None:
-    """None unless the last dimension is an indicator: 1 in the absorbing state, else 0."""
-    if array.ndim != 2 or array.shape[1] < 2 or array.dtype == object:
+    """The rows in the absorbing state. None unless the last dimension is 1 there, and else 0."""
+    if array.ndim != 2 or array.shape[1] < 2 or is_text(array):
         return None
     rows = np.zeros(len(array), bool)
     for span in slabs(array):
         values = array[span]
-        rows[span] = marked = values[:, -1] != 0
+        marked = values[:, -1] != 0
+        rows[span] = marked
         if (values[marked, -1] != 1).any() or values[marked, :-1].any():
             return None
     return rows
@@ -66,7 +68,10 @@ def _loops(tape: Tape, flags: Flags, rows: Bools, key: str, leads_there: Bools |
 
 
 def _terminal(flags: Flags, rows: Bools, leads_there: Bools | None) -> Bools | None:
-    """DAC may put all its absorbing rows at the end, away from the episodes that they follow."""
+    """The real rows that led to the absorbing state, or None if the log does not tell.
+
+    DAC may put all its absorbing rows at the end, away from the episodes that they follow.
+    """
     before = rows_before(rows)
     starts, stops = runs(rows)
     if len(starts) > 1 or stops[0] < len(rows):

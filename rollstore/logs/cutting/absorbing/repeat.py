@@ -13,17 +13,21 @@ from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe
 
-_SAMPLE = 1000
+_SAMPLE = 1000  # States are read a row at a time, so only this many are compared.
+_WIDEST_DISCRETE_STATE = 16  # A state of so few whole numbers can well come again by chance.
 
 
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
-    ended, found = flags.ended, tape.arrays("observation")
+    """The rows that repeat an episode's last state. None if there are none, or if in doubt."""
+    ended = flags.ended
+    found = tape.arrays("observation")
     after_end = ended & _next_rows(ended & ~flags.edges)
     if not found or not after_end.any():
         return None
     if recipe.cut.absorbing == "repeat":
         return Absorbing(after_end)
-    twins, zero = tape.observation_twins(), unrewarded(tape)
+    twins = tape.observation_twins()
+    zero = unrewarded(tape)
     stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
     rows = after_end & _next_rows(stays)
     # The first repeat may show the state that the last real step led to, and so differ from the
@@ -35,7 +39,7 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorb
     if rows.any() and not ended.all() and zero[rows].all():
         loops = ~mismatches(twins, tape.rows, shift=0)
         # A copy of the whole last row leads where that row led, and not to itself.
-        copied = _next_rows(~mismatches([(f, f) for f, _ in twins], tape.rows, shift=1))
+        copied = _next_rows(~mismatches([(then, then) for then, _ in twins], tape.rows, shift=1))
         proven = bool(twins) and loops[rows].all() and not all(map(is_one_hot, found.values()))
         likely = (tape.arrays("reward") or twins) and (loops | copied)[rows].all()
         if proven or (likely and not _could_start_episodes(list(found.values()), rows, ended)):
@@ -59,10 +63,15 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorb
 
 def _could_start_episodes(arrays: list[Array], rows: Bools, ended: Bools) -> bool:
     """Whether the rows may be real one-step episodes, which repeat where states are few."""
-    if all(is_one_hot(a) or (a.dtype.kind in "biu" and prod(a.shape[1:]) <= 16) for a in arrays):
+    if all(map(_has_few_states, arrays)):
         return True
     starts = np.append(True, ended[:-1]) & ~ended
     return not _states(arrays, rows).isdisjoint(_states(arrays, starts))
+
+
+def _has_few_states(array: Array) -> bool:
+    discrete = array.dtype.kind in "biu" and prod(array.shape[1:]) <= _WIDEST_DISCRETE_STATE
+    return is_one_hot(array) or discrete
 
 
 def _states(arrays: list[Array], rows: Bools) -> set[tuple[bytes, ...]]:
@@ -71,4 +80,5 @@ def _states(arrays: list[Array], rows: Bools) -> set[tuple[bytes, ...]]:
 
 
 def _next_rows(rows: Bools) -> Bools:
+    """The row after each of these rows."""
     return np.append(False, rows[:-1])

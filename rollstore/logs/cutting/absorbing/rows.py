@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollstore.episode import Bools, Ints, ranges
-from rollstore.logs.arrays import Array, any_in_row, flat_rows, slabs
+from rollstore.logs.arrays import Array, any_in_row, flat_rows, is_text, slabs
 from rollstore.logs.layouts.helpers.tape import Tape
 
 
 @dataclass(frozen=True)
 class Absorbing:
+    """Which rows of a tape are absorbing, and which real rows led to them."""
+
     rows: Bools
     # The real rows that led to absorption, if the convention tells. Writers add absorbing rows
     # after true terminations only, so any other end in the same log is a time limit.
@@ -24,6 +26,7 @@ def runs(rows: Bools) -> tuple[Ints, Ints]:
 
 
 def mark_runs(starts: Ints, stops: Ints, size: int) -> Bools:
+    """The reverse of `runs`: `size` rows, which are True within the runs."""
     rows = np.zeros(size, bool)
     rows[ranges(starts, stops - starts)] = True
     return rows
@@ -41,6 +44,7 @@ def rows_before(rows: Bools) -> Bools:
 
 
 def unrewarded(tape: Tape) -> Bools:
+    """The rows whose reward is zero. That is all of them if the log has no reward."""
     zero = np.ones(tape.rows, bool)
     for reward in tape.arrays("reward").values():
         zero &= ~any_in_row(reward[:])
@@ -51,4 +55,4 @@ def is_one_hot(array: Array) -> bool:
     """Whether no row has more than a single 1. Such data can look absorbing by chance."""
     slices = (flat_rows(array[span]) for span in slabs(array))
     one_hot = (((rows == 0) | (rows == 1)).all() and rows.sum(1).max() <= 1 for rows in slices)
-    return array.ndim > 1 and array.dtype != object and all(one_hot)
+    return array.ndim > 1 and not is_text(array) and all(one_hot)

@@ -16,59 +16,61 @@ from rollstore.logs.tree import Opaque, Tree, check_text
 from rollstore.recipe import Recipe
 
 Constant = bool | int | float | str
-# An array has at least one axis, and holds numbers, or `str` objects.
+# What a log holds under one dotted key. An array has at least one axis, and holds numbers or `str`.
 LogValue = Array | Constant | Opaque
 
 RAGGED = Opaque("rows of different shapes")
 EMPTY = Opaque("no values")
 _PICTURE_FILES = (b"\xff\xd8\xff\xe0", b"\x89PNG")
-_LARGE_ROW = 1024
+_SMALLEST_PICTURE_FILE = 100  # A row of this many bytes or fewer is taken for numbers.
+_LARGE_ROW = 1024  # In bytes. Rows of this size are stacked only as they are read.
+_WIDEST_REAL = 8  # In bytes. Wider floats differ from one machine to the next.
+_WIDEST_COMPLEX = 2 * _WIDEST_REAL
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, LogValue]:
-    columns: dict[str, LogValue] = {}
+    """A nested dict as one dict with dotted keys. Lists become arrays, and None is left out."""
+    log: dict[str, LogValue] = {}
     for name, value in node.items():
         key = prefix + as_text(name).replace("/", ".")
-        value = _column(value)
+        value = _log_value(value)
         found = flatten(value, key + ".") if isinstance(value, dict) else {key: value}
-        if clash := columns.keys() & found.keys():
+        if clash := log.keys() & found.keys():
             raise SourceError(f"Two of its keys would both be '{min(clash)}'. Rename one.")
-        columns.update((k, v) for k, v in found.items() if v is not None)
-    return columns
+        log.update((k, v) for k, v in found.items() if v is not None)
+    return log
 
 
-def wanted_columns(
+def wanted_values(
     node: Mapping[Any, Tree], recipe: Recipe, findings: Findings
 ) -> dict[str, LogValue]:
-    """`flatten`, without what the recipe drops, and within its limit."""
-    columns = flatten(node)
-    for key, column in columns.items():
+    """A flattened dict without the keys that the recipe drops. Too many keys are refused."""
+    log = flatten(node)
+    for key, value in log.items():
         # Python's lists have no dtype. Rewards that happen to be all 0 are floats like any others.
-        listed = (
-            isinstance(column, np.ndarray)
-            and column.dtype.kind == "i"
-            and isinstance(node.get(key), list)
-        )
+        whole = isinstance(value, np.ndarray) and value.dtype.kind == "i"
+        listed = whole and isinstance(node.get(key), list)
         if listed and is_name_of("reward", plain(key)) and all(type(x) is int for x in node[key]):
-            columns[key] = np.asarray(column, np.float64)
-    for key in [key for key in columns if matches_any(key, recipe.fields.drop)]:
+            log[key] = np.asarray(value, np.float64)
+    for key in [key for key in log if matches_any(key, recipe.fields.drop)]:
         findings.dropped[key] = "the recipe drops it"
-        del columns[key]
-    if len(columns) > recipe.limits.fields:
-        raise over_limit("fields", f"It has {len(columns):,} keys")
-    return columns
+        del log[key]
+    if len(log) > recipe.limits.fields:
+        raise over_limit("fields", f"It has {len(log):,} keys")
+    return log
 
 
 def matches_any(key: str, patterns: Iterable[str]) -> bool:
-    """A pattern is a key, a group of keys, or a glob of either."""
+    """Whether a key matches a pattern, which is a key, a group of keys, or a glob of either."""
     return any(key == p or fnmatchcase(key, p) or fnmatchcase(key, f"{p}.*") for p in patterns)
 
 
 def leaves(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Tree]:
     """The same dotted keys as `flatten` gives, with lists left as they are."""
     found = {}
-    for name, value in zip(node, map(unbox, node.values()), strict=True):
+    for name, boxed in node.items():
+        value = unbox(boxed)
         key = prefix + as_text(name).replace("/", ".")
         found.update(leaves(value, key + ".") if isinstance(value, dict) else {key: value})
     return found
@@ -102,7 +104,7 @@ def as_text(value: Any) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _column(value: Tree) -> LogValue | dict[Any, Tree] | None:
+def _log_value(value: Tree) -> LogValue | dict[Any, Tree] | None:
     value = unbox(value)
     if value is None or isinstance(value, dict | Opaque):
         return value
@@ -124,16 +126,21 @@ def _from_array(array: Any) -> LogValue:
             check_text(np.asarray(array))
         text = np.fromiter(map(as_text, np.ravel(array).tolist()), object).reshape(array.shape)
         return text if text.ndim else str(text[()])
-    widest = 16 if kind == "c" else 8
+    widest = _WIDEST_COMPLEX if kind == "c" else _WIDEST_REAL
     if kind not in "biufc" or array.dtype.itemsize > widest or (kind == "c" and not array.ndim):
         return Opaque(f"values of dtype {array.dtype}")
     if 0 in array.shape[1:]:
         return EMPTY
-    of_bytes = array.dtype == np.uint8 and array.ndim == 2 and len(array) and array.shape[1] > 100
-    if of_bytes and array[:1][0, :4].tobytes() in _PICTURE_FILES:
+    if _holds_picture_files(array):
         return Opaque("JPEG or PNG files, which rollstore does not decode")
-    column: LogValue = array if array.ndim else array.item()
-    return column
+    value: LogValue = array if array.ndim else array.item()
+    return value
+
+
+def _holds_picture_files(array: Array) -> bool:
+    if array.dtype != np.uint8 or array.ndim != 2 or not len(array):
+        return False
+    return array.shape[1] > _SMALLEST_PICTURE_FILE and array[:1][0, :4].tobytes() in _PICTURE_FILES
 
 
 def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
@@ -164,7 +171,7 @@ def _stack(rows: Sequence[Tree]) -> LogValue:
     first = rows[0] if rows else None
     if isinstance(first, np.ndarray) and first.nbytes >= _LARGE_ROW and first.dtype.kind in "biufc":
         kinds = {(getattr(row, "shape", None), getattr(row, "dtype", None)) for row in rows}
-        if len(kinds) == 1:  # Stacking frames now would hold them in memory twice.
+        if len(kinds) == 1:  # Stacking all the frames at once would hold them in memory twice.
             shape = (len(rows), *first.shape)
             return _from_array(Computed(shape, first.dtype, lambda a, b: np.stack(rows[a:b])))
     try:

@@ -10,15 +10,26 @@ import numpy as np
 
 from rollstore.episode import Bools, Ints
 from rollstore.errors import SourceError
-from rollstore.logs.arrays import Array, Spliced, any_in_row, row_bytes
+from rollstore.logs.arrays import Array, Spliced, any_in_row, is_text, row_bytes
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import Flags, read_flags
 from rollstore.logs.layouts.helpers.roles import roles_of
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS, plain
+from rollstore.logs.layouts.helpers.vocabulary import (
+    DISCOUNT,
+    END_FLAGS,
+    IS_FIRST,
+    IS_LAST,
+    IS_TERMINAL,
+    MINARI_FLAGS,
+    PYMARL_KEYS,
+    SIGNALS,
+    STEP_TYPE,
+    WITH_THE_ACTION,
+    plain,
+)
 from rollstore.recipe import Recipe
 
-_WITH_THE_ACTION = ("logprob", "actionsonehot")
 _EVIDENCE = {
     "first": "each episode's first action and reward are blank",
     "last": "each episode's last action and reward are dummies",
@@ -27,6 +38,10 @@ _EVIDENCE = {
 
 
 def realign(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
+    """The tape without dummies: each row has an observation and the action and reward after it.
+
+    A tape that has no dummy rows is given back as it is.
+    """
     side: str = recipe.read.dummy_row
     if side == "none" or tape.later or not tape.rows or tape.roles.twins:
         return tape
@@ -38,7 +53,10 @@ def realign(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
     first = np.append(0, last[:-1] + 1)
     reason = "the recipe says which rows are dummies"
     if side == "auto":
-        side = (_marked_side if _has_markers(tape) else _unmarked_side)(tape, flags, first, last)
+        if _has_markers(tape):
+            side = _marked_side(tape, flags, first, last)
+        else:
+            side = _unmarked_side(tape, flags, first, last)
         if side == "none":
             return tape
         reason = _EVIDENCE[side]
@@ -54,16 +72,18 @@ def _names(tape: Tape) -> set[str]:
 
 
 def _has_markers(tape: Tape) -> bool:
+    """Whether the tape has the keys by which dm_env, Dreamer or RLDS mark episodes."""
     names = _names(tape)
-    return bool(names & {"discount", "islast", "steptype"}) or names >= {"isfirst", "isterminal"}
+    return bool(names & {DISCOUNT, IS_LAST, STEP_TYPE}) or names >= {IS_FIRST, IS_TERMINAL}
 
 
 def _may_lack_markers(tape: Tape) -> bool:
-    """Minari's files have one episode each, and nothing but these names to tell them by."""
-    minari = {"terminations", "truncations"} <= tape.steps.keys()
-    return "reward" in tape.roles.key and (
-        minari or tape.ends is not None or _starts_with_nan(tape)
-    )
+    """Whether a tape without those keys could have dummy rows all the same."""
+    if "reward" not in tape.roles.key:
+        return False
+    # Minari's files have one episode each, and nothing but these names to tell them by.
+    minari = tape.steps.keys() >= MINARI_FLAGS
+    return minari or tape.ends is not None or _starts_with_nan(tape)
 
 
 def _starts_with_nan(tape: Tape) -> bool:
@@ -73,22 +93,24 @@ def _starts_with_nan(tape: Tape) -> bool:
 
 def _undiscounted(tape: Tape) -> Bools:
     """The rows whose discount is 0, which is how dm_env marks a termination."""
-    arrays = (array for key, array in tape.steps.items() if plain(key) == "discount")
+    arrays = (array for key, array in tape.steps.items() if plain(key) == DISCOUNT)
     return next((~any_in_row(array[:]) for array in arrays), np.zeros(tape.rows, bool))
 
 
 def _blank(tape: Tape, role: str, rows: Ints) -> bool:
+    """Whether the arrays of a role hold only 0 or NaN in these rows."""
     picked = (Spliced(array, rows, np.ones_like(rows))[:] for array in tape.arrays(role).values())
-    return all(v.dtype != object and ((v == 0) | np.isnan(v)).all() for v in picked)
+    return all(not is_text(v) and ((v == 0) | np.isnan(v)).all() for v in picked)
 
 
 def _unmarked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
+    """Where the dummies are in a tape without markers: "first", "last" or "none"."""
     if _starts_with_nan(tape) and _blank(tape, "action", first) and _blank(tape, "reward", first):
         return "first"  # As TD-MPC2 writes.
     flagged = np.flatnonzero(flags.ended)
     # PyMARL flags no time limit, so its keys have to stand in if nothing terminates.
     names = _names(tape)
-    known = flagged.size or ("terminated" in names and names & {"actionsonehot", "availactions"})
+    known = flagged.size or ("terminated" in names and names & PYMARL_KEYS)
     if not known or flags.ended[last].any() or not np.isin(flagged, last - 1).all():
         return "none"
     blank = _blank(tape, "reward", last) and (flags.edges.any() or _blank(tape, "action", last))
@@ -96,17 +118,17 @@ def _unmarked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
 
 
 def _marked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
+    """Where the dummies are in a tape with markers. It is refused if its values do not show."""
     if not (actions := list(tape.arrays("action").values())):
         return "none"
     names = _names(tape)
-    action_first, action_last, reward_first, reward_last = (
-        _blank(tape, role, rows) for role in ("action", "reward") for rows in (first, last)
-    )
+    action_first, action_last = _blank(tape, "action", first), _blank(tape, "action", last)
+    reward_first, reward_last = _blank(tape, "reward", first), _blank(tape, "reward", last)
     # Action 0 of a discrete space is an ordinary action, so it proves little without the flags.
-    telling = actions[0].ndim > 1 or actions[0].dtype.kind == "f" or names & {"isfirst", "steptype"}
-    if "islast" not in names:
+    telling = actions[0].ndim > 1 or actions[0].dtype.kind == "f" or names & {IS_FIRST, STEP_TYPE}
+    if IS_LAST not in names:
         vector = row_bytes(actions[0]) > actions[0].dtype.itemsize
-        if not (action_first and (reward_first or vector)) and "steptype" not in names:
+        if not (action_first and (reward_first or vector)) and STEP_TYPE not in names:
             return "none"
         if telling and action_first and reward_first:
             return "first"
@@ -123,21 +145,26 @@ def _marked_side(tape: Tape, flags: Flags, first: Ints, last: Ints) -> str:
 
 
 def _shifted(tape: Tape, flags: Flags, first: Ints, last: Ints, side: str, recipe: Recipe) -> Tape:
+    """The tape with one row fewer in each episode, given each one's `first` and `last` row."""
     lengths = last - first
+    first_action = first + 1 if side == "first" else first
+    first_reward = first if side == "last" else first + 1
     steps: dict[str, Array] = {}
     later: dict[str, Array] = {}
     for key, array in tape.steps.items():
         role = tape.roles.role.get(key)
-        if role == "action" or plain(key) in _WITH_THE_ACTION:
-            steps[key] = Spliced(array, first + (side == "first"), lengths)
-        elif role == "reward" or plain(key) == "discount":
-            steps[key] = Spliced(array, first + (side != "last"), lengths)
-        elif role == "fakes" or (role not in SIGNALS and plain(key) != "steptype"):
-            steps[key], later[key] = (Spliced(array, first + i, lengths) for i in (0, 1))
+        if role == "action" or plain(key) in WITH_THE_ACTION:
+            steps[key] = Spliced(array, first_action, lengths)
+        elif role == "reward" or plain(key) == DISCOUNT:
+            steps[key] = Spliced(array, first_reward, lengths)
+        elif role == "fakes" or (role not in SIGNALS and plain(key) != STEP_TYPE):
+            steps[key] = Spliced(array, first, lengths)
+            later[key] = Spliced(array, first + 1, lengths)
     ends = np.cumsum(lengths)
     for name, values in _end_flags(tape, flags, last, side).items():
-        steps[name] = flag = np.zeros(lengths.sum(), bool)
+        flag = np.zeros(lengths.sum(), bool)
         flag[ends - 1] = values
+        steps[name] = flag
     used = (*END_FLAGS, "first", "last", "ends", "lengths", "indices")
     cleared = {role: None for role in used if hasattr(recipe.roles, role)}
     pieces = tape.piece_of(first).tolist()
@@ -162,8 +189,10 @@ def _end_flags(tape: Tape, flags: Flags, last: Ints, side: str) -> dict[str, Boo
     if not _has_markers(tape):
         return {"done": done} if done.any() else {"terminated": terminated, "truncated": truncated}
     # These writers flag true terminations only, by `is_terminal` or by a discount of 0.
-    terminated |= done if flags.recorded else _undiscounted(tape)[last - (side == "last")]
-    closed = flags.edges[last] if "steptype" in _names(tape) else np.ones(len(last), bool)
-    if (key := tape.roles.key.get("last", "")) in tape.steps:
+    last_reward = last - 1 if side == "last" else last
+    terminated |= done if flags.recorded else _undiscounted(tape)[last_reward]
+    closed = flags.edges[last] if STEP_TYPE in _names(tape) else np.ones(len(last), bool)
+    key = tape.roles.key.get("last", "")
+    if key in tape.steps:
         closed = any_in_row(tape.steps[key][:][last])
     return {"terminated": terminated, "truncated": closed & ~terminated}

@@ -6,7 +6,7 @@ import numpy as np
 
 from rollstore.episode import Ints, Values
 from rollstore.errors import SourceError, listing
-from rollstore.logs.arrays import Array
+from rollstore.logs.arrays import Array, is_text
 from rollstore.logs.layouts.helpers.roles import Roles
 
 _KINDS = ("ends", "lengths", "indices", "first", "episode_id")
@@ -45,9 +45,10 @@ def read_index(
 
 
 def _ends(role: str, key: str, values: Values, rows: int) -> Ints | None:
+    """Where episodes end according to one key. None if it turns out to be no index."""
     if role == "episode_id":
         return _ends_of_runs(key, values) if len(values) == rows else None
-    if values.dtype == object or (len(values) == rows and role == "indices"):
+    if is_text(values) or (len(values) == rows and role == "indices"):
         return None  # Any per-step field may be called `indices`.
     if len(values) == rows and values.max() <= 1 and role != "lengths":
         return np.flatnonzero(values) + 1 if role == "ends" and values.any() else None
@@ -58,15 +59,19 @@ def _ends(role: str, key: str, values: Values, rows: int) -> Ints | None:
     index = values.astype(np.int64)
     if role in ("ends", "lengths"):
         ends = np.trim_zeros(index, "b")  # An index can be preallocated too.
-        return (ends if role == "ends" else np.cumsum(ends)) if len(ends) else None
+        if not len(ends):
+            return None
+        return ends if role == "ends" else np.cumsum(ends)
     inner = index[1:] if len(index) and index[0] == 0 else index
     return inner if len(inner) and inner[-1] == rows else np.append(inner, rows)
 
 
 def _ends_of_runs(key: str, ids: Values) -> Ints:
+    """Where each run of one episode id ends. An id that comes back is refused."""
     ends = np.append(np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids))
-    # Padding may repeat the first id, so the last run is left out of the comparison.
-    seen = ids[ends[:-1] - 1].tolist() + ([] if ids[-1] == 0 else ids[-1:].tolist())
+    seen = ids[ends - 1].tolist()
+    if ids[-1] == 0:  # A last run of zeros may be padding, and not episode 0 again.
+        seen.pop()
     if len(set(seen)) < len(seen):
         raise SourceError(
             f"The same '{key}' comes back after another, so the rows of its episodes are mixed. "

@@ -8,13 +8,23 @@ from rollstore.episode import Bools, Ints, Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import all_in_row, any_in_row
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS, plain
+from rollstore.logs.layouts.helpers.vocabulary import (
+    DAC_MASKS,
+    END_FLAGS,
+    SIGNALS,
+    STEP_TYPE,
+    plain,
+)
 from rollstore.recipe import Recipe
+
+# The values of dm_env's `step_type` on an episode's first and last rows.
+_FIRST_STEP = 0
+_LAST_STEP = 2
 
 
 @dataclass(frozen=True)
 class Flags:
-    """One value per row, unless a shape is given."""
+    """What a tape's flags mean. Each array has one value per row, unless a shape is given."""
 
     recorded: bool  # Whether the log has end flags at all.
     terminated: Bools
@@ -32,9 +42,13 @@ class Flags:
 
 
 def read_flags(tape: Tape, recipe: Recipe) -> Flags:
+    """The flags of a tape, with those of several agents combined into the episode's."""
     agents = _count_agents(tape, recipe)
-    keys = {role: key for role in SIGNALS if (key := tape.roles.key.get(role, "")) in tape.steps}
-    signals = {role: _as_bools(key, tape.steps[key][:], agents) for role, key in keys.items()}
+    signals = {}
+    for role in SIGNALS:
+        key = tape.roles.key.get(role, "")
+        if key in tape.steps:
+            signals[role] = _as_bools(key, tape.steps[key][:], agents)
     mask = _dac_mask(tape)
     if mask is not None:
         signals["done"] = (mask == 0)[:, None] | signals.get("done", False)
@@ -72,6 +86,7 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
 
 
 def flagged_ends(tape: Tape, recipe: Recipe) -> Ints:
+    """The row after each episode's last, going by the flags and the layout's own ends."""
     flags = read_flags(tape, recipe)
     return np.flatnonzero(flags.ended | flags.edges) + 1
 
@@ -94,11 +109,15 @@ def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:
         else:
             done = done | signals["terminal"]
     if truncated is not None:
-        return (none if terminated is None else terminated) | (done & ~truncated), truncated, none
-    return (none, none, done) if terminated is None else (terminated, done & ~terminated, none)
+        own = none if terminated is None else terminated
+        return own | (done & ~truncated), truncated, none
+    if terminated is not None:
+        return terminated, done & ~terminated, none
+    return none, none, done
 
 
 def _count_agents(tape: Tape, recipe: Recipe) -> int | None:
+    """The number of agents, or None unless the recipe or a `fakes` mask says that it has any."""
     shapes = [array.shape for array in tape.arrays("observation", "action").values()]
     if recipe.read.multi_agent:
         if not shapes or len(shapes[0]) < 2:
@@ -120,27 +139,29 @@ def _as_bools(key: str, values: Values, agents: int | None) -> Bools:
             'environments, set read.layout = "vector".'
         )
     flags: Bools = values != 0
-    if values.dtype != bool and (odd := values[flags & (values != 1)]).size:
-        raise SourceError(
-            f"'{key}' should be a flag of 0 and 1, and holds {odd[0]}. "
-            "Correct it, or drop the key in a recipe if it is no flag."
-        )
+    if values.dtype != bool:
+        odd = values[flags & (values != 1)]
+        if odd.size:
+            raise SourceError(
+                f"'{key}' should be a flag of 0 and 1, and holds {odd[0]}. "
+                "Correct it, or drop the key in a recipe if it is no flag."
+            )
     return flags.reshape(len(flags), -1)
 
 
 def _step_type_edges(tape: Tape) -> Bools:
-    """dm_env's `step_type` is 0 on an episode's first row, 2 on its last, and 1 between."""
+    """The last row of each episode, by dm_env's `step_type`. No row if the log lacks that."""
     for key, array in tape.steps.items():
-        if plain(key) == "steptype" and array.shape[1:] in ((), (1,)):
+        if plain(key) == STEP_TYPE and array.shape[1:] in ((), (1,)):
             kinds = array[:].reshape(-1)
-            return np.asarray((kinds == 2) | np.append(kinds[1:] == 0, False))
+            return np.asarray((kinds == _LAST_STEP) | np.append(kinds[1:] == _FIRST_STEP, False))
     return np.zeros(tape.rows, bool)
 
 
 def _dac_mask(tape: Tape) -> Values | None:
-    """A `mask` can mean anything. Only the value -1 among 0 and 1 shows that it is DAC's."""
+    """DAC's mask, if any. A `mask` can mean anything: only -1 among 0 and 1 shows that it is."""
     for key, array in tape.steps.items():
-        if plain(key) in ("mask", "masks") and array.shape[1:] in ((), (1,)):
+        if plain(key) in DAC_MASKS and array.shape[1:] in ((), (1,)):
             mask = array[:].reshape(-1)
             if mask.dtype.kind in "if" and (mask == -1).any() and np.isin(mask, (-1, 0, 1)).all():
                 return mask

@@ -14,7 +14,10 @@ from rollstore.logs.layouts.helpers.unnamed import tuples_in
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.recipe import Recipe
 
-_DEEPEST = 4
+_DEEPEST = 4  # How many levels of wrapping are searched for steps.
+_DEEPEST_WEIGHTS = 8  # A model nests its layers more deeply.
+_MOST_KEYS_SHOWN = 20
+_MOST_PATHS_SHOWN = 5
 _WEIGHTS = re.compile(r"(.*[._])?(weights?|bias|kernel|w|state_dict)(:0)?", re.I)
 
 
@@ -44,14 +47,15 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
 
 
 def why_no_log(node: Tree, recipe: Recipe) -> str:
+    """The message for a node that no layout recognises: what it holds, and what to do."""
     if recipe.read.layout != "auto":
         return f'It does not have the layout "{recipe.read.layout}". Correct the recipe.'
     if isinstance(node, list | tuple | dict) and not node:
         return "It holds nothing. Check the program that wrote it."
     first = unbox(node[0]) if isinstance(node, list | tuple) else node
     if isinstance(first, dict):
-        keys = listing(leaves(first), 20)
-        if any(map(_WEIGHTS.fullmatch, _all_keys(first, 2 * _DEEPEST))):
+        keys = listing(leaves(first), _MOST_KEYS_SHOWN)
+        if any(map(_WEIGHTS.fullmatch, _all_keys(first, _DEEPEST_WEIGHTS))):
             return f"It holds model weights, not episodes (its keys are {keys}). Leave it out."
         return (
             f"None of its keys names an observation or an action. They are {keys}. "
@@ -73,6 +77,8 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
 
 
 def _find(node: Tree, recipe: Recipe) -> list[str]:
+    """The keys that lead from the top of a tree to its steps. Several such paths are refused."""
+
     def named(node: Tree) -> bool:
         if isinstance(node, dict):
             layouts = (groups.recognises, ring.recognises)
@@ -85,14 +91,17 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
     if len(paths) > 1:
         keys = [".".join(path) for path in paths]
         raise SourceError(
-            f"It holds steps under each of {listing(keys, 5)}. In a recipe, choose one with "
-            f'read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
+            f"It holds steps under each of {listing(keys, _MOST_PATHS_SHOWN)}. In a recipe, choose "
+            f'one with read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
         )
     return paths[0] if paths else []
 
 
 def _group_by_suffix(node: Tree) -> Tree:
-    """d3rlpy 2 numbers its keys by episode: `observations_0`, `actions_0`, `observations_1`."""
+    """The node with a group for each episode, if its keys are numbered as d3rlpy 2 numbers them.
+
+    Those keys are `observations_0`, `actions_0`, `observations_1` and so on.
+    """
     if not isinstance(node, dict) or "num_episodes" not in node or "actions_0" not in node:
         return node
     grouped: dict[str, Any] = {}
@@ -106,7 +115,7 @@ def _group_by_suffix(node: Tree) -> Tree:
 
 
 def _nest(node: Tree, recipe: Recipe) -> Tree:
-    """An NPZ has no nesting, so its writers put slashes in the keys."""
+    """The node with keys such as `data/obs` nested. Writers use them because an NPZ is flat."""
     if not isinstance(node, dict) or (names_steps(node, recipe) and recipe.read.key is None):
         return node
     nested: dict[str, Any] = {}
@@ -134,6 +143,8 @@ def _paths(node: Tree, holds_steps: Callable[[Tree], object], depth: int) -> Ite
 
 
 def _all_keys(node: Tree, depth: int) -> Iterator[str]:
-    for name, child in _children(node).items() if depth else ():
+    if not depth:
+        return
+    for name, child in _children(node).items():
         yield name
         yield from _all_keys(child, depth - 1)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import LogValue, wanted_columns
+from rollstore.logs.layouts.helpers.columns import LogValue, wanted_values
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.recipe import Recipe
 
@@ -14,28 +14,32 @@ from rollstore.recipe import Recipe
 LARGEST_META = 4096
 
 
-def fits_catalog(key: str, column: LogValue, findings: Findings, skip_axes: int = 0) -> bool:
-    if isinstance(column, Opaque):
-        findings.left_out(key, f"it holds {column.what}")
-    elif isinstance(column, ARRAYS) and column.dtype.kind == "c":
+def fits_catalog(key: str, value: LogValue, findings: Findings, skip_axes: int = 0) -> bool:
+    """Whether a value can go in the catalog. If not, the findings say why it was left out.
+
+    The first `skip_axes` axes count episodes, and so do not add to its size.
+    """
+    if isinstance(value, Opaque):
+        findings.left_out(key, f"it holds {value.what}")
+    elif isinstance(value, ARRAYS) and value.dtype.kind == "c":
         findings.left_out(key, "it is not per step, and the catalog holds no complex numbers")
-    elif isinstance(column, ARRAYS) and prod(column.shape[skip_axes:]) > LARGEST_META:
+    elif isinstance(value, ARRAYS) and prod(value.shape[skip_axes:]) > LARGEST_META:
         findings.left_out(key, f"it is not per step, and has over {LARGEST_META} values")
     else:
         return True
     return False
 
 
-def as_python(column: LogValue) -> Any:
-    return column[:].tolist() if isinstance(column, ARRAYS) else column
+def as_python(value: LogValue) -> Any:
+    return value[:].tolist() if isinstance(value, ARRAYS) else value
 
 
 def shared_meta(node: Mapping[Any, Tree], recipe: Recipe, findings: Findings) -> dict[str, Any]:
     """The numbers and text that stand beside the episodes, and so apply to each of them."""
     constants = {}
-    for key, column in wanted_columns(node, recipe, findings).items():
-        if isinstance(column, ARRAYS):
+    for key, value in wanted_values(node, recipe, findings).items():
+        if isinstance(value, ARRAYS):
             findings.left_out(key, "it is an array outside the episodes")
-        elif fits_catalog(key, column, findings):
-            constants[key] = column
+        elif fits_catalog(key, value, findings):
+            constants[key] = value
     return constants

@@ -7,35 +7,54 @@ import numpy as np
 
 from rollstore.episode import Bools, Ints
 from rollstore.errors import SourceError
-from rollstore.logs.arrays import ARRAYS, Array, any_in_row, flat_rows, slabs, unrolled
+from rollstore.logs.arrays import ARRAYS, Array, any_in_row, flat_rows, is_text, slabs, unrolled
 from rollstore.logs.compare import MOST_BREAKS, rows_differ
 from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import first_array, lead_array, twin_arrays
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, SIGNALS, VAGUE_MASKS, plain
+from rollstore.logs.layouts.helpers.vocabulary import (
+    END_FLAGS,
+    MASKS,
+    SIGNALS,
+    VAGUE_MASKS,
+    may_be_returns,
+    plain,
+)
+
+# If this share of a block's rows is flagged at the very end, each row is an episode. Environments
+# that run side by side seldom finish together.
+_FEWEST_ENDED = 0.5
+_RETURN_TOLERANCE = 1e-4  # Relative. The writer may have summed in another order or precision.
+_CHANNELS = (3, 4)  # RGB and RGBA.
 
 
 class Lengths(NamedTuple):
+    """The number of real steps in each episode of a padded block, and how that is known."""
+
     values: Ints
     evidence: str
     key: str | None  # The key that gave them, which need not be stored.
 
 
 class PaddedBlock:
-    def __init__(self, columns: Mapping[str, LogValue], roles: Roles) -> None:
-        self._columns, self._roles = columns, roles
-        self._observation = first_array(columns, roles, "observation")
-        self._action = first_array(columns, roles, "action")
-        self._reward = first_array(columns, roles, "reward")
-        self.lead = lead_array(columns, roles)
+    """A log's arrays, seen as a block of shape (episodes, steps, ...) that may be padded.
+
+    Its methods weigh whether that is what they are, and find the length of each episode.
+    """
+
+    def __init__(self, log: Mapping[str, LogValue], roles: Roles) -> None:
+        self._log = log
+        self._roles = roles
+        self._observation = first_array(log, roles, "observation")
+        self._action = first_array(log, roles, "action")
+        self._reward = first_array(log, roles, "reward")
+        self.lead = lead_array(log, roles)
 
     def has_second_axis(self) -> bool:
-        """Whether one needs explaining: a reward or a flag is otherwise one number a step."""
+        """Whether a second axis needs explaining. A reward or a flag is otherwise one number."""
         widest = self.lead if self._observation is None else self._observation
-        marks = [first_array(self._columns, self._roles, role) for role in SIGNALS]
-        marks += [
-            c for k, c in self._columns.items() if plain(k) in MASKS and isinstance(c, ARRAYS)
-        ]
+        marks = [first_array(self._log, self._roles, role) for role in SIGNALS]
+        marks += [c for k, c in self._log.items() if plain(k) in MASKS and isinstance(c, ARRAYS)]
         witnesses = [self._reward, *marks]
         if (given := self._given_lengths()) is not None:
             if self.lead.ndim > 1 and 1 < given.max() <= self.lead.shape[1]:
@@ -46,23 +65,26 @@ class PaddedBlock:
         return widest.ndim > 1 and any(w > 1 and widest.shape[1] - w in (0, 1) for w in widths)
 
     def is_padded(self) -> bool:
-        masks = any(plain(key) in MASKS for key in self._columns)
+        """Whether the log has a mask of its real steps, or gives each episode's length."""
+        masks = any(plain(key) in MASKS for key in self._log)
         return masks or self._given_lengths() is not None
 
     def lengths(self) -> Lengths | None:
+        """Each episode's length, by a key, a mask or the flags. None if nothing tells."""
         return self._from_key() or self._from_mask() or self._from_flags()
 
     def evidence_of_episodes(self) -> str | None:
         """Why time runs along the second axis, in a block with no padding."""
         if self.lead.ndim < 2:
             return None
-        (count, width), observation = self.lead.shape[:2], self._observation
+        count, width = self.lead.shape[:2]
+        observation = self._observation
         # Vectors of d+1 and d numbers have these shapes too, so it takes a further sign.
         if observation is not None and observation.shape[:2] == (count, width + 1):
             rewarded = self._reward is not None and self._reward.shape[:2] == (count, width)
             if observation.ndim > 2 and (rewarded or self.lead.ndim > 2):
                 return "its observations have one more row than its actions, along the second axis"
-        for now, then in twin_arrays(self._columns, self._roles):
+        for now, then in twin_arrays(self._log, self._roles):
             if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= MOST_BREAKS:
                 return "its next observations follow on along the second axis"
         if self._reward is not None and self._grid(self._reward) is not None:
@@ -72,7 +94,7 @@ class PaddedBlock:
         if (key := self._key_of_returns()) is not None:
             return f"'{key}' is the sum of its rewards along the second axis"
         ended = self._ended()
-        if ended is not None and ended[:, -1].mean() >= 0.5 and not ended[:, :-1].any():
+        if ended is not None and ended[:, -1].mean() >= _FEWEST_ENDED and not ended[:, :-1].any():
             return "its flags are set only at the end of the second axis"
         return None
 
@@ -85,11 +107,9 @@ class PaddedBlock:
         if self._reward is None or self._grid(self._reward) is None:
             return None
         sums = flat_rows(self._reward[:]).sum(axis=1)
-        for key, column in self._columns.items():
-            fits = (
-                "ret" in key.lower() and isinstance(column, ARRAYS) and column.shape == sums.shape
-            )
-            if fits and sums.any() and np.allclose(np.asarray(column), sums, rtol=1e-4):
+        for key, value in self._log.items():
+            fits = may_be_returns(key) and isinstance(value, ARRAYS) and value.shape == sums.shape
+            if fits and sums.any() and np.allclose(np.asarray(value), sums, rtol=_RETURN_TOLERANCE):
                 return key
         return None
 
@@ -100,26 +120,32 @@ class PaddedBlock:
         if {"ends", "indices", "episode_id"} & self._roles.key.keys():
             return False
         # Three-channel images beside three-number actions share their second axis by chance.
-        channels = observation.ndim == 4 and observation.shape[1] in (3, 4)
+        channels = observation.ndim == 4 and observation.shape[1] in _CHANNELS
         return action.ndim > 2 or (self._reward is None and not channels)
 
     def _given_lengths(self) -> Ints | None:
-        given, count = first_array(self._columns, self._roles, "lengths"), len(self.lead)
-        fits = given is not None and given.shape in ((count,), (count, 1)) and given.dtype != object
-        return given[:].reshape(-1) if given is not None and fits else None
+        given = first_array(self._log, self._roles, "lengths")
+        count = len(self.lead)
+        if given is None or given.shape not in ((count,), (count, 1)) or is_text(given):
+            return None
+        return given[:].reshape(-1)
 
     def _from_key(self) -> Lengths | None:
         if (given := self._given_lengths()) is None:
             return None
-        key, width = self._roles.key["lengths"], self.lead.shape[1]
+        key = self._roles.key["lengths"]
+        width = self.lead.shape[1]
         if not ((given >= 0) & (given <= width) & (given % 1 == 0)).all():
             raise SourceError(f"'{key}' is not within the {width} steps of its arrays. Correct it.")
         return Lengths(given.astype(np.int64), f"'{key}' gives each padded episode's length", key)
 
     def _from_mask(self) -> Lengths | None:
-        for key, column in self._columns.items():
+        for key, value in self._log.items():
             sure = plain(key) in MASKS
-            if not (sure or plain(key) in VAGUE_MASKS) or (mask := self._grid(column)) is None:
+            if not sure and plain(key) not in VAGUE_MASKS:
+                continue
+            mask = self._grid(value)
+            if mask is None:
                 continue
             lengths = mask.sum(axis=1)
             leading = np.array_equal(mask, np.arange(mask.shape[1]) < lengths[:, None])
@@ -140,26 +166,25 @@ class PaddedBlock:
         beyond = np.arange(width) - lengths[:, None]  # Row 0 beyond may hold a final observation.
         if not (beyond > 0).any() or (_used(self.lead) & (beyond >= 0)).any():
             return None
-        if (
-            self._observation is not None
-            and (_used(self._observation)[:, :width] & (beyond > 0)).any()
-        ):
+        observation = self._observation
+        if observation is not None and (_used(observation)[:, :width] & (beyond > 0)).any():
             return None
         return Lengths(lengths, "only zeros follow the first flag of each episode", None)
 
     def _ended(self) -> Bools | None:
         keys = self._roles.keys_of(*(role for role in END_FLAGS if role != "not_done"))
-        grids = [grid for key in keys if (grid := self._grid(self._columns[key])) is not None]
+        grids = [grid for key in keys if (grid := self._grid(self._log[key])) is not None]
         return np.logical_or.reduce(grids) if grids else None
 
-    def _grid(self, column: LogValue) -> Bools | None:
+    def _grid(self, value: LogValue) -> Bools | None:
         """A flag of shape (episodes, steps), if this is one."""
         shape = self.lead.shape[:2]
-        if not isinstance(column, ARRAYS) or column.dtype == object or len(shape) < 2:
+        if not isinstance(value, ARRAYS) or is_text(value) or len(shape) < 2:
             return None
-        return flat_rows(column[:] != 0) if column.shape in (shape, (*shape, 1)) else None
+        return flat_rows(value[:] != 0) if value.shape in (shape, (*shape, 1)) else None
 
 
 def _used(block: Array) -> Bools:
+    """For each episode and step of a block, whether it holds anything but zeros."""
     rows = unrolled(block)
     return np.concatenate([any_in_row(rows[span]) for span in slabs(rows)]).reshape(block.shape[:2])

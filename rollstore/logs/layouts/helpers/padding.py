@@ -6,23 +6,23 @@ from dataclasses import replace
 import numpy as np
 
 from rollstore.episode import CORE_ROLES
-from rollstore.logs.arrays import ARRAYS, Array, any_in_row, row_bytes, slabs, window
+from rollstore.logs.arrays import ARRAYS, Array, any_in_row, is_text, row_bytes, slabs, window
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, VAGUE_MASKS, plain
 
-_SUSPICIOUS_ROWS = 10
+_SUSPICIOUS_ROWS = 10  # Fewer rows of zeros can well be real steps, and get no warning.
 
 
 def drop_padding(tape: Tape, findings: Findings) -> Tape:
     """Remove the rows of zeros that follow the last step."""
-    ends, smallest_first = tape.ends, sorted(tape.steps.values(), key=row_bytes)
+    ends = tape.ends
+    smallest_first = sorted(tape.steps.values(), key=row_bytes)  # To read least of the large ones.
     indexed = ends is not None and "episode_id" not in tape.roles.key
-    rows = start_of_zeros(
-        smallest_first, int(ends[-1]) if ends is not None and indexed else 0, tape.rows
-    )
+    earliest = int(ends[-1]) if ends is not None and indexed else 0
+    rows = start_of_zeros(smallest_first, earliest, tape.rows)
     if rows in (0, tape.rows) or (not indexed and rows == tape.rows - 1):
         return tape
     if not indexed and not (_observes_vector(tape, 0) or _observes_vector(tape, rows - 1)):
@@ -48,56 +48,60 @@ def drop_padding(tape: Tape, findings: Findings) -> Tape:
 
 
 def drop_episode_padding(
-    columns: dict[str, LogValue], rows: int, roles: Roles, findings: Findings
+    log: dict[str, LogValue], rows: int, roles: Roles, findings: Findings
 ) -> int:
     """Cut one episode of a list to the length that it gives itself, and return that length."""
     real = rows
-    for key, column in columns.items():
-        name, role = plain(key), roles.role.get(key)
-        if role == "lengths" and isinstance(column, int):
-            length, sure = column, False
-        elif isinstance(column, ARRAYS) and len(column) == rows > 0 and column.dtype != object:
+    for key, value in log.items():
+        name = plain(key)
+        role = roles.role.get(key)
+        if role == "lengths" and isinstance(value, int):
+            length = value
+            sure = False
+        elif isinstance(value, ARRAYS) and len(value) == rows > 0 and not is_text(value):
             if name not in (*MASKS, *VAGUE_MASKS) and (role not in END_FLAGS or role == "not_done"):
                 continue
-            length, sure = (
-                int(np.flatnonzero(any_in_row(column[:])).max(initial=-1)) + 1,
-                name in MASKS,
-            )
+            length = int(np.flatnonzero(any_in_row(value[:])).max(initial=-1)) + 1
+            sure = name in MASKS
         else:
             continue
         # A length, a vague mask or a flag may mean something else, so blank rows must follow.
-        if length < real and (sure or (length > 0 and _is_blank(columns, roles, length, rows))):
+        if length < real and (sure or (length > 0 and _is_blank(log, roles, length, rows))):
             real = length
     if real < rows:
         findings.rows["padding"] += rows - real
-        for key, column in columns.items():
-            if isinstance(column, ARRAYS) and len(column) - rows in (0, 1):
-                columns[key] = window(column, 0, real + len(column) - rows)
+        for key, value in log.items():
+            if isinstance(value, ARRAYS) and len(value) - rows in (0, 1):
+                log[key] = window(value, 0, real + len(value) - rows)
     return real
 
 
-def _is_blank(columns: dict[str, LogValue], roles: Roles, start: int, stop: int) -> bool:
-    """The first row after the last step may hold the final observation."""
-    skips = {key: roles.role[key] == "observation" for key in roles.keys_of(*CORE_ROLES)}
-    arrays = [(c, skip) for key, skip in skips.items() if isinstance(c := columns.get(key), ARRAYS)]
-    enough = stop - start > 1 or not any(
-        array[start:stop].any() for array, _ in arrays if array.dtype != object
-    )
-    return enough and all(
-        a.dtype == object or not a[start + skip : stop].any() for a, skip in arrays
-    )
+def _is_blank(log: dict[str, LogValue], roles: Roles, start: int, stop: int) -> bool:
+    """Whether the observations, actions and rewards are all zero in these rows."""
+    for key in roles.keys_of(*CORE_ROLES):
+        array = log.get(key)
+        if not isinstance(array, ARRAYS) or is_text(array):
+            continue
+        # The first row may hold the final observation, if a blank row follows to show it.
+        may_hold_final = roles.role[key] == "observation" and stop - start > 1
+        first = start + 1 if may_hold_final else start
+        if array[first:stop].any():
+            return False
+    return True
 
 
 def _observes_vector(tape: Tape, row: int) -> bool:
+    """Whether a row's observation has several numbers, which are not all zero."""
     observed = (array[row : row + 1] for array in tape.arrays("observation").values())
-    return any(values.size > 1 and values.dtype != object and values.any() for values in observed)
+    return any(values.size > 1 and not is_text(values) and values.any() for values in observed)
 
 
 def start_of_zeros(arrays: Iterable[Array], start: int, stop: int) -> int:
     """The row from which all these arrays are zero up to `stop`, but no earlier than `start`."""
     for array in arrays:
-        if start < stop and array.dtype != object:
+        if start < stop and not is_text(array):
             for rows in slabs(array, start, stop):
                 used = np.flatnonzero(any_in_row(array[rows]))
-                start = rows.start + int(used[-1]) + 1 if len(used) else start
+                if len(used):
+                    start = rows.start + int(used[-1]) + 1
     return start

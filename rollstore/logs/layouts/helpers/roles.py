@@ -7,7 +7,7 @@ import numpy as np
 
 from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
 from rollstore.errors import SourceError, listing, suggestion
-from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.arrays import ARRAYS, is_text
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, as_text
 from rollstore.logs.layouts.helpers.vocabulary import (
@@ -25,10 +25,16 @@ from rollstore.recipe import Recipe, RoleSettings
 _RESERVED = (*CORE_ROLES, *FLAGS)
 _OUTCOMES = "next."  # LeRobot and TorchRL keep a step's reward and flags in this group.
 _BESIDE = "meta."  # Diffusion Policy keeps its index in this one.
+_SAMPLE = 4096  # This many rows are enough to tell whether an array is a flag.
 
 
 class Roles:
-    """The roles of some dotted keys. A role's key may be a group: `obs` of `obs.image`."""
+    """The roles of some dotted keys. A role's key may be a group: `obs` of `obs.image`.
+
+    `key` maps each role to its key or group, and `role` maps each key to its role. `twins` maps a
+    key that holds a field's next values to the key of that field. `misfits` are pairs of a role
+    and a key that is named like it, but whose values do not fit it.
+    """
 
     def __init__(
         self, keys: tuple[str, ...], chosen: RoleSettings, misfits: frozenset[tuple[str, str]]
@@ -46,7 +52,6 @@ class Roles:
         found = _find_all([key for key in keys if key not in named.values()], settled, misfits)
         self.key = {role: key for role, key in found.items() if key not in named.values()} | named
         self.role = {k: role for role, group in self.key.items() for k in keys if under(k, group)}
-        # The key that holds a field's next values -> the key of that field.
         self.twins = {k: twin for k in keys if (twin := self._twin(k, keys)) in keys}
         if chosen.next_observation is False:
             self.twins = {k: v for k, v in self.twins.items() if self.role.get(v) != "observation"}
@@ -65,6 +70,7 @@ class Roles:
         return [key for role in roles for key, its in self.role.items() if its == role]
 
     def note(self, findings: Findings) -> None:
+        """Record the roles in the findings, for `inspect` to show."""
         observed = (t for t, key in self.twins.items() if self.role.get(key) == "observation")
         keys = dict(self.key)
         if (twin := next(observed, None)) is not None:
@@ -78,6 +84,7 @@ class Roles:
             findings.warn("No key was taken for the observation. roles.observation can name one.")
 
     def _twin(self, key: str, keys: tuple[str, ...]) -> str | None:
+        """The key whose next values this key holds, going by its name. The log may lack it."""
         if self.role.get(key) == "next_observation":
             return self.key.get("observation", "") + key.removeprefix(self.key["next_observation"])
         head, dot, rest = key.partition(".")
@@ -99,24 +106,26 @@ class Roles:
 _cached = lru_cache(maxsize=64)(Roles)
 
 
-def roles_of(columns: Mapping[str, LogValue], recipe: Recipe) -> Roles:
+def roles_of(log: Mapping[str, LogValue], recipe: Recipe) -> Roles:
+    """The roles of a flattened log. Logs with the same keys share one cached result."""
     misfits = frozenset(
         (role, key)
-        for key, column in columns.items()
+        for key, value in log.items()
         for role, weak in _roles_named(plain(key))
-        if not _fits(role, column, weak)
+        if not _fits(role, value, weak)
     )
-    return _cached(tuple(columns), recipe.roles, misfits)
+    return _cached(tuple(log), recipe.roles, misfits)
 
 
 def named_keys(chosen: RoleSettings) -> dict[str, str]:
-    """The keys that a recipe names, as `naming` makes them of positions and columns."""
-    given = {role: value for role, value in chosen if value is not None and value is not False}
-    keys = {
-        role: f"item_{v}" if isinstance(v, int) else v.replace("/", ".")
-        for role, v in given.items()
-    }
-    return {role: f"array{key}" if key.startswith("[") else key for role, key in keys.items()}
+    """The key that a recipe names for each role, spelled as `unnamed.give_names` spells it."""
+    keys = {}
+    for role, setting in chosen:
+        if setting is None or setting is False:
+            continue
+        key = f"item_{setting}" if isinstance(setting, int) else setting.replace("/", ".")
+        keys[role] = f"array{key}" if key.startswith("[") else key
+    return keys
 
 
 def names_steps(keys: Iterable[object], recipe: Recipe) -> bool:
@@ -130,9 +139,11 @@ def _names_steps(keys: tuple[str, ...], chosen: RoleSettings) -> bool:
     named = {key.partition(".")[0].partition("[")[0] for key in named_keys(chosen).values()}
     if any(head.partition("[")[0] in named for head in heads):
         return True
-    found = {pair for head in heads for pair in _roles_named(plain(head)) if pair[0] != "time"}
-    leading = {weak for role, weak in found if role in ("observation", "action")}
-    return False in leading or (bool(leading) and len({role for role, _ in found}) > 1)
+    found = [pair for head in heads for pair in _roles_named(plain(head))]
+    roles = {role for role, _ in found if role != "time"}
+    strongly_named = {role for role, weak in found if not weak}
+    leading = {"observation", "action"}
+    return bool(leading & strongly_named) or (bool(leading & roles) and len(roles) > 1)
 
 
 @lru_cache(maxsize=4096)
@@ -141,13 +152,16 @@ def _roles_named(name: str) -> list[tuple[str, bool]]:
     return [(role, name not in tiers[0]) for role, tiers in TIERS.items() if is_name_of(role, name)]
 
 
-def _fits(role: str, column: LogValue, weak: bool) -> bool:
-    if isinstance(column, int | float | str):
-        return (not weak and (role not in SIGNALS or column in (0, 1))) or role == "lengths"
-    if not (weak and isinstance(column, ARRAYS) and role in (*SIGNALS, "ends")):
+def _fits(role: str, value: LogValue, weak: bool) -> bool:
+    """Whether a value could play the role that its name suggests. A weak name needs more proof."""
+    if isinstance(value, int | float | str):
+        return (not weak and (role not in SIGNALS or value in (0, 1))) or role == "lengths"
+    if not (weak and isinstance(value, ARRAYS) and role in (*SIGNALS, "ends")):
         return True
-    binary = column.dtype != object and bool(np.isin(column[:4096], (0, 1)).all())
-    return not binary and column.dtype.kind in "iu" if role == "ends" else binary
+    binary = not is_text(value) and bool(np.isin(value[:_SAMPLE], (0, 1)).all())
+    if role == "ends":
+        return not binary and value.dtype.kind in "iu"
+    return binary
 
 
 def _heads(keys: Iterable[str]) -> list[str]:
@@ -157,6 +171,8 @@ def _heads(keys: Iterable[str]) -> list[str]:
 def _find_all(
     keys: list[str], settled: set[str], misfits: frozenset[tuple[str, str]]
 ) -> dict[str, str]:
+    """The key of each role that the recipe has not `settled`, found by its name."""
+
     def find(role: str, candidates: list[str]) -> str | None:
         fitting = [key for key in candidates if (role, key) not in misfits]
         return None if role in settled else _find(role, fitting)
@@ -167,7 +183,8 @@ def _find_all(
     found["ends"] = found["ends"] or find("ends", beside)
     outcomes = [key for key in keys if key.startswith(_OUTCOMES) and key.count(".") == 1]
     found["reward"] = find("reward", outcomes) or found["reward"]
-    if any((flags := {role: find(role, outcomes) for role in END_FLAGS}).values()):
+    flags = {role: find(role, outcomes) for role in END_FLAGS}
+    if any(flags.values()):
         found |= flags
     if "truncated" not in settled:
         found["truncated"] = found["truncated"] or next(filter(is_gym_timeout, keys), None)
@@ -188,4 +205,5 @@ def _find(role: str, keys: list[str]) -> str | None:
 
 
 def recipe_role(role: str) -> str:
+    """The recipe's name for a role. Flags with no setting of their own are set as `done`."""
     return role if role in RoleSettings.model_fields else "done"

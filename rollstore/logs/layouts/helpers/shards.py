@@ -14,38 +14,40 @@ from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
 from rollstore.logs.tree import Shards, Tree
 from rollstore.recipe import Recipe
 
-Columns = dict[str, LogValue]
+FlatLog = dict[str, LogValue]
 
 
 def join_shards(shards: Shards, recipe: Recipe, findings: Findings) -> list[Tree]:
     """One log for each run of files that episodes span. Other files stay logs of their own."""
-    files: list[tuple[str, Tree]] = []
+    names, trees = [], []
     for name, tree in zip(shards.names, shards.trees, strict=True):
         if not names_steps(tree, recipe):
             findings.warn(f"Its side file '{name}' holds no steps, and was left out.")
         elif any(len(value) for value in tree.values() if hasattr(value, "__len__")):
-            files.append((name, tree))
-    if not files:
+            names.append(name)
+            trees.append(tree)
+    if not trees:
         return shards.trees[:1]
-    columns = [flatten(tree) for _, tree in files]
+    files = [flatten(tree) for tree in trees]
     runs = [[0]]
-    for i, (before, after) in enumerate(pairwise(columns), 1):
+    for i, (before, after) in enumerate(pairwise(files), 1):
         if _continues(before, after, roles_of(before, recipe)):
             if _kinds(before) != _kinds(after):
                 raise SourceError(
-                    f"An episode runs on from '{files[i - 1][0]}' into '{files[i][0]}', whose "
+                    f"An episode runs on from '{names[i - 1]}' into '{names[i]}', whose "
                     "columns differ. Write all the files with one schema."
                 )
             runs[-1].append(i)
         else:
             runs.append([i])
-    return [_join([columns[i] for i in run]) if len(run) > 1 else files[run[0]][1] for run in runs]
+    return [_join([files[i] for i in run]) if len(run) > 1 else trees[run[0]] for run in runs]
 
 
-def _continues(before: Columns, after: Columns, roles: Roles) -> bool:
+def _continues(before: FlatLog, after: FlatLog, roles: Roles) -> bool:
     """Whether the last episode of one file goes on in the next. It takes evidence."""
 
     def seam(earlier: str, later: str) -> bool | None:
+        """Whether one key's last row equals the other's first. None if they cannot be compared."""
         last, first = before.get(earlier), after.get(later)
         if (
             isinstance(last, ARRAYS)
@@ -55,11 +57,15 @@ def _continues(before: Columns, after: Columns, roles: Roles) -> bool:
             return not rows_differ(last[len(last) - 1 :], first[:1])[0]
         return None
 
-    flags = [(key, before[key]) for key in roles.keys_of(*END_FLAGS, "last")]
-    for key, flag in flags:
-        if isinstance(flag, ARRAYS) and bool(flag[:][-1].all()) != (roles.role[key] == "not_done"):
-            return False
-    if isinstance(starts := after.get(roles.key.get("first", "")), ARRAYS):
+    for key in roles.keys_of(*END_FLAGS, "last"):
+        flag = before[key]
+        if isinstance(flag, ARRAYS):
+            is_set = flag[:][-1].all()
+            ended = not is_set if roles.role[key] == "not_done" else is_set
+            if ended:
+                return False
+    starts = after.get(roles.key.get("first", ""))
+    if isinstance(starts, ARRAYS):
         return not starts[:1].any()
     twins = [
         seam(twin, key) for twin, key in roles.twins.items() if roles.role.get(key) == "observation"
@@ -78,12 +84,10 @@ def _continues(before: Columns, after: Columns, roles: Roles) -> bool:
     return bool(same_id)
 
 
-def _kinds(columns: Columns) -> dict[str, object]:
-    return {
-        k: (c.dtype, c.shape[1:]) if isinstance(c, ARRAYS) else None for k, c in columns.items()
-    }
+def _kinds(log: FlatLog) -> dict[str, object]:
+    return {k: (c.dtype, c.shape[1:]) if isinstance(c, ARRAYS) else None for k, c in log.items()}
 
 
-def _join(files: list[Columns]) -> Columns:
+def _join(files: list[FlatLog]) -> FlatLog:
     pieces = {key: [c for file in files if isinstance(c := file[key], ARRAYS)] for key in files[0]}
     return {key: Joined(arrays) if arrays else files[0][key] for key, arrays in pieces.items()}

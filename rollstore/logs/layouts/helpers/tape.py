@@ -8,7 +8,7 @@ import numpy as np
 
 from rollstore.episode import CORE_ROLES, Ints
 from rollstore.errors import SourceError, listing
-from rollstore.logs.arrays import ARRAYS, Array
+from rollstore.logs.arrays import ARRAYS, Array, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
@@ -18,7 +18,7 @@ from rollstore.logs.tree import Opaque
 
 @dataclass(frozen=True)
 class Tape:
-    """Everything is under the log's own keys. A piece is an episode as the layout sees it."""
+    """Steps end to end, under the log's own keys. A piece is an episode as the layout sees it."""
 
     rows: int
     roles: Roles
@@ -35,9 +35,11 @@ class Tape:
     constants: Mapping[str, Any] = field(default_factory=dict)
 
     def piece_of(self, rows: Ints) -> Ints:
+        """The piece that each of these rows lies in."""
         return np.zeros_like(rows) if self.ends is None else self.ends.searchsorted(rows, "right")
 
     def source_rows(self, rows: Ints) -> Ints:
+        """Where each of these rows lies in the source."""
         if self.ends is None or self.origins is None:
             return rows + self.first_row
         piece = self.piece_of(rows)
@@ -53,7 +55,7 @@ class Tape:
         return [(then, now) for key, now in found if (then := self.following(key)) is not None]
 
     def following(self, key: str) -> Array | None:
-        """The log's own record of a field's next values."""
+        """The log's own record of a field's next values, or None if it has none."""
         twins = (twin for twin, base in self.roles.twins.items() if base == key)
         shape = self.steps[key].shape
         fitting = {
@@ -73,26 +75,27 @@ class Tape:
         return first
 
 
-def first_array(columns: Mapping[str, LogValue], roles: Roles, role: str) -> Array | None:
-    found = (columns.get(key) for key in roles.keys_of(role))
-    return next((column for column in found if isinstance(column, ARRAYS) and len(column)), None)
+def first_array(log: Mapping[str, LogValue], roles: Roles, role: str) -> Array | None:
+    """The first array that has a role and is not empty."""
+    found = (log.get(key) for key in roles.keys_of(role))
+    return next((value for value in found if isinstance(value, ARRAYS) and len(value)), None)
 
 
-def twin_arrays(columns: Mapping[str, LogValue], roles: Roles) -> Iterator[tuple[Array, Array]]:
+def twin_arrays(log: Mapping[str, LogValue], roles: Roles) -> Iterator[tuple[Array, Array]]:
     """Each observation that has its next values beside it, and those."""
     for twin, key in roles.twins.items():
-        now, then = columns.get(key), columns.get(twin)
+        now, then = log.get(key), log.get(twin)
         arrays = isinstance(now, ARRAYS) and isinstance(then, ARRAYS) and now.shape == then.shape
         if arrays and roles.role.get(key) == "observation":
             yield cast(Array, now), cast(Array, then)
 
 
-def lead_array(columns: Mapping[str, LogValue], roles: Roles) -> Array:
+def lead_array(log: Mapping[str, LogValue], roles: Roles) -> Array:
     """The array that counts the steps. Observations come last, as they may have a row more."""
     for role in ("action", "reward", "observation"):
-        if (array := first_array(columns, roles, role)) is not None:
+        if (array := first_array(log, roles, role)) is not None:
             return array
-    require_numbers([columns], roles)
+    require_numbers([log], roles)
     raise SourceError("It holds no steps: its arrays are empty. Check the program that wrote it.")
 
 
@@ -102,17 +105,19 @@ def require_numbers(episodes: Sequence[Mapping[str, LogValue]], roles: Roles) ->
         found = {k: e[k] for k in roles.keys_of(role) for e in episodes if k in e}
         usable = (_is_usable(e.get(key), role) for e in episodes for key in found)
         if found and not any(usable):
-            key, column = next(iter(found.items()))
-            scalar = isinstance(column, int | float)
-            what = column.what if isinstance(column, Opaque) else "one number" if scalar else "text"
+            key, value = next(iter(found.items()))
+            if isinstance(value, Opaque):
+                what = value.what
+            else:
+                what = "one number" if isinstance(value, int | float) else "text"
             raise SourceError(
                 f"'{key}' holds {what}, where an array of numbers with a row for each step is "
                 "needed. Save it as a NumPy array, or leave it out with fields.drop in a recipe."
             )
 
 
-def _is_usable(column: LogValue | None, role: str) -> bool:
-    if isinstance(column, ARRAYS):
-        return column.dtype != object or role == "action"
+def _is_usable(value: LogValue | None, role: str) -> bool:
+    if isinstance(value, ARRAYS):
+        return not is_text(value) or role == "action"
     # An empty placeholder is only left out, and a single number describes its whole episode.
-    return role != "observation" and (column is EMPTY or isinstance(column, int | float))
+    return role != "observation" and (value is EMPTY or isinstance(value, int | float))

@@ -16,13 +16,14 @@ from rollstore.logs.tree import Tree
 from rollstore.recipe import Recipe
 
 _COLUMNS = re.compile(r"(.+)\[(-?\d+|-?\d*:-?\d*)\]")
-_LONGEST_TUPLE = 12
+_LONGEST_TUPLE = 12  # A longer one is a sequence of steps, and not the parts of one step.
 
 
 def give_names(node: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, Recipe]:
     """The node with dicts in place of tuples, and the recipe that gives their keys roles."""
     if not named_keys(recipe.roles) and (steps := tuples_in(node)):
-        for role, position in (order := infer_order(steps)).items():
+        order = infer_order(steps)
+        for role, position in order.items():
             findings.decided(f"roles.{role}", position, "the tuples follow on from each other")
         recipe = recipe.changed("roles", **order)
     keys = list(named_keys(recipe.roles).values())
@@ -47,15 +48,15 @@ def tuples_in(node: Tree) -> list[Any]:
 
 
 def _is_tuple(node: Tree) -> bool:
-    """A step or an episode that is given by position, and not a sequence of those."""
+    """Whether a node is a step or an episode given by position, and not a sequence of those."""
     if not isinstance(node, list | tuple) or not 2 <= len(node) <= _LONGEST_TUPLE:
         return False
     if isinstance(node, list) and all(isinstance(item, tuple) for item in node):
         return False
     alike = all(isinstance(item, list | tuple) and len(item) == len(node[0]) for item in node)
-    return not all(isinstance(item, dict) for item in node) and not (
-        alike and isinstance(node, list)
-    )
+    if alike and isinstance(node, list):
+        return False
+    return not all(isinstance(item, dict) for item in node)
 
 
 def _name_positions(node: Tree) -> Tree:
@@ -69,6 +70,7 @@ def _name_positions(node: Tree) -> Tree:
 
 
 def _each_log(node: Tree, recipe: Recipe, change: Callable[[dict[Any, Tree]], Tree]) -> Tree:
+    """The node with `change` applied to each dict of steps. A bare array gets the key `array`."""
     node = unbox(node)
     if isinstance(node, ARRAYS):
         return change({"array": node})
@@ -81,25 +83,30 @@ def _each_log(node: Tree, recipe: Recipe, change: Callable[[dict[Any, Tree]], Tr
     return change(node) if isinstance(node, dict) else node
 
 
-def _name_columns(log: dict[Any, Tree], ranges: list[re.Match[str]]) -> Tree:
-    """An array is kept as a field too, unless every one of its columns was given a role."""
-    columns = flatten(log)
+def _name_columns(node: dict[Any, Tree], ranges: list[re.Match[str]]) -> Tree:
+    """The log with a key for each range of columns that the recipe names, such as `data[0:2]`.
+
+    The whole array is kept as a field too, unless every one of its columns was given a role.
+    """
+    log = flatten(node)
     unused: dict[str, set[int]] = {}
     for match in ranges:
         key, text = match.groups()
-        if not isinstance(array := columns.get(key), ARRAYS):
+        array = log.get(key)
+        if not isinstance(array, ARRAYS):
             raise SourceError(
                 f"The recipe takes columns of '{key}', and there is no such array. "
-                f"The keys are {listing(columns)}."
+                f"The keys are {listing(log)}."
             )
-        width, bounds = array.shape[-1], [int(n) if n else None for n in text.split(":")]
+        width = array.shape[-1]
+        bounds = [int(n) if n else None for n in text.split(":")]
         index: Any = slice(*bounds) if len(bounds) > 1 else bounds[0]
         highest = width if len(bounds) > 1 else width - 1
         if any(not -width <= n <= highest for n in bounds if n) or not np.arange(width)[index].size:
             raise SourceError(f"The recipe takes [{text}] of {width} columns. Correct the range.")
-        columns[match[0]] = _take(array, index)
+        log[match[0]] = _take(array, index)
         unused.setdefault(key, set(range(width))).difference_update(np.arange(width)[index].flat)
-    return {key: column for key, column in columns.items() if unused.get(key, True)}
+    return {key: value for key, value in log.items() if key not in unused or unused[key]}
 
 
 def _take(array: Any, index: int | slice) -> Any:

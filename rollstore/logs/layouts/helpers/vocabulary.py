@@ -1,10 +1,13 @@
-"""The names that logs give to each role."""
+"""The names that logs give to each role, and to other keys that show how to read a log.
+
+Names are spelled as `plain` gives them, unless a comment says otherwise.
+"""
 
 import re
 from functools import lru_cache
 
-# A name after "|" counts only when none before it is present, and when its values fit the role:
-# beside `obs`, a `state` is just another field, and an `end` that is a time is no flag.
+# A name after "|" is weak. It counts only when none before it is present, and when its values fit
+# the role: beside `obs`, a `state` is just another field, and an `end` that is a time is no flag.
 _NAMES = {
     "observation": "observation observations obs ob obss obses | state states s o"
     " | image images img imgs pixels rgb frames",
@@ -30,12 +33,35 @@ _NAMES = {
     " trajectoryid | episode",
     "time": "timestamp timestamps | time times timestep timesteps frameindex",
 }
+# For each role, its lists of names from the strongest to the weakest.
 TIERS = {role: [tier.split() for tier in names.split("|")] for role, names in _NAMES.items()}
+# The roles that say that an episode has ended, and all the roles that are flags.
 END_FLAGS = ("terminated", "terminal", "truncated", "done", "not_done", "episode_terminal")
 SIGNALS = (*END_FLAGS, "first", "last", "fakes")
 # Masks of the real steps among padding. The vague ones often mean something else.
 MASKS = ("filled", "maskpadding", "attentionmask")
 VAGUE_MASKS = ("mask", "masks", "valid", "valids")
+DAC_MASKS = ("mask", "masks")
+AVAILABLE_ACTIONS = ("avactions", "availactions", "availableactions", "actionmask", "actionmasks")
+ENVIRONMENT_COUNTS = ("nenvs", "numenvs")
+
+# Keys that show which program wrote a log, and so which of its rows are dummies.
+DISCOUNT = "discount"  # dm_env's, as is the next.
+STEP_TYPE = "steptype"
+IS_FIRST = "isfirst"  # Dreamer's and RLDS's, as are the next two.
+IS_LAST = "islast"
+IS_TERMINAL = "isterminal"
+PYMARL_KEYS = {"actionsonehot", "availactions"}
+WITH_THE_ACTION = ("logprob", "actionsonehot")  # These belong to the same step as the action.
+# These two are spelled exactly as their writers spell them.
+MINARI_FLAGS = {"terminations", "truncations"}
+CLEANRL_KEYS = {"dones", "logprobs", "values"}
+
+# Settings that the buffers of Stable-Baselines3 save.
+RECORDS_TIMEOUTS = "handletimeouttermination"
+SHARES_OBSERVATIONS = "optimizememoryusage"
+
+_EPISODE_PREFIXES = ("ep", "demo", "traj", "rollout", "trial", "path")
 
 _DECORATION = re.compile(r"^(expert|demo|all)_|_(buf|buffer|memory|list|batch)$")
 _TWIN = re.compile(r"_?(?:next|new)[_ -]?(.+)|(.+?)(?:[_ -]?(?:next|tp1|prime)|_)|(obs|s|o)2")
@@ -48,7 +74,7 @@ def plain(name: str) -> str:
 
 
 def twin_stem(name: str) -> str | None:
-    """What a key such as `next_obs` holds the next values of."""
+    """The name that a twin such as `next_obs` holds the next values of. None for other keys."""
     match = _TWIN.fullmatch(_DECORATION.sub("", name.lower()))
     return plain(match[match.lastindex or 0]) if match else None
 
@@ -57,6 +83,21 @@ def is_name_of(role: str, name: str) -> bool:
     return any(name in tier for tier in TIERS[role])
 
 
+def is_time_stamp(key: str) -> bool:
+    """Whether a key is surely a clock. A plain `time` may be a duration or a countdown."""
+    return "stamp" in key.lower()
+
+
+def may_be_returns(key: str) -> bool:
+    """Whether a key could hold each episode's return, as `returns` and `ep_rets` do."""
+    return "ret" in key.lower()
+
+
+def names_episode(group: str) -> bool:
+    """Whether a group is named as one episode, as `demo_3` is."""
+    return group.lower().startswith(_EPISODE_PREFIXES)
+
+
 def is_gym_timeout(key: str) -> bool:
-    """Gym's mark of a time limit, which it puts in the info of the last step only."""
+    """Whether a key is Gym's mark of a time limit, which is only in the last step's info."""
     return key.endswith(("TimeLimit.truncated", "info.truncated", "infos.truncated"))

@@ -24,10 +24,11 @@ _POINTERS = (
 )
 _COUNTS = ("size", "currentsize", "nsize", "count")
 _COMPANIONS = {"full", "maxsize", "capacity", "buffersize", "lastsave", *_COUNTS}
+_MOST_KEYS_SHOWN = 6
 
 
 class Written(NamedTuple):
-    """The rows that hold `steps`: from `oldest` on, wrapping around at `stop`."""
+    """The rows of a ring that hold steps: `steps` of them from `oldest` on, wrapping at `stop`."""
 
     start: int
     stop: int
@@ -35,6 +36,7 @@ class Written(NamedTuple):
     steps: int
 
     def of(self, array: Array) -> Array:
+        """These rows of an array, oldest first."""
         first = min(self.steps, self.stop - self.oldest)
         older = window(array, self.oldest, self.oldest + first)
         if first == self.steps:
@@ -42,19 +44,24 @@ class Written(NamedTuple):
         return Joined([older, window(array, self.start, self.start + self.steps - first)])
 
 
-def whole_numbers(columns: Mapping[str, LogValue]) -> dict[str, int]:
-    return {plain(key): column for key, column in columns.items() if isinstance(column, int)}
+def whole_numbers(log: Mapping[str, LogValue]) -> dict[str, int]:
+    """A log's single integers and bools, under their `plain` names."""
+    return {plain(key): value for key, value in log.items() if isinstance(value, int)}
 
 
 def pointer_name(numbers: Mapping[str, int]) -> str | None:
-    """An `index` or a `position` alone could be anything."""
+    """Which of these numbers is a write pointer, if any.
+
+    An `index` or a `position` could be anything, so it counts only beside a size or a capacity.
+    """
     names = _POINTERS if _COMPANIONS & numbers.keys() else _PLAIN_POINTERS
     return next((name for name in names if name in numbers), None)
 
 
 def written_rows(numbers: Mapping[str, int], arrays: Iterable[Array], capacity: int) -> Written:
+    """Which rows of a ring hold steps. With no write pointer, they all do."""
     if (name := pointer_name(numbers)) is None:
-        return Written(0, capacity, 0, capacity)
+        return Written(start=0, stop=capacity, oldest=0, steps=capacity)
     pointer = numbers[name]
     count = next((numbers[name] for name in _COUNTS if name in numbers), None)
     if pointer >= capacity:  # Some count every step, and take the remainder when they write.
@@ -72,16 +79,16 @@ def written_rows(numbers: Mapping[str, int], arrays: Iterable[Array], capacity: 
         full = start_of_zeros(arrays, pointer, capacity) > pointer
     if pointer < 0 or not (full or pointer):
         raise SourceError("It is a ring buffer to which no step was written. Leave it out.")
-    return (
-        Written(0, capacity, pointer % capacity, capacity)
-        if full
-        else Written(0, capacity, 0, pointer)
-    )
+    if full:
+        return Written(start=0, stop=capacity, oldest=pointer % capacity, steps=capacity)
+    return Written(start=0, stop=capacity, oldest=0, steps=pointer)
 
 
 def leave_out_bookkeeping(keys: Iterable[str], findings: Findings) -> None:
-    """A buffer's own attributes change as it fills, and describe no episode."""
+    """Note a buffer's own attributes as not stored: they change as it fills, and are no steps."""
     heads = list(dict.fromkeys(key.partition(".")[0] for key in keys))
     findings.dropped |= dict.fromkeys(heads, "it belongs to the buffer, and not to its steps")
     if heads:
-        findings.warn(f"The buffer's own {listing(heads, 6)} were not stored.", "not_stored")
+        findings.warn(
+            f"The buffer's own {listing(heads, _MOST_KEYS_SHOWN)} were not stored.", "not_stored"
+        )
