@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rollstore.errors import StoreError, UsageError
 from rollstore.storage.backends.local import fsync
-from rollstore.storage.output_path import outside
+from rollstore.storage.output_path import output_path
 
 
 class Destination:
@@ -21,7 +21,7 @@ class Destination:
         format: str,
         is_dataset: Callable[[Path], bool],
     ) -> None:
-        self.path, self._given = outside(out, store), os.path.expanduser(out)
+        self.path, self._given = output_path(out, store), os.path.expanduser(out)
         self._overwrite, self._format, self._is_dataset = overwrite, format, is_dataset
 
     @contextmanager

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from rollstore.errors import UsageError
 from rollstore.storage.backends import Location
-from rollstore.storage.output_path import outside
+from rollstore.storage.output_path import output_path
 
 # How every report starts. Later releases recognise earlier reports by it, so it must never change.
 OPENING = "<!DOCTYPE html>\n<!-- rollstore report -->\n"
 
 
 def destination(out: Location, store: str) -> Path:
-    path = outside(out, store)
+    path = output_path(out, store)
     with _writing(path):
         if os.fspath(out).endswith("/") or path.is_dir():
             raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")

@@ -46,7 +46,7 @@ class Change:
     append: Mapping[str, pa.Table] = field(default_factory=dict)
     edit: Mapping[str, Edit] = field(default_factory=dict)
     parts: Iterable[PartInfo] = ()  # Durable already, and perhaps not listed yet.
-    catalog: Catalog | None = None  # What to start from, if not the newest version's.
+    catalog: Catalog | None = None  # The catalog to start from, if not the newest version's.
     commit_id: str = field(default_factory=new_id)
 
     @classmethod
@@ -57,7 +57,7 @@ class Change:
 
 
 class Outcome(NamedTuple):
-    """The newest version before a commit and after it. They are one if nothing was committed."""
+    """The newest version before a commit and after it: the same, if nothing was committed."""
 
     before: Snapshot
     after: Snapshot
@@ -76,14 +76,14 @@ def commit(
     change_of: Callable[[Snapshot], Change | None],
     written: Iterable[PartInfo] = (),
 ) -> Outcome:
-    """Publish what `change_of` makes of the newest version, unless it gives None.
+    """Publish the change that `change_of` gives for the newest version. None commits nothing.
 
-    If another writer publishes first, `change_of` is asked again with that writer's version, which
-    may hold the same episodes or have another schema. Each lost race is somebody's commit, so the
-    store as a whole moves on. The caller has held a lease since it opened `base`.
+    If another writer publishes first, `change_of` is called again with that writer's version, which
+    may hold the same episodes or have another schema. A race is only lost to another commit, so
+    some writer always makes progress. The caller has held a lease since it opened `base`.
 
-    Those of the `written` parts that end up unused are removed. They stay after a failure that may
-    pass, and after one in publishing, when the version may yet appear.
+    Any of the `written` parts that end up unused are removed. They are kept after a transient
+    error, and after an error in publishing, when the version may yet appear.
     """
     head = after = base
     while True:
@@ -96,7 +96,7 @@ def commit(
             raise
         if change is None:
             break
-        if (manifest := _try(head, change)) is not None:
+        if (manifest := _try_publish(head, change)) is not None:
             after = Snapshot(head.backend, manifest)
             break
         head = after = Snapshot.head(head.backend, of_buffer=BUFFER in change.append)
@@ -105,7 +105,7 @@ def commit(
 
 
 def discard_unlisted(base: Snapshot, written: Iterable[PartInfo]) -> None:
-    """Remove those of these parts that no version after `base` lists. In doubt, they stay."""
+    """Remove the written parts that no version after `base` lists. If in doubt, keep them."""
     backend, unused = base.backend, {part.name for part in written}
     if not unused:
         return
@@ -117,8 +117,8 @@ def discard_unlisted(base: Snapshot, written: Iterable[PartInfo]) -> None:
             backend.discard(part_key(name))
 
 
-def _try(head: Snapshot, change: Change) -> Manifest | None:
-    """None if another writer took the version's number."""
+def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
+    """Write the catalog and publish the next version. None if another writer took its number."""
     backend = head.backend
     before = head.manifest.catalog if change.catalog is None else change.catalog
     catalog = _next_catalog(head, before, change)
@@ -148,7 +148,10 @@ def _try(head: Snapshot, change: Change) -> Manifest | None:
 
 
 def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
-    """Writes the files that change. An append reads nothing that grows with the store."""
+    """Write the catalog files that change, and give the next version's catalog.
+
+    An append reads nothing that grows with the store.
+    """
     append, edit = dict(change.append), dict(change.edit)
     used = _parts_of(append.get("episodes", TABLES["episodes"].empty_table()))
 
@@ -167,7 +170,7 @@ def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
     others = [table for table in {**TABLES, **before, **append} if table != "parts"]
     catalog = {table: revised(table) for table in others}
     new = [part for part in change.parts if part.name in used]
-    _require_present(head, new)
+    _require_parts_exist(head, new)
     append["parts"] = parts_to_table(new)
     return {**catalog, "parts": revised("parts")}
 
@@ -176,7 +179,7 @@ def _parts_of(episodes: pa.Table) -> set[str]:
     return set(episodes["part"].unique().to_pylist())
 
 
-def _require_present(head: Snapshot, parts: Sequence[PartInfo]) -> None:
+def _require_parts_exist(head: Snapshot, parts: Sequence[PartInfo]) -> None:
     for part in parts:
         key = f"{part_key(part.name)}/zarr.json"  # It is written last, so it stands for the part.
         check_size(head.backend, key, head.backend.size(key), part.inventory)

@@ -1,4 +1,4 @@
-"""The conditions of `Store.select`."""
+"""Applying the conditions of `Store.select` to a selection of episodes."""
 
 import numbers
 import re
@@ -27,6 +27,10 @@ class Choice(NamedTuple):
     seed: int
 
     def rows(self, selection: Selection, episodes: Callable[[], pa.Table]) -> Ints:
+        """The positions in `selection` of the episodes that meet every condition.
+
+        `episodes` gives the public table, and is called only for a `where` expression.
+        """
         chosen = np.ones(len(selection.ids), bool)
         if self.split is not None:
             if self.split not in SPLITS:
@@ -41,10 +45,12 @@ class Choice(NamedTuple):
         rows = np.flatnonzero(chosen)
         if self.fraction is None:
             return rows
-        return rows[_share(selection.column("digest").take(rows), self.fraction, self.seed)]
+        digests = selection.column("digest").take(rows)
+        return rows[_seeded_fraction(digests, self.fraction, self.seed)]
 
 
 def as_flags(where: Any, count: int) -> Bools:
+    """Check that `where` is a boolean for each episode, and give it as an array."""
     if isinstance(where, pa.Array | pa.ChunkedArray) and where.type == pa.bool_():
         where = where.fill_null(False)
     flags = np.asarray(where)
@@ -57,7 +63,7 @@ def as_flags(where: Any, count: int) -> Bools:
 
 
 def _matching_ids(episodes: pa.Table, where: pc.Expression) -> Ints:
-    """An episode for which the condition is null does not match."""
+    """The ids of the episodes that meet a condition. A null result does not match."""
     try:
         return np.asarray(episodes.filter(where)["id"].to_numpy())
     except (pa.ArrowException, TypeError) as error:
@@ -68,8 +74,8 @@ def _matching_ids(episodes: pa.Table, where: pc.Expression) -> Ints:
         ) from None
 
 
-def _share(digests: pa.ChunkedArray, fraction: float, seed: int) -> Ints:
-    """The positions of a seeded fraction of some episodes, and of at least one.
+def _seeded_fraction(digests: pa.ChunkedArray, fraction: float, seed: int) -> Ints:
+    """The positions of a random fraction of some episodes, rounded to at least one.
 
     Episodes are ranked by a hash of their content. So a smaller fraction lies within a larger one,
     and the choice barely moves as a store grows.

@@ -16,9 +16,12 @@ from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal
 
 FORMAT_VERSION = 1
+_INDEX_BYTES_PER_ROW = 4  # An index holds a 32-bit prefix of each episode's digest.
 
 
 class CatalogFile(NamedTuple):
+    """One Parquet file of a catalog table, as a manifest lists it."""
+
     path: str
     rows: int
     size: int
@@ -31,12 +34,11 @@ class CatalogFile(NamedTuple):
 
     @property
     def objects(self) -> dict[str, Seal]:
-        extra = (
-            {self.index_path: Seal(4 * self.rows, self.index_checksum)}
-            if self.index_checksum
-            else {}
-        )
-        return {self.path: Seal(self.size, self.checksum), **extra}
+        """The file, and its index if it has one, by their keys in the store."""
+        objects = {self.path: Seal(self.size, self.checksum)}
+        if self.index_checksum:
+            objects[self.index_path] = Seal(_INDEX_BYTES_PER_ROW * self.rows, self.index_checksum)
+        return objects
 
 
 def new_id() -> str:
@@ -45,7 +47,10 @@ def new_id() -> str:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The defaults describe version 0: a store before its first commit."""
+    """One version of a store: its schema, its recipe and the files of its catalog.
+
+    The defaults describe version 0: a store before its first commit.
+    """
 
     version: int = 0
     store_id: str = field(default_factory=new_id)
@@ -56,7 +61,7 @@ class Manifest:
     schema: Schema = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
     catalog: Mapping[str, list[CatalogFile]] = field(default_factory=dict)
-    unknown: tuple[str, ...] = ()  # Keys from a later release, which readers pass over.
+    unknown: tuple[str, ...] = ()  # Keys from a later release, which readers ignore.
 
 
 _KEYS = [key.name for key in fields(Manifest) if key.name != "unknown"]
@@ -68,7 +73,8 @@ def manifest_key(version: int) -> str:
 
 def list_versions(backend: Backend) -> list[int]:
     names = backend.names("versions")
-    return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[0-9]{8}\.json", name))
+    manifests = (name for name in names if re.fullmatch(r"[0-9]{8}\.json", name))
+    return sorted(int(name.removesuffix(".json")) for name in manifests)
 
 
 def read_manifest(backend: Backend, version: int) -> Manifest:

@@ -1,4 +1,4 @@
-"""The path of something that is made from a store, such as a report or an export."""
+"""Checking the path of something that is made from a store, such as a report or an export."""
 
 import os
 import re
@@ -10,8 +10,8 @@ from rollstore.storage.backends import Location
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|s3:/")  # A `Path` drops the second slash.
 
 
-def outside(out: Location, store: str) -> Path:
-    """`out` with its links resolved, if it is local and writing there cannot harm the store."""
+def output_path(out: Location, store: str) -> Path:
+    """Resolve the links in `out`. Refuse a URL, and a path where writing could harm the store."""
     text = os.fspath(out) if isinstance(out, str | os.PathLike) else None
     if not isinstance(text, str) or not text or "\0" in text:
         raise UsageError(f"out must be a path, not {out!r}.")

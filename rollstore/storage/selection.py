@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,16 @@ from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.snapshot import Snapshot
 
 
+class PartsInUse(NamedTuple):
+    """The parts in which the episodes of a selection lie."""
+
+    names: list[str]
+    indices: Ints  # For each episode, its part's index in `names`.
+
+
 class Selection:
+    """A set of episodes of one version, with access to their catalog columns and arrays."""
+
     def __init__(self, snapshot: Snapshot, rows: Ints | None = None) -> None:
         """`rows` are ascending rows of the episodes table. None stands for all of them."""
         self.snapshot = snapshot
@@ -30,6 +39,7 @@ class Selection:
         return cls(snapshot, None if whole else np.flatnonzero(marks.is_null().to_numpy()))
 
     def narrow(self, rows: Ints) -> "Selection":
+        """The episodes at these positions of this selection."""
         return Selection(self.snapshot, rows if self._rows is None else self._rows[rows])
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -48,14 +58,14 @@ class Selection:
         return self.ints("length")
 
     @cached_property
-    def parts(self) -> tuple[list[str], Ints]:
-        """The names of the parts in use, and for each episode an index into them."""
+    def parts(self) -> PartsInUse:
         encoded = self.column("part").combine_chunks().dictionary_encode()
-        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
+        indices = encoded.indices.to_numpy().astype(np.int64)
+        return PartsInUse(encoded.dictionary.to_pylist(), indices)
 
     @cached_property
     def signatures(self) -> list[Signature]:
-        found = (self.snapshot.parts[name].signature for name in self.parts[0])
+        found = (self.snapshot.parts[name].signature for name in self.parts.names)
         return list({signature.text: signature for signature in found}.values())
 
     @cached_property
@@ -72,11 +82,11 @@ class Selection:
 
     def has_final(self, name: str) -> Bools:
         """Which episodes have a field's value after their last step."""
-        return self._holding(name, final=True)[self.parts[1]]
+        return self._parts_having(name, final=True)[self.parts.indices]
 
     def part_names(self, name: str, final: bool) -> list[str]:
-        """The parts that store `arrays`. The catalog says so, and no part is opened."""
-        return list(compress(self.parts[0], self._holding(name, final)))
+        """The parts in use that have a field, or its final values. No part is opened."""
+        return list(compress(self.parts.names, self._parts_having(name, final)))
 
     def arrays(self, name: str, final: bool = False) -> list[StoredArray]:
         """A field's steps, or its final values, in each of the parts in use that has them."""
@@ -85,9 +95,9 @@ class Selection:
 
     def firsts(self, name: str, final: bool, array_firsts: Ints) -> Ints:
         """Each episode's first row, given the row at which each of `arrays` begins."""
-        bases = np.zeros(len(self.parts[0]), np.int64)
-        bases[self._holding(name, final)] = array_firsts
-        return np.asarray(bases[self.parts[1]] + self.ints("position" if final else "offset"))
+        bases = np.zeros(len(self.parts.names), np.int64)
+        bases[self._parts_having(name, final)] = array_firsts
+        return np.asarray(bases[self.parts.indices] + self.ints("position" if final else "offset"))
 
     def rows(self, name: str, final: bool = False) -> tuple[PartRows, Ints]:
         """A field across the parts in use, and the first row of each episode in it."""
@@ -95,19 +105,19 @@ class Selection:
         return rows, self.firsts(name, final, rows.firsts)
 
     def blocks(self, name: str) -> Iterator[Values]:
-        """A field of these episodes end to end, in pieces of bounded size."""
+        """A field of these episodes end to end, in blocks of bounded size."""
         rows, firsts = self.rows(name)
         return rows.blocks(firsts, self.lengths)
 
-    def _holding(self, name: str, final: bool) -> Bools:
+    def _parts_having(self, name: str, final: bool) -> Bools:
         """Which of the parts in use have a field, or its final values."""
-        signatures = (self.snapshot.parts[part].signature for part in self.parts[0])
+        signatures = (self.snapshot.parts[part].signature for part in self.parts.names)
         return np.array(
             [name in (each.finals if final else each.fields) for each in signatures], bool
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Small enough to send to every worker: a compressed bit for each episode."""
+        """Pickle as a compressed bit for each episode, which is cheap to send to every worker."""
         if self._rows is None:
             return Selection, (self.snapshot,)
         chosen = np.zeros(self._rows.max(initial=0) + 1, bool)

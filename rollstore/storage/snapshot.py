@@ -1,4 +1,4 @@
-"""One version of a store, read lazily."""
+"""Opening a version of a store for reading or writing, and reading its catalog lazily."""
 
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
@@ -30,6 +30,8 @@ FOLDERS = ("versions", "parts", "catalog")
 
 
 class Snapshot:
+    """One version of a store. Its tables and parts are read on first use, and then kept."""
+
     def __init__(self, backend: Backend, manifest: Manifest) -> None:
         self.backend = backend
         self.manifest = manifest
@@ -40,7 +42,7 @@ class Snapshot:
 
     @classmethod
     def open(cls, backend: Backend, version: int | str | None = None) -> Self:
-        """A version that exists: the newest, unless a number or a tag is given."""
+        """Open an existing version: the newest, unless a number or a tag is given."""
         versions = list_versions(backend)
         if not versions:
             raise StoreError(
@@ -68,7 +70,11 @@ class Snapshot:
 
     @classmethod
     def head(cls, backend: Backend, of_buffer: bool = False) -> Self:
-        """What a writer builds on: the newest version, or an empty version 0."""
+        """Open the version that a writer builds on: the newest, or an empty version 0.
+
+        `of_buffer` says that the writer saves a replay buffer's checkpoints, which cannot share a
+        store with other episodes.
+        """
         if versions := list_versions(backend):
             require_known(backend, manifest := read_manifest(backend, versions[-1]))
             if of_buffer != (BUFFER in manifest.catalog):
@@ -87,7 +93,7 @@ class Snapshot:
         return cls(backend, Manifest())
 
     def lease(self) -> Lease:
-        """Keep `gc` from this version."""
+        """Take a lease that stops `gc` from removing this version."""
         lease = Lease(self.backend, "reader", self.manifest.version)
         self._require_kept()
         return lease
@@ -108,7 +114,9 @@ class Snapshot:
             digest_bytes(digests) if isinstance(digests, pa.ChunkedArray) else b"".join(digests)
         )
         prefixes, found = sorted_prefixes(wanted), [TABLES["episodes"].empty_table()]
-        for file in self.manifest.catalog.get("episodes", []) if wanted else ():
+        if not wanted:
+            return concat(found)
+        for file in self.manifest.catalog.get("episodes", []):
             if file.index_checksum is None or any_shared(self._prefixes(file), prefixes):
                 table, index = self._indexed(file)
                 found.append(table.take(index.rows(wanted)))
@@ -131,7 +139,7 @@ class Snapshot:
 
 
 def writer_lease(backend: Backend, of_buffer: bool = False) -> Lease:
-    """Keep `gc` from every version that is read from now on, and from all that is written."""
+    """Take a lease that protects from `gc` all that is read or written from now on."""
     while True:
         version = Snapshot.head(backend, of_buffer).manifest.version
         lease = Lease(backend, "writer", version)
@@ -140,7 +148,7 @@ def writer_lease(backend: Backend, of_buffer: bool = False) -> Lease:
 
 
 def require_known(backend: Backend, manifest: Manifest) -> None:
-    """A change to a store would lose whatever of it this release does not understand."""
+    """Refuse a manifest with entries from a newer release, which a change would lose."""
     if unknown := [*manifest.unknown, *(manifest.catalog.keys() - {*TABLES, BUFFER})]:
         raise StoreError(
             f"The store at {backend.location} has {listing(unknown)} from a newer "

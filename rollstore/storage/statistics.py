@@ -21,12 +21,15 @@ from rollstore.storage.selection import Selection
 
 # Up to this size, the rows are decoded once and kept for all passes.
 _KEPT_BYTES = 256 << 20
-_MOMENT_VALUES = 1 << 20
+_MOMENT_VALUES = 1 << 20  # Values converted to float64 at a time, which bounds memory.
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Arrays are float64, in the shape of one step, with 1 for each axis that was pooled."""
+    """The mean, spread, extremes and quantiles of a field.
+
+    Arrays are float64, in the shape of one step, with 1 for each axis that was pooled.
+    """
 
     count: int  # The values behind each entry.
     mean: Floats
@@ -39,6 +42,7 @@ class Statistics:
 def field_statistics(
     selections: Sequence[Selection], name: str, quantiles: Iterable[float], axes: Iterable[int]
 ) -> Statistics:
+    """Measure a field over the selections together, or take the result from the cache."""
     field = _numeric_field(selections, name)
     levels, pooled = _levels(quantiles), _axes(axes, name, field)
     shape = tuple(1 if axis in pooled else size for axis, size in enumerate(field.shape))
@@ -68,19 +72,30 @@ def field_statistics(
 def _blocks(
     selections: Sequence[Selection], name: str, pooled: tuple[int, ...], keep: bool
 ) -> Blocks:
+    """A field's values as 2-D blocks, with the pooled axes folded into the rows.
+
+    With `keep`, they are decoded once and held in memory for every pass.
+    """
+
     def read() -> Iterator[Values]:
         for selection in selections:
             for block in selection.blocks(name):
                 moved = np.moveaxis(block, [axis + 1 for axis in pooled], range(len(pooled)))
                 yield moved.reshape(prod(moved.shape[: len(pooled) + 1]), -1)
 
-    return list(read()).__iter__ if keep else read
+    if not keep:
+        return read
+    kept = list(read())
+    return lambda: iter(kept)
 
 
 def _measure(
     blocks: Blocks, dtype: np.dtype, rows: int, columns: int, levels: list[float]
 ) -> Floats:
-    """A row each for the mean, std, min, max and the quantiles. A NaN spreads to all of them."""
+    """A table with a row each for the mean, std, min, max and each quantile.
+
+    A NaN in a column makes all of that column's statistics NaN.
+    """
     seen, mean, squares = 0, np.zeros(columns), np.zeros(columns)
     low, high = np.full(columns, np.inf), np.full(columns, -np.inf)
     size = max(_MOMENT_VALUES // columns, 1)
@@ -89,7 +104,7 @@ def _measure(
             for start in range(0, len(block), size):
                 values = np.ascontiguousarray(block[start : start + size].T, np.float64)
                 low, high = np.minimum(low, values.min(1)), np.maximum(high, values.max(1))
-                # Chan's update merges deviations, which a large mean does not drown.
+                # Chan's update sums squared deviations, so a large mean costs no precision.
                 added = values.shape[1]
                 shift = values.mean(1) - mean
                 squares += added * (values.var(1) + shift**2 * seen / (seen + added))

@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,8 @@ class Store:
                 raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
             among = np.unique(np.array([self._row(episode) for episode in ids], np.int64))
         if where is not None and not isinstance(where, pc.Expression):
-            flagged, where = np.flatnonzero(as_flags(where, len(self))), None
+            flagged = np.flatnonzero(as_flags(where, len(self)))
+            where = None
             among = flagged if among is None else np.intersect1d(among, flagged)
         named = None if among is None else self._selection.narrow(among)
         return self._choose(Choice(split, named, where, fraction, seed))
@@ -142,6 +143,7 @@ class Store:
         return [self._selection.column(name) for name in Place._fields]
 
     def _row(self, episode_id: int) -> int:
+        """The position of the episode with this id."""
         try:
             wanted = operator.index(episode_id)
         except TypeError:
@@ -162,7 +164,7 @@ def open_store(path: str | os.PathLike[str], version: int | str | None = None) -
 
 
 def newest(store: Store) -> Store:
-    """The same selection from the newest version. The very same object if that is its own."""
+    """The same selection, made again on the newest version. `store` itself if it is up to date."""
     backend = store._snapshot.backend
     snapshot = Snapshot.open(backend)
     if snapshot.manifest.store_id != store._snapshot.manifest.store_id:
@@ -174,11 +176,14 @@ def newest(store: Store) -> Store:
             f"{backend.location} holds a buffer's checkpoints, whose episodes change under their "
             "ids. Open the newest one afresh, or collect through `rollstore.writer`."
         )
-    return reduce(Store._choose, store._choices, Store(Selection.served(snapshot)))
+    selected = Store(Selection.served(snapshot))
+    for choice in store._choices:
+        selected = selected._choose(choice)
+    return selected
 
 
 def selection_of(store: Store) -> Selection:
-    """What lies behind a store, for the other layers of this package."""
+    """The `Selection` behind a store, for the other layers of this package."""
     return store._selection
 
 

@@ -208,7 +208,7 @@ def test_a_cap_retires_the_oldest_from_the_newest_version(work, cap, flush_steps
         for number in range(1, 6):
             writer.add(named(number, 2))
     assert work.column("id") == numbers(work) == [3, 4, 5]
-    assert set(work.store._snapshot.parts) == set(work.store._selection.parts[0])
+    assert set(work.store._snapshot.parts) == set(work.store._selection.parts.names)
     assert rollstore.open(work.path, version=1).read(0)["action"].tolist() == [1, 2, 3, 4]
     assert not work.ingest()["committed"]
     with pytest.raises(rollstore.EpisodeError, match="larger than the cap of 7 steps"):

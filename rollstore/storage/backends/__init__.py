@@ -11,6 +11,7 @@ Location = str | os.PathLike[str]
 
 
 def is_remote(location: str) -> bool:
+    """Whether a location is on S3. Any other kind of URL is refused."""
     if "://" in location and not location.startswith(SCHEME) and not os.path.exists(location):
         raise StoreError(f"{location} is a URL that rollstore cannot reach. Give a path, or s3://.")
     return location.startswith(SCHEME)

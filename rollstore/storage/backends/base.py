@@ -1,10 +1,12 @@
-"""What every backend offers."""
+"""The interface to a store's bytes, which the local and S3 backends implement."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 
 class Listed(NamedTuple):
+    """An object, as a listing describes it."""
+
     key: str
     size: int
     modified: float  # Seconds since 1970, by the backend's clock.
@@ -12,7 +14,7 @@ class Listed(NamedTuple):
 
 
 class Backend(Protocol):
-    """Immutable objects under relative, slash-separated keys: what an object store offers too.
+    """Immutable objects under relative, slash-separated keys, as in an object store.
 
     Reading a missing object raises `DamagedStoreError`, and any other failure `StoreError`.
     """
@@ -35,7 +37,8 @@ class Backend(Protocol):
     def write(self, key: str, pieces: Iterable[bytes]) -> None:
         """Write an object that nothing refers to yet. It need not be durable until `flush`."""
 
-    def flush(self, keys: Iterable[str]) -> None: ...
+    def flush(self, keys: Iterable[str]) -> None:
+        """Make written objects durable."""
 
     def touch(self, key: str) -> None:
         """Create an empty object, or renew its time."""

@@ -10,6 +10,8 @@ from rollstore.storage.backends.base import Backend
 
 
 class Seal(NamedTuple):
+    """The size and checksum of an object, recorded when it is written."""
+
     size: int
     checksum: str
 

@@ -19,7 +19,8 @@ class LocalBackend:
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
         path = f"{self.location}/{key}"
-        try:  # Plainly, because a batch of compressed segments makes dozens of these calls.
+        # `_reading` is entered only on failure: a compressed batch makes dozens of these calls.
+        try:
             if stop is None:
                 with open(path, "rb", buffering=0) as file:
                     file.seek(start)
@@ -105,7 +106,7 @@ class LocalBackend:
             path.unlink()
 
     def _link(self, draft: Path, path: Path) -> bool:
-        """Unlike a rename, a hard link fails when another writer got there first."""
+        """Publish a draft by a hard link, which unlike a rename fails if `path` exists."""
         try:
             os.link(draft, path)
         except FileExistsError:
@@ -121,13 +122,14 @@ class LocalBackend:
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[Path]:
+        """Give a key's path, and turn an `OSError` in the block into a `StoreError`."""
         path = Path(self.location, key)
         try:
             yield path
         except FileNotFoundError as error:
             raise DamagedStoreError(self.location, key, "is missing") from error
         except OSError as error:
-            raise _kind_of(error)(
+            raise _error_class(error)(
                 f"Cannot read {path}: {error.strerror}. Check the disk and the permissions."
             ) from error
 
@@ -137,13 +139,13 @@ class LocalBackend:
         try:
             yield path
         except OSError as error:
-            raise _kind_of(error)(
+            raise _error_class(error)(
                 f"Cannot write {path}: {error.strerror}. Check the path, the free space and the "
                 "permissions, then run again. Committed versions are unharmed."
             ) from error
 
 
-def _kind_of(error: OSError) -> type[StoreError]:
+def _error_class(error: OSError) -> type[StoreError]:
     return TransientError if is_transient(error) else StoreError
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from rollstore.storage.backends.base import Listed
 
 SCHEME = "s3://"
 _CONFLICT_TRIES = 8
+_FIRST_WAIT_SECONDS = 0.05  # After a conflict. It doubles with each try.
+_DOWNLOAD_BYTES = 1 << 20  # A download is written in pieces of this size.
 _SETTINGS = "Check the address, the credentials and AWS_ENDPOINT_URL."
 
 
@@ -28,14 +31,14 @@ class S3Backend:
             try:
                 reply = client.get_object(**address, **({"Range": span} if start or stop else {}))
             except client.exceptions.ClientError as error:
-                if _status(error) != 416:  # The object ends before the range begins.
+                if _status(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                     raise
-                return b""
+                return b""  # The object ends before the range begins.
             return bytes(reply["Body"].read())
 
     def download(self, key: str, path: Path) -> None:
         with self._calling("read", key) as (client, address), path.open("wb") as file:
-            file.writelines(client.get_object(**address)["Body"].iter_chunks(1 << 20))
+            file.writelines(client.get_object(**address)["Body"].iter_chunks(_DOWNLOAD_BYTES))
 
     def size(self, key: str) -> int:
         with self._calling("read", key) as (client, address):
@@ -43,13 +46,13 @@ class S3Backend:
 
     def names(self, folder: str) -> list[str]:
         found = []
-        for page in self._pages(f"{folder}/" * bool(folder), Delimiter="/"):
+        for page in self._pages(_as_prefix(folder), Delimiter="/"):
             found += [each["Prefix"][:-1] for each in page.get("CommonPrefixes", ())]
             found += [each["Key"] for each in page.get("Contents", ())]
         return [name for key in found if (name := key.rpartition("/")[2])]
 
     def walk(self, folder: str) -> list[Listed]:
-        return self.starting_with(f"{folder}/" * bool(folder))
+        return self.starting_with(_as_prefix(folder))
 
     def starting_with(self, prefix: str) -> list[Listed]:
         skipped = len(self._address("")["Key"])
@@ -68,7 +71,7 @@ class S3Backend:
             client.put_object(**address, Body=b"".join(pieces))
 
     def flush(self, keys: Iterable[str]) -> None:
-        """A put that was answered is durable."""
+        """Do nothing, because a put that was answered is already durable."""
 
     def touch(self, key: str) -> None:
         with self._calling("write", key) as (client, address):
@@ -84,13 +87,14 @@ class S3Backend:
                 try:
                     client.put_object(**address, Body=data, IfNoneMatch="*")
                 except client.exceptions.ClientError as error:
-                    if _status(error) == 412:
+                    if _status(error) == HTTPStatus.PRECONDITION_FAILED:
                         return False
-                    if _status(error) == 501:
+                    if _status(error) == HTTPStatus.NOT_IMPLEMENTED:
                         raise _no_conditional_put(self) from error
-                    if _status(error) != 409:  # A rival's put is in flight, and may yet fail.
+                    if _status(error) != HTTPStatus.CONFLICT:
                         raise
-                    time.sleep(0.05 * 2**attempt)
+                    # Another writer's put is in flight, and may yet fail.
+                    time.sleep(_FIRST_WAIT_SECONDS * 2**attempt)
                 else:
                     return True
         raise TransientError(f"Writes to {self.location}/{key} keep conflicting. Run again.")
@@ -106,7 +110,7 @@ class S3Backend:
 
     def _address(self, key: str) -> dict[str, str]:
         bucket, _, prefix = self.location.removeprefix(SCHEME).partition("/")
-        return {"Bucket": bucket, "Key": f"{prefix}/" * bool(prefix) + key}
+        return {"Bucket": bucket, "Key": _as_prefix(prefix) + key}
 
     def _pages(self, prefix: str, **options: str) -> list[Any]:
         with self._calling("list", prefix) as (client, address):
@@ -115,32 +119,46 @@ class S3Backend:
 
     @contextmanager
     def _calling(self, verb: str, key: str) -> Iterator[tuple[Any, dict[str, str]]]:
-        """By the time that an error gets here, boto3 has retried whatever it thinks may pass."""
+        """Give a client and a key's address, and turn boto3's errors into `StoreError`.
+
+        By the time that an error gets here, boto3 has retried whatever it takes for transient.
+        """
         try:
-            from botocore import exceptions as faults
+            from botocore import exceptions as boto_errors
         except ImportError:
             raise StoreError(
                 f'{self.location} needs boto3. Install rollstore with the extra "s3".'
             ) from None
-        passing = (faults.ConnectionError, faults.HTTPClientError, faults.IncompleteReadError)
+        transient = (
+            boto_errors.ConnectionError,
+            boto_errors.HTTPClientError,
+            boto_errors.IncompleteReadError,
+        )
         failure = f"Cannot {verb} {self.location}/{key}"
         try:
             settings = sorted((k, v) for k, v in os.environ.items() if k.startswith("AWS_"))
             yield _client(os.getpid(), *settings), self._address(key)
-        except faults.ClientError as error:
+        except boto_errors.ClientError as error:
             code = error.response.get("Error", {}).get("Code")
             if verb == "read" and code in ("NoSuchKey", "404"):
                 raise DamagedStoreError(self.location, key, "is missing") from error
-            kind = TransientError if _status(error) >= 500 or _status(error) == 429 else StoreError
+            status = _status(error)
+            busy = (
+                status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS
+            )
+            kind = TransientError if busy else StoreError
             raise kind(f"{failure}: the server says {code}. {_SETTINGS}") from error
-        except faults.BotoCoreError as error:
-            kind = TransientError if isinstance(error, passing) else StoreError
+        except boto_errors.BotoCoreError as error:
+            kind = TransientError if isinstance(error, transient) else StoreError
             raise kind(f"{failure}: {str(error).rstrip('.')}. {_SETTINGS}") from error
 
 
 @cache
 def _client(pid: int, *settings: object) -> Any:
-    """One for each process, because a forked child must not share its parent's connections."""
+    """A client for each process, because a forked child must not share its parent's sockets.
+
+    The arguments are only the key of the cache.
+    """
     import boto3
     from botocore.config import Config
 
@@ -153,7 +171,10 @@ def _client(pid: int, *settings: object) -> Any:
 
 @cache
 def _require_conditional_put(backend: S3Backend, endpoint: str | None) -> None:
-    """Some servers ignore the condition, and racing commits would then overwrite each other."""
+    """Check once that the server honours If-None-Match.
+
+    Some servers ignore the condition, and racing commits would then overwrite each other.
+    """
     key = f"versions/.{uuid.uuid4().hex}.tmp"
     try:
         backend.put_if_absent(key, b"")
@@ -169,6 +190,10 @@ def _no_conditional_put(backend: S3Backend) -> StoreError:
         f"The server of {backend.location} has no conditional put (If-None-Match), which commits "
         "need. Upgrade it, or ingest into a local store and copy that here to be read."
     )
+
+
+def _as_prefix(folder: str) -> str:
+    return f"{folder}/" if folder else ""
 
 
 def _status(error: Any) -> int:

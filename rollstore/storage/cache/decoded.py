@@ -32,20 +32,25 @@ _HUGE_PAGE = 2 << 20
 def map_field(
     snapshot: Snapshot, name: str, final: bool, parts: Sequence[str]
 ) -> tuple[Values, Ints]:
-    """A field's steps or final values in these parts, as read-only rows, and each part's first."""
+    """Map a field's steps or final values from the cache, decoding any parts that it lacks.
+
+    Returns the read-only rows, and the row at which each of `parts` begins.
+    """
     cache = Cache()
     field = snapshot.parts[parts[0]].signature.fields[name]
-    what = f"{snapshot.manifest.store_id} {array_name(name, final)} {field}"
-    index = cache.folder / f"{xxhash.xxh3_128_hexdigest(what.encode())}.json"
+    identity = f"{snapshot.manifest.store_id} {array_name(name, final)} {field}"
+    index = cache.folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.json"
     with suppress(KeyError, OSError):  # A warm start does not wait for others' builds.
         return _CacheFile(index, field).map(parts)
     with cache.locked():
         file = _CacheFile(index, field)
-        file.complete(cache, name, final, [snapshot.part(part) for part in dict.fromkeys(parts)])
+        file.add_missing(cache, name, final, [snapshot.part(part) for part in dict.fromkeys(parts)])
         return file.map(parts)
 
 
 class _CacheFile:
+    """The decoded rows of one field, and the index of the parts that they come from."""
+
     def __init__(self, index: Path, field: Field) -> None:
         self._index, self._field = index, field
         try:
@@ -53,10 +58,10 @@ class _CacheFile:
             self._data = index.with_name(document["file"])
             self._offsets: dict[str, int] = document["offsets"]
             self._rows: int = document["rows"]
-            whole = self._data.stat().st_size >= self._rows * field.row_bytes
+            intact = self._data.stat().st_size >= self._rows * field.row_bytes
         except (OSError, ValueError, KeyError, TypeError):
-            whole = False
-        if not whole:
+            intact = False
+        if not intact:
             self._start_afresh()
 
     def map(self, parts: Sequence[str]) -> tuple[Values, Ints]:
@@ -68,7 +73,7 @@ class _CacheFile:
         mark_used(self._data)
         return np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped), offsets
 
-    def complete(self, cache: Cache, name: str, final: bool, parts: list[Part]) -> None:
+    def add_missing(self, cache: Cache, name: str, final: bool, parts: list[Part]) -> None:
         """Add the parts that are missing, and open no other. Needs the cache's lock."""
 
         def size(some: list[Part]) -> int:
@@ -94,7 +99,7 @@ class _CacheFile:
         self._append([part.array(name, final) for part in missing])
 
     def _start_afresh(self) -> None:
-        """A name is never used twice, because another process may have the old file mapped."""
+        """Switch to an empty file with a new name: another process may have the old one mapped."""
         self._data = self._index.with_name(f"{uuid.uuid4().hex}.bin")
         self._offsets, self._rows = {}, 0
 
@@ -108,9 +113,10 @@ class _CacheFile:
                 self._offsets[array.part] = self._rows
                 for rows in array.scan():
                     waiting += rows.data
-                    if (whole := len(waiting) - (size + len(waiting)) % _HUGE_PAGE) > 0:
-                        size += file.write(memoryview(waiting)[:whole])
-                        del waiting[:whole]
+                    aligned = len(waiting) - (size + len(waiting)) % _HUGE_PAGE
+                    if aligned > 0:
+                        size += file.write(memoryview(waiting)[:aligned])
+                        del waiting[:aligned]
                     self._rows += len(rows)
                     meter().advance(rows.nbytes)
             file.write(waiting)

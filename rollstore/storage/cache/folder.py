@@ -34,6 +34,8 @@ class Usage(TypedDict):
 
 
 class Cache:
+    """The cache folder, whose place and size limit come from the environment."""
+
     def __init__(self) -> None:
         root = os.environ.get("ROLLSTORE_CACHE") or user_cache_path("rollstore")
         self.root = Path(root).expanduser()
@@ -74,12 +76,12 @@ class Cache:
         sizes = self._sizes()
         over_limit = sum(sizes.values()) + needed - self.limit
         over_disk = int(needed / _SHARE_OF_FREE) - shutil.disk_usage(self.folder).free
-        doomed, freed = [], 0
+        to_remove, freed = [], 0
         for path, size in sizes.items():
             if freed >= max(over_limit, over_disk):
                 break
             if path != keep and path.suffix != ".json" and _is_idle(path):
-                doomed.append(path)
+                to_remove.append(path)
                 freed += size
         wanted = f"{purpose} takes {show_bytes(needed)} in the cache"
         if freed < over_limit:
@@ -92,28 +94,31 @@ class Cache:
                 f"{wanted}, and the disk of {self.root} has too little free space. "
                 "Set ROLLSTORE_CACHE to a folder on a larger disk."
             )
-        for path in doomed:
+        for path in to_remove:
             path.unlink(missing_ok=True)
 
     def _sizes(self) -> dict[Path, int]:
-        """Our files, least recently used first."""
-        found = []
+        """The size of each of our files, least recently used first."""
+        found = {}
         for path in self.folder.glob("*"):
             if _OURS.fullmatch(path.name):
                 with suppress(FileNotFoundError):
-                    found.append((path.stat(), path))
-        found.sort(key=lambda pair: pair[0].st_mtime_ns)
-        return {path: status.st_size for status, path in found}
+                    found[path] = path.stat()
+        oldest_first = sorted(found, key=lambda path: found[path].st_mtime_ns)
+        return {path: found[path].st_size for path in oldest_first}
 
 
 def mark_used(path: Path) -> None:
+    """Set a file's modification time to now, so that it is the last to be evicted."""
     now = time.time_ns()  # The file system's own clock moves in ticks of several milliseconds.
-    with suppress(OSError):  # A read-only disk, or another user's file, which takes only the first.
+    # A read-only disk refuses both calls. Another user's file allows only the first.
+    with suppress(OSError):
         os.utime(path)
         os.utime(path, ns=(now, now))
 
 
 def _is_idle(path: Path) -> bool:
+    """Whether no process has this file mapped."""
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -16,6 +16,8 @@ _ZSTD = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": Fals
 
 
 class Codec(Protocol):
+    """How the chunks of one kind of field are compressed and decompressed."""
+
     zarr_codecs: list[dict[str, Any]]  # The same encoding, as Zarr's metadata names it.
     blank: object  # What fills the rest of an array's last chunk.
 

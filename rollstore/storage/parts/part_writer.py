@@ -19,6 +19,7 @@ from rollstore.storage.backends.checksums import Seal, write_sealed
 from rollstore.storage.parts.part import EPISODE_ENDS, GROUPS, PartInfo, Place, array_name, part_key
 from rollstore.storage.parts.zarr_array import ZarrArray, chunking
 
+# An object this large is flushed in the background, while we compress.
 _EARLY_FLUSH_BYTES = 4 << 20
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 
@@ -88,7 +89,7 @@ class PartWriter:
 
     def _put(self, key: str, pieces: Sequence[bytes]) -> None:
         self._objects[key] = write_sealed(self._backend, f"{part_key(self.name)}/{key}", pieces)
-        if self._objects[key].size >= _EARLY_FLUSH_BYTES:  # The disk works while we compress.
+        if self._objects[key].size >= _EARLY_FLUSH_BYTES:
             self._flushes.append(
                 aside(partial(self._backend.flush, [f"{part_key(self.name)}/{key}"]))
             )
@@ -98,13 +99,13 @@ class PartWriter:
 
 
 class _ArrayWriter:
-    """Holds at most one chunk of raw rows and two shards of encoded chunks."""
+    """Writes one array, holding at most one chunk of raw rows and two shards of encoded chunks."""
 
     def __init__(self, path: str, field: Field, put: Callable[[str, list[bytes]], None]) -> None:
         self._array = ZarrArray(path, field, 0, *chunking(field))
         self._put = put
         self._rows = self._shards = 0
-        self._loose: list[Values] = []
+        self._pending: list[Values] = []  # Rows that do not fill a chunk yet.
         self._chunks: list[bytes] = []
 
     def append(self, rows: Values) -> None:
@@ -115,10 +116,10 @@ class _ArrayWriter:
             piece, rows = rows[:room], rows[room:]
             self._rows += len(piece)
             if len(piece) < room:
-                self._loose.append(piece.copy())  # A view would keep its whole source alive.
+                self._pending.append(piece.copy())  # A view would keep its whole source alive.
             else:
-                whole.append(np.concatenate([*self._loose, piece]) if self._loose else piece)
-                self._loose = []
+                whole.append(np.concatenate([*self._pending, piece]) if self._pending else piece)
+                self._pending = []
         for start in range(0, len(whole), self._array.shard_chunks):
             group = whole[start : start + self._array.shard_chunks]
             for share in in_shares(self._encode, group, total * len(group) // len(whole)):
@@ -129,8 +130,8 @@ class _ArrayWriter:
         array = replace(self._array, rows=self._rows)
         array = replace(array, chunk_rows=min(array.chunk_rows, array.rows))
         self._array = replace(array, shard_chunks=min(array.shard_chunks, array.chunks))
-        if self._loose:
-            self._add(self._encode([np.concatenate(self._loose)]))
+        if self._pending:
+            self._add(self._encode([np.concatenate(self._pending)]))
         if self._chunks:
             self._end_shard()
         return self._array
@@ -152,7 +153,7 @@ class _ArrayWriter:
 
 
 def _node_names(fields: list[str]) -> dict[str, str]:
-    """A Zarr node for each field: its own name where every file system can hold that."""
+    """The Zarr node name of each field: its own name, if every file system can hold that."""
     nodes: dict[str, str] = {}
     taken = {"zarr.json"}
     for number, name in enumerate(fields):

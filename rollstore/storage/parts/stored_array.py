@@ -1,4 +1,4 @@
-"""Reading one array of a part. All that is read is checked."""
+"""Reading one array of a part, and checking all that is read against its checksums."""
 
 from collections.abc import Iterator, Mapping
 
@@ -63,6 +63,7 @@ class StoredArray:
                 raise self._damaged(key) from None
 
     def _index(self, key: str) -> NDArray[np.uint64]:
+        """The offset and size of each chunk in a shard, fetched once."""
         if key not in self._indexes:
             seal = self._seals[key]
             check_size(self._backend, key, self._backend.size(key), seal)

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from rollstore.episode import Field, Values
 from rollstore.storage.parts.codecs import LITTLE_ENDIAN, codec_of
 
-CHUNK_BYTES = 128 << 10
-SHARD_BYTES = 32 << 20
+CHUNK_BYTES = 128 << 10  # Before compression. Reading one row costs decoding its whole chunk.
+SHARD_BYTES = 32 << 20  # Before compression. A shard is one object in the store.
 # Large rows are images. A chunk takes many, so that zstd sees how little changes between frames.
 IMAGE_CHUNK_ROWS = 32
 IMAGE_CHUNK_BYTES = 8 << 20
 
-_ABSENT = 2**64 - 1
+_ABSENT = 2**64 - 1  # A shard's index has this for a chunk that was not written.
+_INDEX_ENTRY_BYTES = 16  # A chunk's offset and size.
+_CRC_BYTES = 4
 _CRC32C = {"name": "crc32c"}
 _FILL_VALUES = {"b": False, "c": [0, 0]}  # How Zarr spells a zero of these kinds of dtype.
 
@@ -39,7 +41,7 @@ def chunking(field: Field) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class ZarrArray:
-    """An array that is chunked along its first axis only."""
+    """The layout of a stored array, which is chunked along its first axis only."""
 
     path: str
     field: Field
@@ -57,7 +59,7 @@ class ZarrArray:
 
     @property
     def index_bytes(self) -> int:
-        return 16 * self.shard_chunks + 4
+        return _INDEX_ENTRY_BYTES * self.shard_chunks + _CRC_BYTES
 
     def shard_key(self, shard: int) -> str:
         return f"{self.path}/c.{shard}" + ".0" * len(self.field.shape)
@@ -109,10 +111,10 @@ class ZarrArray:
 
 
 def checked(data: bytes, offset: int, size: int) -> bytes:
-    """What this span of the data holds before its checksum."""
+    """Check the CRC that ends this span of the data, and give the bytes before it."""
     end = offset + size
-    body = data[offset : end - 4]
-    if not body or struct.pack("<I", google_crc32c.value(body)) != data[end - 4 : end]:
+    body = data[offset : end - _CRC_BYTES]
+    if not body or struct.pack("<I", google_crc32c.value(body)) != data[end - _CRC_BYTES : end]:
         raise ChecksumError
     return body
 

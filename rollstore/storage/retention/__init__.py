@@ -1,1 +1,1 @@
-"""What keeps a version from `gc`: tags and leases."""
+"""What protects a version from `gc`: tags and leases."""

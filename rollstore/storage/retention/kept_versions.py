@@ -1,4 +1,4 @@
-"""Tags, which keep a version, and the record of the versions that `gc` has given up."""
+"""Tags, which keep a version, and the records of the versions that `gc` has expired."""
 
 import json
 import re
@@ -26,20 +26,21 @@ def tag_key(name: str) -> str:
 
 def read_tags(backend: Backend) -> dict[str, int]:
     names = sorted(filter(_TAG.fullmatch, backend.names(TAGS)))
-    found = {name: _read(backend, f"{TAGS}/{name}", int) for name in names}
+    found = {name: _read_json(backend, f"{TAGS}/{name}", int) for name in names}
     return {name: version for name, version in found.items() if isinstance(version, int)}
 
 
 def read_expired(backend: Backend) -> tuple[set[int], list[str]]:
-    """The versions in any record, and the records' keys."""
-    while True:  # A record goes only once another has taken it over.
+    """The versions that are recorded as expired, and the keys of those records."""
+    while True:  # A record is removed only after its replacement exists, so list again.
         keys = [f"{EXPIRED}/{name}" for name in backend.names(EXPIRED) if _RECORD.fullmatch(name)]
-        records = [_read(backend, key, list) for key in keys]
+        records = [_read_json(backend, key, list) for key in keys]
         if all(isinstance(runs, list) for runs in records):
             return {v for runs in records if isinstance(runs, list) for v in from_runs(runs)}, keys
 
 
 def record_expired(backend: Backend, versions: Collection[int]) -> None:
+    """Add versions to the expired ones, in one new record that replaces the earlier records."""
     known, keys = read_expired(backend)
     if not known.issuperset(versions):
         runs = as_runs(sorted(known.union(versions)))
@@ -49,12 +50,12 @@ def record_expired(backend: Backend, versions: Collection[int]) -> None:
 
 
 def is_expired(backend: Backend, version: int) -> bool:
-    """A tag that came while `gc` was deciding still keeps its version."""
+    """Whether `gc` has expired a version. A tag added while `gc` was deciding still keeps it."""
     return version in read_expired(backend)[0] and version not in read_tags(backend).values()
 
 
-def _read(backend: Backend, key: str, kind: type) -> object:
-    """None if it has been removed since it was listed."""
+def _read_json(backend: Backend, key: str, kind: type) -> object:
+    """Parse an object as JSON of this type. None if it was removed since it was listed."""
     try:
         data = backend.read(key)
     except DamagedStoreError:

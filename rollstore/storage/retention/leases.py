@@ -1,7 +1,7 @@
 """Leases: how a running process tells `gc` what it still needs.
 
-A lease is an empty object whose name says everything. Its holder touches it every minute, so that
-of a killed process lapses. A store that cannot be written to simply gets none.
+A lease is an empty object whose name holds its kind, version and start time. Its holder touches it
+every minute, so the lease of a killed process lapses. A read-only store simply gets none.
 """
 
 import os
@@ -19,13 +19,13 @@ from rollstore.storage.backends.base import Backend
 
 FOLDER = "leases"
 RENEW_SECONDS = 60
-LAPSE_SECONDS = 600  # Which leaves room for clocks that disagree by some minutes.
+LAPSE_SECONDS = 600  # This leaves room for clocks that disagree by some minutes.
 
 _NAME = re.compile(rf"{FOLDER}/(reader|writer)-([0-9]+)-([0-9]+)-[0-9a-f]{{32}}")
 
 
-class Held(NamedTuple):
-    """A lease, as others see it."""
+class HeldLease(NamedTuple):
+    """A lease, as another process finds it in the store."""
 
     key: str
     writes: bool
@@ -34,17 +34,18 @@ class Held(NamedTuple):
     lapsed: bool
 
 
-def held_leases(backend: Backend) -> Iterator[Held]:
+def held_leases(backend: Backend) -> Iterator[HeldLease]:
     for each in backend.walk(FOLDER):
         if match := _NAME.fullmatch(each.key):
             lapsed = time.time() - each.modified > LAPSE_SECONDS
-            yield Held(each.key, match[1] == "writer", int(match[2]), int(match[3]), lapsed)
+            kind, version, since = match.groups()
+            yield HeldLease(each.key, kind == "writer", int(version), int(since), lapsed)
 
 
 class Lease:
-    """A reader's keeps its version. A writer's also keeps later ones, and all that is new.
+    """A claim that protects data from `gc`, until it is released or garbage-collected.
 
-    It lasts until it is released or dropped.
+    A reader's lease keeps its version. A writer's also keeps later versions, and every new object.
     """
 
     def __init__(self, backend: Backend, kind: Literal["reader", "writer"], version: int) -> None:
