@@ -25,12 +25,14 @@ from rollstore.units import counted
 # Before compression. A merged part is merged again until it has this size, and then left alone.
 SMALL_BYTES = 64 << 20
 _LEAST_IN_USE = 0.5  # A part with a smaller share of its rows in use is rewritten.
-_BLOCK_BYTES = 16 << 20
+_BLOCK_BYTES = 16 << 20  # Episodes are copied this much at a time, which bounds memory.
 
 Moves = dict[Place, Place]
 
 
 class Compaction(TypedDict):
+    """The result of `compact`."""
+
     version: int
     committed: bool
     parts_before: int
@@ -43,7 +45,7 @@ def compact(store: Location) -> Compaction:
     with writer_lease(backend), metering(lines=False):
         base = Snapshot.head(backend)
         moves, written = _rewrite(base, _worth_rewriting(base))
-        outcome = commit(base, lambda head: _moved(head, moves, written), written)
+        outcome = commit(base, lambda head: _relocation(head, moves, written), written)
         return Compaction(
             version=outcome.version,
             committed=outcome.committed,
@@ -62,7 +64,11 @@ def describe_compaction(outcome: Compaction) -> str:
 
 
 def _worth_rewriting(head: Snapshot) -> list[list[Place]]:
-    """For each part that is to go, its places that are in use. Copies share a place."""
+    """Choose the parts to rewrite, and give for each the places that are in use.
+
+    A small part is chosen only if another of its signature is, so that there is something to merge
+    it with. Copies of an episode share a place.
+    """
     used: dict[str, set[Place]] = defaultdict(set)
     for place in places_of(head.table("episodes")):
         used[place.part].add(place)
@@ -74,11 +80,14 @@ def _worth_rewriting(head: Snapshot) -> list[list[Place]]:
             wasteful.add(part.signature.text)
         if sparse or part.rows * step_bytes(part.signature.fields) < SMALL_BYTES:
             chosen[part.signature.text].append(sorted(places))
-    groups = (group for text, group in chosen.items() if len(group) > 1 or text in wasteful)
+    groups = (
+        group for signature, group in chosen.items() if len(group) > 1 or signature in wasteful
+    )
     return [places for group in groups for places in group]
 
 
 def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[PartInfo]]:
+    """Copy the episodes into new parts. Gives each old place's new one, and those parts."""
     moves: Moves = {}
     meter().begin("Compacting", sum(map(len, chosen)))
     with EpisodeWriter(head.backend) as writer:
@@ -90,6 +99,7 @@ def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[Par
 
 
 def _blocks(part: Part, places: list[Place]) -> Iterator[tuple[list[Place], Episodes]]:
+    """Read the episodes at these places, in blocks of consecutive ones."""
     positions, lengths = np.array([(place.position, place.length) for place in places]).T
     gaps = np.flatnonzero(np.diff(positions) != 1) + 1
     for run in np.split(np.arange(len(places)), gaps):
@@ -98,10 +108,10 @@ def _blocks(part: Part, places: list[Place]) -> Iterator[tuple[list[Place], Epis
             yield block, part.episodes(block[0].position, block[0].offset, lengths[run[group]])
 
 
-def _moved(head: Snapshot, moves: Moves, written: list[PartInfo]) -> Change | None:
+def _relocation(head: Snapshot, moves: Moves, written: list[PartInfo]) -> Change | None:
     """The change that points episodes to their new places.
 
-    It holds for any head, so a lost race costs no rewriting.
+    It applies to any newer version too, so a lost race costs no rewriting.
     """
     old_parts = pa.array({place.part for place in moves}, pa.string())
 

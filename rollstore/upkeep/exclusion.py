@@ -14,6 +14,8 @@ from rollstore.storage.commit import Change, commit
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.upkeep.history import Commit
 
+_LARGEST_ID = 2**63 - 1  # The catalog holds ids as int64.
+
 
 def exclude(store: Location, ids: Iterable[int], *, reason: str = "") -> Commit:
     """Commit a version that no longer serves these episodes.
@@ -31,14 +33,17 @@ def restore(store: Location, ids: Iterable[int]) -> Commit:
 
 
 def _mark(store: Location, ids: Iterable[int], reason: str | None) -> Commit:
+    """Set the `excluded` column of these episodes to `reason`. None restores them."""
     if not isinstance(ids, Iterable) or isinstance(ids, str):
         raise UsageError(f"ids must be a list of episode ids, not {ids!r}.")
-    backend, newest = (found := Snapshot.open(open_backend(store))).backend, found.manifest
+    newest = Snapshot.open(open_backend(store))
+    backend = newest.backend
     numbers = set()
     for each in ids:
-        numbers.add(number := min(whole_number("An episode id", each, 0), 2**63 - 1))
-        if number >= newest.next_episode_id:  # It is refused below, and a range may go on and on.
-            break
+        number = min(whole_number("An episode id", each, 0), _LARGEST_ID)
+        numbers.add(number)
+        if number >= newest.manifest.next_episode_id:
+            break  # It is refused below, and `ids` may be a huge range.
     wanted = pa.array(numbers, pa.int64())
     mark = pa.scalar(reason, pa.string())
 

@@ -2,7 +2,7 @@
 
 No lock is taken, so the order of the steps is what makes this safe. Objects are listed first, then
 leases, then versions: an object's writer still holds its lease, or has committed, or is dead.
-The versions to give up are recorded next, and only then are leases, tags and versions read for the
+The versions to expire are recorded next, and only then are leases, tags and versions read for the
 decision. Whoever takes a lease checks that record afterwards, so one of the two sees the other.
 """
 
@@ -31,7 +31,7 @@ from rollstore.storage.retention.leases import LAPSE_SECONDS, held_leases
 from rollstore.storage.snapshot import Snapshot, require_known
 from rollstore.units import counted, parse_seconds, show_bytes
 
-# What stands or falls together: a part, a catalog file, or a draft. Nothing else is ever removed.
+# What is kept or removed as a whole: a part, a catalog file, or a draft. Nothing else is removed.
 _UNIT = re.compile(
     r"parts/[0-9a-f]{32}\.zarr(?=/)|catalog/\w+-[0-9a-f]{32}\.(parquet|digests)$"
     r"|\w+/\.[0-9a-f]{32}\.tmp$"
@@ -39,22 +39,26 @@ _UNIT = re.compile(
 
 
 class Collection(TypedDict):
+    """The result of `gc`: what it removed, or would remove in a dry run."""
+
     dry_run: bool
-    expired: list[int]  # The versions that this run gives up.
+    expired: list[int]  # The versions that this run expires.
     objects: int
     bytes: int
 
 
 class _Claims(NamedTuple):
+    """What leases and tags protect at one moment."""
+
     versions: set[int]
-    writing_since: float  # What is newer may be a running writer's.
-    lapsed: list[str]
+    writing_since: float  # A newer object may belong to a running writer.
+    lapsed: list[str]  # The keys of leases whose holders are gone.
 
 
 def gc(
     store: Location, *, keep: int = 1, grace: str | float = "7d", dry_run: bool = False
 ) -> Collection:
-    """Give up old versions, and remove what only they, or dead writers, had.
+    """Expire old versions, and remove the objects that only they, or dead writers, used.
 
     A version stays if it is one of the last `keep`, was the newest within `grace`, or has a tag or
     a lease. `grace` is in seconds, or like "12h". No object that is younger than that is removed.
@@ -63,34 +67,33 @@ def gc(
     backend = Snapshot.open(open_backend(store)).backend
     units: dict[str, list[Listed]] = defaultdict(list)
     modified = {}
-    for each in (
-        e for f in ("parts", "catalog", "versions", TAGS, EXPIRED) for e in backend.walk(f)
-    ):
-        modified[each.key] = each.modified
-        if match := _UNIT.match(each.key):
-            units[match[0]].append(each)
+    for folder in ("parts", "catalog", "versions", TAGS, EXPIRED):
+        for each in backend.walk(folder):
+            modified[each.key] = each.modified
+            if match := _UNIT.match(each.key):
+                units[match[0]].append(each)
 
-    first, numbers, known = _claims(backend), list_versions(backend), read_expired(backend)[0]
+    first = _read_claims(backend)
+    numbers = list_versions(backend)
+    expired, _ = read_expired(backend)
+    # A version stopped being the newest when the next one's manifest was written.
     old = {n for n in numbers[:-keep] if modified.get(manifest_key(n + 1), cutoff + 1) <= cutoff}
-    expiring = old - known - first.versions
-    needs = _Needs(backend)
-    needs.add(set(numbers) - known - expiring)  # Damage ends the run before anything changes.
+    expiring = old - expired - first.versions
+    needed = _NeededUnits(backend)
+    needed.add(set(numbers) - expired - expiring)  # Damage ends the run before anything changes.
     if not dry_run:
         record_expired(backend, expiring)
-    second = _claims(backend)
-    needs.add(set(list_versions(backend)) - known - expiring)
+    second = _read_claims(backend)
+    needed.add(set(list_versions(backend)) - expired - expiring)
     for version in first.versions | second.versions:
-        with suppress(DamagedStoreError):  # It was given up before it was claimed.
-            needs.add({version})
+        with suppress(DamagedStoreError):  # It was removed before it was claimed.
+            needed.add({version})
 
     limit = min(cutoff, first.writing_since, second.writing_since)
-    doomed = [
-        sorted(objects, key=lambda each: each.key != f"{unit}/zarr.json")  # Commits look for it.
-        for unit, objects in units.items()
-        if unit not in needs.units
-        and max(each.modified for each in objects) <= limit - LAPSE_SECONDS * unit.endswith(".tmp")
-    ]
-    objects = [each for group in doomed for each in group]
+    objects: list[Listed] = []
+    for unit, members in units.items():
+        if unit not in needed.units:
+            objects += _removable(unit, members, limit)
     if not dry_run:
         with metering(lines=False):
             meter().begin("Removing", len(objects))
@@ -109,8 +112,18 @@ def describe_collection(outcome: Collection) -> str:
     )
 
 
-def _claims(backend: Backend) -> _Claims:
-    """A tag is written under a lease, so reading them in this order cannot miss both."""
+def _removable(unit: str, objects: list[Listed], limit: float) -> list[Listed]:
+    """An unused unit's objects in the order of removal, or none if any is newer than `limit`."""
+    if unit.endswith(".tmp"):  # A draft may be on its way to being published.
+        limit -= LAPSE_SECONDS
+    if max(each.modified for each in objects) > limit:
+        return []
+    # A part's zarr.json goes first, because a commit takes it as proof that the part is whole.
+    return sorted(objects, key=lambda each: each.key != f"{unit}/zarr.json")
+
+
+def _read_claims(backend: Backend) -> _Claims:
+    """Read the leases, then the tags. A tag is written under a lease, so one of them is seen."""
     leases = list(held_leases(backend))
     live = [lease for lease in leases if not lease.lapsed]
     versions = {lease.version for lease in live} | set(read_tags(backend).values())
@@ -121,8 +134,8 @@ def _claims(backend: Backend) -> _Claims:
     return _Claims(versions - {0}, since, [lease.key for lease in leases if lease.lapsed])
 
 
-class _Needs:
-    """The catalog files and the parts of some versions."""
+class _NeededUnits:
+    """The catalog files and the parts that some versions use."""
 
     def __init__(self, backend: Backend) -> None:
         self.units: set[str] = set()
@@ -132,10 +145,10 @@ class _Needs:
 
     def add(self, versions: set[int]) -> None:
         for version in versions - self._versions:
-            require_known(self._backend, manifest := read_manifest(self._backend, version))
-            self.units.update(
-                k for files in manifest.catalog.values() for f in files for k in f.objects
-            )
+            manifest = read_manifest(self._backend, version)
+            require_known(self._backend, manifest)
+            for files in manifest.catalog.values():
+                self.units.update(key for file in files for key in file.objects)
             for file in set(manifest.catalog["parts"]) - self._files:
                 names = read_table(self._backend, "parts", [file])["name"].to_pylist()
                 self.units.update(map(part_key, names))

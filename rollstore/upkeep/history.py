@@ -1,14 +1,14 @@
-"""Versions: listing and comparing them, keeping one, and going back to one."""
+"""Listing, comparing and tagging a store's versions, and rolling back to one."""
 
 import json
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from rollstore.arguments import whole_number
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backends import Location, open_backend
-from rollstore.storage.catalog.ledger import Ledger, SourceState
+from rollstore.storage.catalog.ledger import Ledger
 from rollstore.storage.commit import Change, commit
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.retention.kept_versions import read_expired, read_tags, tag_key
@@ -17,8 +17,10 @@ from rollstore.storage.snapshot import Snapshot, require_known, writer_lease
 
 
 class Commit(TypedDict):
+    """The result of a command that commits a version if one is needed."""
+
     version: int  # The newest.
-    committed: bool  # False if that was as asked already.
+    committed: bool  # False if the store was already as asked.
 
 
 class Tag(TypedDict):
@@ -30,13 +32,13 @@ class Version(TypedDict):
     version: int
     created: str
     operation: str  # For people.
-    stored_episodes: int  # With those that are excluded.
+    stored_episodes: int  # Including those that are excluded.
     tags: list[str]
     expired: bool
 
 
 class Difference(TypedDict):
-    """Episodes by id, and sources by path."""
+    """What changed between two versions. Episodes are given by id, and sources by path."""
 
     old: int
     new: int
@@ -52,10 +54,15 @@ class Difference(TypedDict):
 def versions(store: Location, *, last: int | None = None) -> list[Version]:
     """Every version, or the last few, oldest first."""
     backend = Snapshot.open(open_backend(store)).backend
-    tags, expired = read_tags(backend), read_expired(backend)[0]
+    tags = read_tags(backend)
+    expired, _ = read_expired(backend)
     numbers = list_versions(backend)
-    return [
-        Version(
+    if last is not None:
+        numbers = numbers[-whole_number("last", last, 1) :]
+
+    def describe(number: int) -> Version:
+        manifest = read_manifest(backend, number)
+        return Version(
             version=number,
             created=manifest.created,
             operation=manifest.operation,
@@ -63,30 +70,31 @@ def versions(store: Location, *, last: int | None = None) -> list[Version]:
             tags=[name for name, tagged in tags.items() if tagged == number],
             expired=number in expired and number not in tags.values(),
         )
-        for number in (numbers if last is None else numbers[-whole_number("last", last, 1) :])
-        for manifest in [read_manifest(backend, number)]
-    ]
+
+    return [describe(number) for number in numbers]
 
 
 def diff(store: Location, old: int | str, new: int | str | None = None) -> Difference:
     """What changed from one version or tag to another. `new` is the newest unless given."""
     before, after = (Snapshot.open(open_backend(store), version) for version in (old, new))
     was, now = Selection(before), Selection(after)
-    common, i, j = np.intersect1d(was.ids, now.ids, assume_unique=True, return_indices=True)
-    was_out, now_out = (s.column("excluded").is_valid().to_numpy() for s in (was, now))
-    was_split, now_split = (s.column("split").to_numpy() for s in (was, now))
-    states = [
-        set(map(_outline, Ledger(s.table("sources")).latest.values())) for s in (before, after)
-    ]
+    common, was_rows, now_rows = np.intersect1d(
+        was.ids, now.ids, assume_unique=True, return_indices=True
+    )
+    was_excluded = was.column("excluded").is_valid().to_numpy()[was_rows]
+    now_excluded = now.column("excluded").is_valid().to_numpy()[now_rows]
+    was_split = was.column("split").to_numpy()[was_rows]
+    now_split = now.column("split").to_numpy()[now_rows]
+    changed_sources = _source_states(before) ^ _source_states(after)
     return Difference(
         old=before.manifest.version,
         new=after.manifest.version,
         added=np.setdiff1d(now.ids, common).tolist(),
         removed=np.setdiff1d(was.ids, common).tolist(),
-        excluded=common[now_out[j] & ~was_out[i]].tolist(),
-        restored=common[was_out[i] & ~now_out[j]].tolist(),
-        resplit=common[was_split[i] != now_split[j]].tolist(),
-        sources=sorted({path for path, *_ in states[0] ^ states[1]}),
+        excluded=common[now_excluded & ~was_excluded].tolist(),
+        restored=common[was_excluded & ~now_excluded].tolist(),
+        resplit=common[was_split != now_split].tolist(),
+        sources=sorted({state.path for state in changed_sources}),
         recipe_changed=before.manifest.recipe != after.manifest.recipe,
     )
 
@@ -128,7 +136,7 @@ def tag(store: Location, name: str, version: int | str | None = None) -> Tag:
 
 
 def untag(store: Location, name: str) -> Tag:
-    """Remove a tag, and give what it was."""
+    """Remove a tag, and give the version that it named."""
     key, backend = tag_key(name), Snapshot.open(open_backend(store)).backend
     if name not in (tags := read_tags(backend)):
         raise UsageError(f"There is no tag '{name}'. The tags are {listing(tags)}.")
@@ -136,5 +144,15 @@ def untag(store: Location, name: str) -> Tag:
     return Tag(tag=name, version=tags[name])
 
 
-def _outline(state: SourceState) -> tuple[str, str | None, str, str]:
-    return state.path, state.digest, state.status, state.recipe
+class _ComparedState(NamedTuple):
+    """The part of a source's state in the ledger that `diff` compares."""
+
+    path: str
+    digest: str | None
+    status: str
+    recipe: str
+
+
+def _source_states(snapshot: Snapshot) -> set[_ComparedState]:
+    states = Ledger(snapshot.table("sources")).latest.values()
+    return {_ComparedState(each.path, each.digest, each.status, each.recipe) for each in states}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.parts.part import Part, Place, part_key
 from rollstore.storage.snapshot import Snapshot
 
-BLOCK_BYTES = 64 << 20
+BLOCK_BYTES = 64 << 20  # Episodes are decoded this much at a time, which bounds memory.
 
 
 class Problem(TypedDict):
@@ -27,10 +27,20 @@ class Problem(TypedDict):
 
 
 class Verdict(TypedDict):
+    """The result of `verify`. The store is whole if `problems` is empty."""
+
     version: int
     episodes: int
     parts: int
     problems: list[Problem]
+
+
+class _ListedEpisode(NamedTuple):
+    """An episode, as the catalog describes it."""
+
+    id: int
+    place: Place
+    digest: bytes
 
 
 def verify(store: Location) -> Verdict:
@@ -38,29 +48,29 @@ def verify(store: Location) -> Verdict:
     backend = open_backend(store)
     versions = list_versions(backend)
     if not versions:
-        Snapshot.open(backend)  # Says that there is no store.
+        Snapshot.open(backend)  # Raises the error that there is no store.
     verdict = Verdict(version=versions[-1], episodes=0, parts=0, problems=[])
     problems = verdict["problems"]
     for version in range(versions[0], versions[-1]):
-        with _noting(problems):
+        with _recording_damage(problems):
             read_manifest(backend, version)
-    with _noting(problems):
+    with _recording_damage(problems):
         snapshot = Snapshot.open(backend, versions[-1])
         for file in (file for files in snapshot.manifest.catalog.values() for file in files):
             for key, seal in file.objects.items():
-                with _noting(problems):
+                with _recording_damage(problems):
                     read_sealed(backend, key, seal)
-        claims = _claims(snapshot)
-        verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(claims)
+        by_part = _episodes_by_part(snapshot)
+        verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(by_part)
         meter().begin("Verifying", verdict["episodes"])
-        for name, claimed in claims.items():
-            with _noting(problems):
+        for name, listed in by_part.items():
+            with _recording_damage(problems):
                 if name not in snapshot.parts:
                     raise DamagedStoreError(backend.location, part_key(name), "is not listed")
                 part = Part(backend, snapshot.parts[name])
                 if _objects_are_whole(backend, part, problems):
-                    _check_episodes(backend, part, claimed)
-            meter().advance(len(claimed))
+                    _check_episodes(backend, part, listed)
+            meter().advance(len(listed))
     return verdict
 
 
@@ -77,7 +87,8 @@ def describe_verdict(verdict: Verdict) -> str:
 
 
 @contextmanager
-def _noting(problems: list[Problem]) -> Iterator[None]:
+def _recording_damage(problems: list[Problem]) -> Iterator[None]:
+    """Add any damage that ends the block to `problems`, instead of raising it."""
     try:
         yield
     except DamagedStoreError as error:
@@ -86,25 +97,25 @@ def _noting(problems: list[Problem]) -> Iterator[None]:
             problems.append(problem)
 
 
-def _claims(snapshot: Snapshot) -> dict[str, list[tuple[int, Place, bytes]]]:
-    """What the catalog says that each part holds: ids, places and digests."""
+def _episodes_by_part(snapshot: Snapshot) -> dict[str, list[_ListedEpisode]]:
     table = snapshot.table("episodes")
     columns = [table[name].to_pylist() for name in ("id", "digest", *Place._fields)]
-    claims = defaultdict(list)
+    by_part = defaultdict(list)
     for episode, digest, part, *span in zip(*columns, strict=True):
-        claims[part].append((episode, Place(part, *span), digest))
-    return claims
+        by_part[part].append(_ListedEpisode(episode, Place(part, *span), digest))
+    return by_part
 
 
 def _objects_are_whole(backend: Backend, part: Part, problems: list[Problem]) -> bool:
     before = len(problems)
     for key, seal in part.objects.items():
-        with _noting(problems):
+        with _recording_damage(problems):
             read_sealed(backend, key, seal)
     return len(problems) == before
 
 
-def _check_episodes(backend: Backend, part: Part, claims: list[tuple[int, Place, bytes]]) -> None:
+def _check_episodes(backend: Backend, part: Part, listed: list[_ListedEpisode]) -> None:
+    """Decode a part, and check that it holds each listed episode at its place."""
     info = part.info
     ends = part.episode_ends()
     lengths = np.diff(ends, prepend=0)
@@ -113,7 +124,7 @@ def _check_episodes(backend: Backend, part: Part, claims: list[tuple[int, Place,
     for group in groups_of(lengths * step_bytes(info.signature.fields), BLOCK_BYTES):
         found += digests(part.episodes(group.start, int(starts[group.start]), lengths[group]))
     held = set(zip(range(len(ends)), starts.tolist(), lengths.tolist(), found, strict=True))
-    for episode, place, digest in claims:
+    for episode, place, digest in listed:
         if (place.position, place.offset, place.length, digest) not in held:
             problem = f"does not hold episode {episode} as the catalog describes it"
             raise DamagedStoreError(backend.location, part_key(info.name), problem)
