@@ -61,7 +61,7 @@ def gc(
     """Expire old versions, and remove the objects that only they, or dead writers, used.
 
     A version stays if it is one of the last `keep`, was the newest within `grace`, or has a tag or
-    a lease. `grace` is in seconds, or like "12h". No object that is younger than that is removed.
+    a lease. `grace` is 0, or a duration like "12h". No object younger than that is removed.
     """
     keep, cutoff = whole_number("keep", keep, 1), time.time() - parse_seconds("grace", grace)
     backend = Snapshot.open(open_backend(store)).backend
