@@ -32,19 +32,24 @@ from rollstore.storage.catalog.tables import META, WRITER
 
 
 class Admitted(NamedTuple):
+    """An episode that has passed its checks, and is ready to be written."""
+
     episode: Episodes  # In memory of its own.
     meta: dict[str, Any]
     row: dict[str, Any]  # What the catalog will say of it, as far as that is known.
     warnings: list[str]
 
 
-def admit(given: object, schema: Schema, recipe: Recipe) -> Admitted:
-    """`schema` is empty if the episode is the first of its store."""
-    values, meta = _sorted_out(given)
-    kept = [NEXT + name for name, _ in values if under(name, "observation")]
+def admit(raw: object, schema: Schema, recipe: Recipe) -> Admitted:
+    """Copy and check an episode. `schema` is empty if it is the first of its store."""
+    values, meta = _split_steps_and_meta(raw)
+    kept = []
+    if recipe.cut.next_observation == "keep":
+        kept = [NEXT + name for name, _ in values if under(name, "observation")]
     arrays = arrays_of(values, schema, text=True)
-    steps = whole_episode(arrays, kept * (recipe.cut.next_observation == "keep")).fitted(schema)
-    data, final = ({name: np.array(v, order="C") for name, v in group.items()} for group in steps)
+    steps = whole_episode(arrays, kept).fitted(schema)
+    data = {name: np.array(rows, order="C") for name, rows in steps.data.items()}
+    final = {name: np.array(rows, order="C") for name, rows in steps.final.items()}
     episode = Episodes(np.array([steps.length]), data, final)
     if schema and (difference := schema_difference(schema, episode.signature.core)):
         raise _refusal("schema", *difference)
@@ -60,7 +65,7 @@ def admit(given: object, schema: Schema, recipe: Recipe) -> Admitted:
 
 
 def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted:
-    """The part that depends on the recipe."""
+    """Run the recipe's checks on an episode, and make its row for the catalog."""
     data = episode.data
     ending = next((flag for flag in FLAGS if data[flag][-1]), "unknown")
     findings = Findings(WRITER, recipe.checks)
@@ -72,28 +77,29 @@ def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted
         [key] = split_keys(episode, hashes, recipe.split, WRITER, {k: [v] for k, v in meta.items()})
     except SourceError as error:
         raise EpisodeError(f"The episode was not added. {error}") from None
-    for entry in findings.quarantine:
+    if findings.quarantine:
+        entry = findings.quarantine[0]
         raise _refusal(entry["check"], entry["field"], entry["expected"], entry["found"])
     row = {name: value for name, [value] in content_columns(episode, hashes).items()}
     row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
     row |= {"source": WRITER, "source_row": 0, **{META + k: v for k, v in meta.items()}}
-    return Admitted(episode, meta, row, [*findings.warnings, *_misnamed(data)])
+    return Admitted(episode, meta, row, [*findings.warnings, *_role_name_warnings(data)])
 
 
-def _misnamed(names: Iterable[str]) -> Iterator[str]:
-    """Ingestion would give these their roles. A writer takes names as they are."""
+def _role_name_warnings(names: Iterable[str]) -> Iterator[str]:
+    """Warn of names that ingestion would take for a role. A writer keeps names as they are."""
     heads = dict.fromkeys(name.partition(".")[0] for name in names)
     for head, role in product(heads, CORE_ROLES):
         if role not in heads and plain(head) in TIERS[role][0]:
             yield f"'{head}' is stored as a plain field. Call it '{role}' if it is that."
 
 
-def _sorted_out(given: object) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
-    """What has a row for each step, and what describes the whole episode."""
+def _split_steps_and_meta(raw: object) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """Separate the values with a row for each step from those that describe the whole episode."""
     steps, meta = [], {}
-    for name, value in leaves(given):
+    for name, value in leaves(raw):
         if under(name, "meta") or not (is_core(name) or name in FLAGS or _has_rows(value)):
-            meta[name.removeprefix(META)] = None if value is None else _plain(name, value)
+            meta[name.removeprefix(META)] = None if value is None else _meta_value(name, value)
         else:
             steps.append((name, value))
     return steps, meta
@@ -103,7 +109,7 @@ def _has_rows(value: Any) -> bool:
     return bool(getattr(value, "ndim", isinstance(value, list | tuple | range)))
 
 
-def _plain(name: str, value: Any) -> Any:
+def _meta_value(name: str, value: Any) -> Any:
     array: Values = as_array(name, value)
     if array.dtype.kind not in "biufU" or array.size > LARGEST_META:
         raise EpisodeError(

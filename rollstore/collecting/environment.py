@@ -1,4 +1,4 @@
-"""One environment's steps, on their way to a writer or a buffer."""
+"""Turning one environment's steps into episodes for a writer or a buffer."""
 
 import uuid
 from collections.abc import Iterator, Mapping
@@ -16,8 +16,11 @@ class WriterOrBuffer(Protocol):
     def add(self, episode: Mapping[str, Any], /) -> object: ...
 
 
-class Track:
-    """A buffer gets each step as it happens, and a writer each episode as it ends."""
+class EpisodeRecorder:
+    """Records the episodes of one environment.
+
+    A buffer gets each step as it happens, and a writer each episode as it ends.
+    """
 
     def __init__(
         self, sink: WriterOrBuffer, observation_space: Space[Any], action_space: Space[Any]
@@ -28,20 +31,22 @@ class Track:
         self._stepwise = hasattr(sink, "add_step")
         self._observation_space, self._action_space = observation_space, action_space
         for space in (observation_space, action_space):
-            _require_fixed(space)
+            _require_fixed_shape(space)
         self._name = uuid.uuid4().hex
         self._observation: dict[str, Values] | None = None  # None between episodes.
         self._steps: list[dict[str, Values]] = []
 
     def begin(self, observation: Any) -> None:
         try:
-            self.cut()
+            self.end_episode()
         finally:
-            self._observation = dict(_copies("observation", observation, self._observation_space))
+            self._observation = dict(
+                _copy_fields("observation", observation, self._observation_space)
+            )
 
-    def copy_of(self, action: Any) -> dict[str, Values]:
-        """To be taken before the step, because some environments clip an action in place."""
-        return dict(_copies("action", action, self._action_space))
+    def copy_action(self, action: Any) -> dict[str, Values]:
+        """Copy an action before the step, because some environments clip it in place."""
+        return dict(_copy_fields("action", action, self._action_space))
 
     def step(
         self,
@@ -53,12 +58,12 @@ class Track:
     ) -> None:
         if self._observation is None:  # The environment was stepped past its end.
             return
-        following = dict(_copies("observation", observation, self._observation_space))
+        following = dict(_copy_fields("observation", observation, self._observation_space))
         step = {
             **self._observation,
             **{NEXT + name: values for name, values in following.items()},
             **action,
-            "reward": np.array(reward, np.float64).tolist(),  # Which fits a field of any float.
+            "reward": np.array(reward, np.float64).tolist(),  # A Python float fits any float dtype.
             "terminated": np.array(terminated, bool),
             "truncated": np.array(truncated, bool),
         }
@@ -67,14 +72,14 @@ class Track:
             try:
                 self._sink.add_step(step, self._name)
             except BaseException:
-                self.cut()  # Or the episode would go on with a step missing.
+                self.end_episode()  # Or the episode would go on with a step missing.
                 raise
         else:
             self._steps.append(step)
         if terminated or truncated:
-            self.cut()
+            self.end_episode()
 
-    def cut(self) -> None:
+    def end_episode(self) -> None:
         """End the episode where it stands."""
         steps, self._steps, self._observation = self._steps, [], None
         if self._stepwise:
@@ -83,21 +88,22 @@ class Track:
             self._sink.add({name: [step[name] for step in steps] for name in steps[0]})
 
     def flush(self) -> None:
-        """In a worker of an asynchronous environment, nothing else would commit."""
+        """Commit a writer's episodes. In an asynchronous worker, nothing else would."""
         if hasattr(self._sink, "flush"):
             self._sink.flush()
 
 
 def _members(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
+    """The keys and subspaces of a Dict or a Tuple space. None for any other space."""
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
     return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
 
 
-def _require_fixed(space: Space[Any]) -> None:
+def _require_fixed_shape(space: Space[Any]) -> None:
     if (members := _members(space)) is not None:
         for _, member in members:
-            _require_fixed(member)
+            _require_fixed_shape(member)
     elif space.shape is None and not isinstance(space, spaces.Text):
         raise UsageError(
             f"The values of {space} have no fixed shape, so they cannot be recorded. Wrap the "
@@ -105,10 +111,13 @@ def _require_fixed(space: Space[Any]) -> None:
         )
 
 
-def _copies(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str, Values]]:
-    """In the dtype that the space declares, which environments and policies often stray from."""
+def _copy_fields(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str, Values]]:
+    """Copy each leaf of a value, under its dotted name and in its space's dtype.
+
+    Environments and policies often give another dtype than the one that the space declares.
+    """
     if (members := _members(space)) is not None:
         for key, member in members:
-            yield from _copies(f"{name}.{key}", value[key], member)
+            yield from _copy_fields(f"{name}.{key}", value[key], member)
     else:
         yield name, np.array(as_array(name, value), None if space.shape is None else space.dtype)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import NamedTuple
 
 from rollstore.collecting.appending import Cap, Staged, appended, stage
 from rollstore.collecting.checking import Admitted, checked
@@ -15,8 +16,18 @@ from rollstore.storage.retention.leases import Lease
 from rollstore.storage.snapshot import Snapshot, stored_recipe, writer_lease
 
 
+class _Attempt(NamedTuple):
+    """A commit that was tried, and whose outcome may be unknown."""
+
+    version: int
+    commit_id: str
+
+
 class PendingEpisodes:
-    """A commit that fails, or is interrupted, can be tried again. Nothing is lost or doubled."""
+    """Episodes that wait for a commit.
+
+    A commit that fails, or is interrupted, can be tried again. Nothing is lost or doubled.
+    """
 
     def __init__(self, head: Snapshot, recipe: Recipe, cap: Cap) -> None:
         self.backend, self.recipe, self.cap = head.backend, recipe, cap
@@ -29,11 +40,11 @@ class PendingEpisodes:
         self._refusals: list[str] = []
         self._waiting: list[Admitted] = []
         self._staged: Staged | None = None
-        self._tried: tuple[int, Change] | None = None
+        self._attempt: _Attempt | None = None
         self.steps, self.bytes, self.since, self._pid = 0, 0, 0.0, os.getpid()
 
     def put(self, admitted: Admitted) -> None:
-        self._notice_fork()
+        self._reset_if_forked()
         episode = admitted.episode
         self.schema = self.schema or episode.signature.core
         self.since = self.since or time.monotonic()
@@ -42,8 +53,8 @@ class PendingEpisodes:
         self._waiting.append(admitted)
 
     def commit(self) -> None:
-        self._notice_fork()
-        if self._has_landed():
+        self._reset_if_forked()
+        if self._last_attempt_succeeded():
             self._forget_staged()
         if self._waiting:
             self._lease = self._lease or writer_lease(self.backend)
@@ -65,17 +76,20 @@ class PendingEpisodes:
             return None
         self._staged = stage(self.backend, self._waiting, self._staged)
         change = appended(head, self._staged, self.schema, self.recipe, self.cap)
-        self._tried = head.manifest.version + 1, change
+        self._attempt = _Attempt(head.manifest.version + 1, change.commit_id)
         return change
 
     def _forget_staged(self) -> None:
-        """The staged episodes are committed. Any that came after them still wait."""
+        """Drop the staged episodes, which are committed. Any that came after them still wait."""
         assert self._staged is not None
         self._waiting = self._waiting[len(self._staged.episodes) :]
-        self._staged = self._tried = None
+        self._staged = self._attempt = None
 
     def _adopt(self, recipe: Recipe) -> None:
-        """Check the waiting episodes again. Any parts that they were staged in are left to `gc`."""
+        """Switch to the store's new recipe, and check the waiting episodes again.
+
+        Any parts that they were staged in are left to `gc`.
+        """
         check_names(recipe)
         passed = []
         for each in self._waiting:
@@ -83,19 +97,19 @@ class PendingEpisodes:
                 passed.append(checked(each.episode, each.meta, recipe))
             except EpisodeError as error:
                 self._refusals.append(str(error))
-        self.recipe, self._waiting, self._staged, self._tried = recipe, passed, None, None
+        self.recipe, self._waiting, self._staged, self._attempt = recipe, passed, None, None
 
-    def _has_landed(self) -> bool:
+    def _last_attempt_succeeded(self) -> bool:
         """Whether the last try got through after all, and only its reply was lost."""
-        if self._tried is None or self._tried[0] not in list_versions(self.backend):
+        attempt = self._attempt
+        if attempt is None or attempt.version not in list_versions(self.backend):
             return False
-        version, change = self._tried
-        if read_manifest(self.backend, version).commit_id != change.commit_id:
+        if read_manifest(self.backend, attempt.version).commit_id != attempt.commit_id:
             return False
-        self.version = version
+        self.version = attempt.version
         return True
 
-    def _notice_fork(self) -> None:
-        """What a forked child finds waiting is its parent's to commit."""
+    def _reset_if_forked(self) -> None:
+        """In a forked child, drop the waiting episodes, which the parent will commit."""
         if self._pid != os.getpid():
             self._start_afresh()

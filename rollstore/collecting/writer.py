@@ -1,4 +1,4 @@
-"""`rollstore.writer`."""
+"""`rollstore.writer`: adding episodes to a store from a running program, in periodic commits."""
 
 # A commit at exit can make PyArrow import pandas, which needs this, and by then it is too late.
 import concurrent.futures.thread  # noqa: F401
@@ -19,18 +19,19 @@ from rollstore.recipe import load_recipe
 from rollstore.storage.backends import open_backend
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 
-_FLUSH_BYTES = 256 << 20
+_FLUSH_BYTES = 256 << 20  # A commit is due when this much is waiting, which bounds memory.
 
 
 class Writer:
     """Adds episodes to a store. Threads can share one, and any number can share a store."""
 
-    def __init__(self, outbox: PendingEpisodes, flush_steps: int, flush_seconds: float) -> None:
+    def __init__(self, pending: PendingEpisodes, flush_steps: int, flush_seconds: float) -> None:
         """Use `rollstore.writer`. The constructor is not public."""
-        self._outbox, self._flush_steps, self._flush_seconds = outbox, flush_steps, flush_seconds
+        self._pending = pending
+        self._flush_steps, self._flush_seconds = flush_steps, flush_seconds
         self._lock = threading.RLock()
         self._warned: set[str] = set()
-        self._on_drop = weakref.finalize(self, outbox.commit)
+        self._on_drop = weakref.finalize(self, pending.commit)
 
     def add(self, episode: Mapping[str, Any]) -> None:
         """Check an episode, and keep a copy of it for the next commit.
@@ -42,31 +43,31 @@ class Writer:
         was taken and a commit failed, which the next one makes up for.
         """
         with self._lock:
-            outbox = self._outbox
+            pending = self._pending
             if not self._on_drop.alive:
                 raise UsageError("The writer is closed. Open another with rollstore.writer.")
-            admitted = admit(episode, outbox.schema, outbox.recipe)
-            if outbox.cap.first_kept(admitted.episode.lengths):
+            admitted = admit(episode, pending.schema, pending.recipe)
+            if pending.cap.first_kept(admitted.episode.lengths):
                 raise EpisodeError(
                     f"An episode of {admitted.episode.lengths[0]:,} steps is larger than the cap "
-                    f"of {outbox.cap.steps:,} steps. Raise max_steps."
+                    f"of {pending.cap.steps:,} steps. Raise max_steps."
                 )
             for warning in set(admitted.warnings) - self._warned:
                 warnings.warn(warning, stacklevel=2)
                 self._warned.add(warning)
-            outbox.put(admitted)
+            pending.put(admitted)
             if (
-                outbox.steps >= self._flush_steps
-                or outbox.bytes >= _FLUSH_BYTES
-                or time.monotonic() - outbox.since >= self._flush_seconds
+                pending.steps >= self._flush_steps
+                or pending.bytes >= _FLUSH_BYTES
+                or time.monotonic() - pending.since >= self._flush_seconds
             ):
-                outbox.commit()
+                pending.commit()
 
     def flush(self) -> int | None:
         """Commit what was added, and give the version. None if there is no store yet."""
         with self._lock:
-            self._outbox.commit()
-            return self._outbox.version or None
+            self._pending.commit()
+            return self._pending.version or None
 
     def close(self) -> None:
         """Flush, and take no more. If the commit fails, the writer stays open."""
@@ -81,8 +82,8 @@ class Writer:
         self.close()
 
     def __repr__(self) -> str:
-        outbox = self._outbox
-        return f"<Writer to {outbox.backend.location!r}: {outbox.steps:,} steps to commit>"
+        pending = self._pending
+        return f"<Writer to {pending.backend.location!r}: {pending.steps:,} steps to commit>"
 
 
 def writer(
@@ -107,7 +108,8 @@ def writer(
         None if max_steps is None else whole_number("max_steps", max_steps, 1),
         None if max_episodes is None else whole_number("max_episodes", max_episodes, 1),
     )
-    due = whole_number("flush_steps", flush_steps, 1), number("flush_seconds", flush_seconds, 0)
+    flush_steps = whole_number("flush_steps", flush_steps, 1)
+    flush_seconds = number("flush_seconds", flush_seconds, 0)
     head = Snapshot.head(open_backend(path))
     settings = stored_recipe(head) if recipe is None else load_recipe(recipe)
     if head.manifest.version and settings != stored_recipe(head):
@@ -116,4 +118,4 @@ def writer(
             "new one to what is stored. Leave out `recipe`, or change it with `rollstore ingest`."
         )
     check_names(settings)
-    return Writer(PendingEpisodes(head, settings, cap), *due)
+    return Writer(PendingEpisodes(head, settings, cap), flush_steps, flush_seconds)
