@@ -1,4 +1,4 @@
-"""What the catalog knows of each episode: as arrays, or as warnings where it has no place."""
+"""Exporting the catalog's per-episode values, or warning that a format has no place for them."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -18,24 +18,30 @@ _OWN = {"rollstore_id": "id", "split": "split", "ending": "ending"}
 
 
 class PerEpisode(NamedTuple):
+    """One column of the catalog, as an array."""
+
     present: Bools
     values: Values  # A row for each episode in which it is present.
 
 
 def per_episode(
-    contents: ExportContents, taken: Iterable[str], objection: Callable[[PerEpisode], str | None]
+    contents: ExportContents, taken: Iterable[str], why_left_out: Callable[[PerEpisode], str | None]
 ) -> dict[str, PerEpisode]:
-    """Each episode's id, split, ending and `meta.*`, but for those that the format objects to."""
+    """Each episode's id, split, ending and `meta.*` values, by their keys in the export.
+
+    A column for which `why_left_out` gives a reason is left out with a warning.
+    """
     keys = Keys(contents.warnings, [*taken, *_OWN])
     found = {}
-    for key, name in [*_OWN.items(), *((n.removeprefix(META), n) for n in _meta_names(contents))]:
+    meta = [(name.removeprefix(META), name) for name in _meta_names(contents)]
+    for key, name in [*_OWN.items(), *meta]:
         column = contents.selection.column(name)
         present, values = column.is_valid().to_numpy(), _as_array(column.drop_null())
         if values is None:
             contents.warnings.append(
                 f"Left out '{name}': its lists are empty, uneven or have gaps."
             )
-        elif why := objection(value := PerEpisode(present, values)):
+        elif why := why_left_out(value := PerEpisode(present, values)):
             contents.warnings.append(f"Left out '{name}': {why}.")
         elif name.startswith(META):
             found[keys.claim(name, key, misleading=names_a_role(key))] = value
@@ -45,7 +51,10 @@ def per_episode(
 
 
 def warn_of_lost_catalog(contents: ExportContents, endings: dict[str, str]) -> None:
-    """For a format that has only steps. `endings` says what becomes of those that it lacks."""
+    """Warn of the endings, splits and `meta.*` values that a format of steps alone loses.
+
+    `endings` says how the format shows each ending that it lacks.
+    """
     counts = _counts(contents, "ending")
     for ending, fate in endings.items():
         if ending in counts:

@@ -10,21 +10,23 @@ import numpy as np
 from rollstore.episode import Field, Kind, Values
 from rollstore.progress import meter
 
-BLOCK_BYTES = 16 << 20
-_BLOCK_ROWS = 1 << 18  # Finding a row takes more memory than a small one holds.
-_TEXT_SAMPLES = 16
-_TEXT_OVERHEAD = 256
+BLOCK_BYTES = 16 << 20  # Read and written at a time, which bounds memory.
+_BLOCK_ROWS = 1 << 18  # For small rows, whose indices take more memory than their values.
+_TEXT_SAMPLES = 16  # Rows that are read to estimate the size of a text field.
+_TEXT_OVERHEAD = 256  # Bytes allowed for each string, beyond its characters.
 
 
 @dataclass(frozen=True)
 class ExportColumn:
+    """An array of `rows` rows, which `read(start, stop)` gives on demand."""
+
     field: Field
     rows: int
     read: Callable[[int, int], Values]
 
     @classmethod
     def of(cls, values: Values) -> Self:
-        field = Field(values.dtype.str, values.shape[1:])  # Which can be text of a fixed width.
+        field = Field(values.dtype.str, values.shape[1:])  # `.str` keeps the width of fixed text.
         return cls(field, len(values), lambda start, stop: values[start:stop])
 
     @property
@@ -33,7 +35,7 @@ class ExportColumn:
 
     @cached_property
     def row_bytes(self) -> int:
-        """For text, an estimate from some of the rows."""
+        """The size of a row. For text, it is estimated from some of the rows."""
         if not self.is_text:
             return self.field.row_bytes
         rows = range(0, self.rows, -(-self.rows // _TEXT_SAMPLES))
@@ -41,14 +43,14 @@ class ExportColumn:
         return max(sum(len(text) + _TEXT_OVERHEAD for text in sample) for sample in samples)
 
     def blocks(self, rows: int) -> Iterator[Values]:
-        """This many rows at a time, counted as progress."""
+        """Read the column this many rows at a time, and count them as progress."""
         for start in range(0, self.rows, rows):
             block = self.read(start, min(start + rows, self.rows))
             meter().advance(len(block) * self.row_bytes)
             yield block
 
     def scan(self) -> Iterator[Values]:
-        """A pass before the writing, for what a format has to know in advance."""
+        """Read the column without counting progress, for what a format must know in advance."""
         rows = block_rows(self.row_bytes)
         return (self.read(at, min(at + rows, self.rows)) for at in range(0, self.rows, rows))
 

@@ -9,9 +9,14 @@ from rollstore.errors import listing
 from rollstore.exporting.column import ExportColumn
 from rollstore.storage.selection import Selection
 
+_IDS_SHOWN = 5  # In a message about episodes that lack a final value.
+
 
 class ExportContents:
-    """`fields` and `finals` are those that every episode has. A format adds to `warnings`."""
+    """What a format has to write: the fields and finals that every selected episode has.
+
+    A format adds to `warnings` whatever it cannot carry.
+    """
 
     def __init__(self, selection: Selection) -> None:
         self.selection, self.fields = selection, selection.fields
@@ -32,7 +37,9 @@ class ExportContents:
     def lacking(self, name: str) -> str:
         """Which episodes have no final value of a field, in words."""
         ids = self.selection.ids[~self.selection.has_final(name)]
-        shown = ", ".join(map(str, ids[:5])) + ", ..." * (len(ids) > 5)
+        shown = ", ".join(map(str, ids[:_IDS_SHOWN]))
+        if len(ids) > _IDS_SHOWN:
+            shown += ", ..."
         return f"they are missing in {len(ids):,} of {self.episodes:,} episodes (ids {shown})."
 
     def column(self, name: str) -> ExportColumn:

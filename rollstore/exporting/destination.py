@@ -21,7 +21,7 @@ class Destination:
         format: str,
         is_dataset: Callable[[Path], bool],
     ) -> None:
-        self.path, self._given = output_path(out, store), os.path.expanduser(out)
+        self.path, self._requested = output_path(out, store), os.path.expanduser(out)
         self._overwrite, self._format, self._is_dataset = overwrite, format, is_dataset
 
     @contextmanager
@@ -50,9 +50,9 @@ class Destination:
             ) from error
 
     def _check_free(self) -> None:
-        if not self._overwrite and (os.path.lexists(self._given) or self.path.exists()):
+        if not self._overwrite and (os.path.lexists(self._requested) or self.path.exists()):
             raise UsageError(
-                f"{self._given} exists. Choose another path, or replace it with --overwrite "
+                f"{self._requested} exists. Choose another path, or replace it with --overwrite "
                 "(overwrite=True in Python)."
             )
         if self.path.is_dir():
@@ -61,7 +61,7 @@ class Destination:
             replaceable = self.path.is_file() or not self.path.exists()
         if not replaceable:
             raise UsageError(
-                f"{self._given} is not just a dataset in the format '{self._format}', so it is "
+                f"{self._requested} is not just a dataset in the format '{self._format}', so it is "
                 "never replaced. Choose another path, or remove it yourself."
             )
 
@@ -77,7 +77,7 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _flush_all(folder: Path) -> None:
-    """Some file systems report a full disk only now."""
+    """Flush every file and folder. Some file systems report a full disk only then."""
     for parent, _, names in os.walk(folder):
         for name in (*names, "."):
             fsync(Path(parent, name))

@@ -16,6 +16,8 @@ import h5py
 
 
 class _Sink(io.FileIO):
+    """A file that records a failed write in `failure`, and tells HDF5 that it succeeded."""
+
     failure: BaseException | None = None
 
     def write(self, data: Any) -> int:
@@ -36,7 +38,7 @@ class _Sink(io.FileIO):
 
 
 def write_hdf5(path: Path, fill: Callable[[Any], Iterable[None]]) -> None:
-    """`fill` gets the file's id, and yields wherever it can be stopped."""
+    """Create an HDF5 file with `fill`, which gets its id and yields wherever it can be stopped."""
 
     def run() -> None:
         try:

@@ -19,6 +19,10 @@ class Keys:
         self._warnings, self._taken = warnings, set(taken)
 
     def claim(self, name: str, wanted: str, *, misleading: bool = False, group: str = "") -> str:
+        """Reserve a key for the field `name`: `wanted` if that is safe and free, or one like it.
+
+        `misleading` says that readers would take `wanted` for a role that the field does not have.
+        """
         short = wanted.encode()[:_LONGEST].decode(errors="ignore")
         key = ".".join(_UNSAFE.sub("_", piece) or "_" for piece in short.split("."))
         why = "the format cannot hold that name"
@@ -41,16 +45,16 @@ def flat_columns(
 ) -> dict[str, ExportColumn]:
     """Every field, and `next_<key>` for those with finals. `renames` has the format's own keys."""
     keys = Keys(contents.warnings, reserved)
-    # A success flag named `dones` would end episodes, and a second `obs` rival the first.
+    # A success flag named `dones` would end episodes, and a second `obs` compete with the first.
     roles = [*CORE_ROLES, *SIGNALS, "episode_id"]
-    rivals = {name for role in roles for name in TIERS[role][0]}
+    role_names = {name for role in roles for name in TIERS[role][0]}
     own = (*CORE_ROLES, *FLAGS)
     columns = {}
     for name in sorted(contents.fields, key=lambda n: (n.partition(".")[0] not in own, len(n), n)):
         head, dot, rest = name.partition(".")
         stem = head.removeprefix(NEXT)
         wanted = head.removesuffix(stem) + renames.get(stem, stem) + dot + rest
-        misleading = stem not in own and not rivals.isdisjoint([plain(head), twin_stem(head)])
+        misleading = stem not in own and not role_names.isdisjoint([plain(head), twin_stem(head)])
         key = keys.claim(name, wanted, misleading=misleading)
         columns[key] = contents.column(name)
         if name in contents.finals:

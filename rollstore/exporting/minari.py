@@ -78,7 +78,7 @@ def _require_roles(contents: ExportContents) -> None:
 
 
 def _columns(contents: ExportContents) -> dict[str, ExportColumn]:
-    """By dotted path in an episode's group. What has no key of its own goes into `infos`."""
+    """The columns by dotted path in an episode's group. Fields with no Minari key go in `infos`."""
     own, infos = Keys(contents.warnings), Keys(contents.warnings)
     columns, lost = {}, []
     for name in sorted(contents.fields, key=lambda name: (not under(name, "infos"), name)):
@@ -86,8 +86,8 @@ def _columns(contents: ExportContents) -> dict[str, ExportColumn]:
         is_own = name in _KEYS or (
             head in ("observation", "action") and head not in contents.fields
         )
-        closed = name in contents.finals and (head == "observation" or not is_own)
-        column = contents.with_finals(name) if closed else contents.column(name)
+        with_finals = name in contents.finals and (head == "observation" or not is_own)
+        column = contents.with_finals(name) if with_finals else contents.column(name)
         if column.is_text and any("\0" in text for text in column.texts()):
             if is_own:
                 raise UsageError(f"HDF5 cannot hold the NULs in '{name}'. Export as zarr2.")
@@ -95,7 +95,8 @@ def _columns(contents: ExportContents) -> dict[str, ExportColumn]:
         elif is_own:
             key = own.claim(name, _KEYS[head] + dot + rest)
             columns[key if under(key, _KEYS[head]) else f"infos.{infos.claim(name, key)}"] = column
-            lost += [name] * (name in contents.finals and not closed)
+            if name in contents.finals and not with_finals:
+                lost.append(name)
         else:
             key = infos.claim(name, name.removeprefix("infos."), group="infos.")
             columns[f"infos.{key}"] = column
@@ -108,7 +109,7 @@ def _columns(contents: ExportContents) -> dict[str, ExportColumn]:
 
 def _attributes(contents: ExportContents) -> dict[str, PerEpisode]:
     own = {"id": np.arange(contents.episodes), "total_steps": contents.selection.lengths}
-    found = per_episode(contents, [*own, "infos"], _objection)
+    found = per_episode(contents, [*own, "infos"], _why_left_out)
     # Minari calls `int` on a seed. The catalog holds those beyond int64 as text.
     if "seed" in found and not all(str(seed).isdecimal() for seed in found["seed"].values):
         key = Keys(contents.warnings, found).claim("meta.seed", "seed", misleading=True)
@@ -117,13 +118,13 @@ def _attributes(contents: ExportContents) -> dict[str, PerEpisode]:
     return {key: PerEpisode(everywhere, values) for key, values in own.items()} | found
 
 
-def _objection(value: PerEpisode) -> str | None:
+def _why_left_out(value: PerEpisode) -> str | None:
     has_nul = value.values.dtype == object and any("\0" in t for t in set(value.values.flat))
     return "HDF5 cannot hold text with NULs" if has_nul else None
 
 
 def _dataset_id(out: Path) -> str:
-    """Minari expects the path below its folder of datasets, ending in a version such as `-v0`."""
+    """The dataset's id: its path below Minari's folder, ending in a version such as `-v0`."""
     root = os.path.realpath(
         os.environ.get("MINARI_DATASETS_PATH") or os.path.expanduser("~/.minari/datasets")
     )

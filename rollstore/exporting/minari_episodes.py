@@ -23,11 +23,14 @@ def write_episodes(
     columns: Mapping[str, ExportColumn],
     attributes: Mapping[str, PerEpisode],
 ) -> None:
-    """A column has T rows for each episode, or T+1."""
+    """Write a group for each episode. A column has T rows for each episode, or T+1."""
     steps, rows = int(lengths.sum()), block_rows(sum(c.row_bytes for c in columns.values()))
 
     def fill(file: Any) -> Iterator[None]:
-        datasets = [_Datasets(key, c, rows, int(c.rows > steps)) for key, c in columns.items()]
+        datasets = [
+            _Datasets(key, column, rows, extra_rows=1 if column.rows > steps else 0)
+            for key, column in columns.items()
+        ]
         labels = [_Attributes(key, value) for key, value in attributes.items()]
         for number, length in enumerate(map(int, lengths)):
             group = h5g.create(file, b"episode_%d" % number)
@@ -41,13 +44,13 @@ def write_episodes(
 
 
 class _Datasets:
-    """Deals out a column's rows to one episode after another."""
+    """Writes one column as a dataset in each episode's group, one episode after another."""
 
     def __init__(self, key: str, column: ExportColumn, block_rows: int, extra_rows: int) -> None:
         self._name, self._shape = key.replace(".", "/").encode(), column.field.shape
-        self._stored, self._given = _types(column.field)
+        self._in_file, self._in_memory = _types(column.field)
         self._blocks, self._extra_rows = column.blocks(block_rows), extra_rows
-        self._spare: Values = np.empty(0)
+        self._unwritten: Values = np.empty(0)
         self._link = h5p.create(h5p.LINK_CREATE)
         self._link.set_create_intermediate_group(True)
         self._link.set_char_encoding(h5t.CSET_UTF8)
@@ -57,31 +60,33 @@ class _Datasets:
     def add(self, group: Any, length: int) -> Iterator[None]:
         rows, done = length + self._extra_rows, 0
         space = h5s.create_simple((rows, *self._shape))
-        dataset = h5d.create(group, self._name, self._stored, space, self._creation, self._link)
+        dataset = h5d.create(group, self._name, self._in_file, space, self._creation, self._link)
         while done < rows:
-            if not len(self._spare):
-                self._spare = next(self._blocks)
-            piece, self._spare = self._spare[: rows - done], self._spare[rows - done :]
+            if not len(self._unwritten):
+                self._unwritten = next(self._blocks)
+            piece, self._unwritten = self._unwritten[: rows - done], self._unwritten[rows - done :]
             if len(piece) == rows:
-                dataset.write(h5s.ALL, h5s.ALL, piece, self._given)
+                dataset.write(h5s.ALL, h5s.ALL, piece, self._in_memory)
             else:
                 space.select_hyperslab((done, *[0] * len(self._shape)), piece.shape)
-                dataset.write(h5s.create_simple(piece.shape), space, piece, self._given)
+                dataset.write(h5s.create_simple(piece.shape), space, piece, self._in_memory)
             done += len(piece)
             yield
 
 
 class _Attributes:
+    """Writes one per-episode value as an attribute of each episode's group that has it."""
+
     def __init__(self, key: str, value: PerEpisode) -> None:
         field = Field.of(value.values)
         self._name, self._value, self._row = key.encode(), value, 0
-        self._stored, self._given = _types(field)
+        self._in_file, self._in_memory = _types(field)
         self._space = h5s.create_simple(field.shape) if field.shape else h5s.create(h5s.SCALAR)
 
     def add(self, group: Any, number: int) -> None:
         if self._value.present[number]:
-            attribute = h5a.create(group, self._name, self._stored, self._space)
-            attribute.write(self._value.values[self._row, ...], self._given)
+            attribute = h5a.create(group, self._name, self._in_file, self._space)
+            attribute.write(self._value.values[self._row, ...], self._in_memory)
             self._row += 1
 
 

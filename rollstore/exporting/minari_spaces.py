@@ -9,7 +9,7 @@ from rollstore.episode import Field, under
 from rollstore.errors import UsageError
 from rollstore.exporting.column import ExportColumn
 
-_MOST_CHOICES = 1 << 31
+_MOST_CHOICES = 1 << 31  # Integer actions from 0 up to this are Discrete. Others are a Box.
 
 
 def space_of(key: str, columns: Mapping[str, ExportColumn]) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _text(column: ExportColumn) -> dict[str, Any]:
 
 
 def _box(field: Field) -> dict[str, Any]:
-    """As wide as its dtype, because the data does not show the environment's bounds."""
+    """A Box as wide as the dtype, because the data does not show the environment's bounds."""
     dtype = field.numpy_dtype
     bounds: tuple[float, float] = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     if dtype.kind in "iu":

@@ -1,4 +1,4 @@
-"""NPZ with D4RL's keys. Its members are not compressed, as those of `np.savez` are not."""
+"""NPZ with D4RL's keys. Like `np.savez`, it does not compress its members."""
 
 import zipfile
 from dataclasses import replace
@@ -50,7 +50,10 @@ def write(contents: ExportContents, path: Path, out: Path) -> None:
 def _timeouts(
     contents: ExportContents, terminated: ExportColumn, truncated: ExportColumn
 ) -> ExportColumn:
-    """Only the two flags show where episodes end, so each last step must have one."""
+    """The `truncated` flags, also set on each last step that has neither flag.
+
+    In this format, only the two flags show where episodes end.
+    """
 
     def read(start: int, stop: int) -> Values:
         flags = truncated.read(start, stop)
@@ -76,7 +79,7 @@ def _warn_of_missing_keys(contents: ExportContents, keys: list[str]) -> None:
 
 
 def _dtype(key: str, column: ExportColumn, warnings: list[str]) -> np.dtype[Any]:
-    """Text gets a fixed width, because NumPy would pickle any other kind."""
+    """A column's dtype in the file. Text gets a fixed width, or NumPy would pickle it."""
     if not column.is_text:
         return column.field.numpy_dtype
     width, padded = 1, False

@@ -25,12 +25,15 @@ def is_dataset(folder: Path) -> bool:
 
 def write(contents: ExportContents, path: Path, out: Path) -> None:
     data = flat_columns(contents, {}, ["episode_ends"])
-    meta = per_episode(contents, [*data, "episode_ends"], _objection)
+    meta = per_episode(contents, [*data, "episode_ends"], _why_left_out)
     if not any(under(key, "action") for key in data):
         contents.warnings.append("The store has no action, which Diffusion Policy's datasets read.")
     columns = {
         **{f"data/{key}": column for key, column in data.items()},
-        **{f"meta/{key}": ExportColumn.of(_plain(value.values)) for key, value in meta.items()},
+        **{
+            f"meta/{key}": ExportColumn.of(_fixed_width(value.values))
+            for key, value in meta.items()
+        },
         "meta/episode_ends": ExportColumn.of(contents.ends),
     }
     begin_writing(columns.values())
@@ -40,7 +43,7 @@ def write(contents: ExportContents, path: Path, out: Path) -> None:
         _write_array(path / key, column)
 
 
-def _objection(value: PerEpisode) -> str | None:
+def _why_left_out(value: PerEpisode) -> str | None:
     if not value.present.all():
         return "only some episodes have it, and an array has no gaps"
     if value.values.dtype == object and any(text.endswith("\0") for text in set(value.values.flat)):
@@ -48,8 +51,8 @@ def _objection(value: PerEpisode) -> str | None:
     return None
 
 
-def _plain(values: Values) -> Values:
-    """Text of a fixed width, because Diffusion Policy cannot save a `meta` array of objects."""
+def _fixed_width(values: Values) -> Values:
+    """Give text a fixed width, because Diffusion Policy cannot save a `meta` array of objects."""
     return values.astype(str) if values.dtype == object else values
 
 
@@ -60,11 +63,11 @@ def _make_node(folder: Path, name: str, metadata: dict[str, Any]) -> None:
 
 def _write_array(folder: Path, column: ExportColumn) -> None:
     shape, dtype = column.field.shape, column.field.numpy_dtype
-    height = min(block_rows(column.row_bytes, _CHUNK_BYTES), column.rows)
+    chunk_rows = min(block_rows(column.row_bytes, _CHUNK_BYTES), column.rows)
     compressor, text = Blosc("zstd", clevel=1, shuffle=Blosc.SHUFFLE), VLenUTF8()
     metadata = {
         "shape": [column.rows, *shape],
-        "chunks": [height, *shape],
+        "chunks": [chunk_rows, *shape],
         "dtype": dtype.str,
         "order": "C",
         "fill_value": None,
@@ -72,11 +75,13 @@ def _write_array(folder: Path, column: ExportColumn) -> None:
         "compressor": compressor.get_config(),
     }
     _make_node(folder, ".zarray", metadata)
-    blocks = column.blocks(max(block_rows(column.row_bytes) // height, 1) * height)
-    chunks = (block[at : at + height] for block in blocks for at in range(0, len(block), height))
+    blocks = column.blocks(max(block_rows(column.row_bytes) // chunk_rows, 1) * chunk_rows)
+    chunks = (
+        block[at : at + chunk_rows] for block in blocks for at in range(0, len(block), chunk_rows)
+    )
     for number, chunk in enumerate(chunks):
-        if missing := height - len(chunk):  # Zarr stores the last chunk at full size too.
-            filler = np.full((missing, *shape), "" if column.is_text else 0, dtype)
-            chunk = np.concatenate([chunk, filler])
+        if missing := chunk_rows - len(chunk):  # Zarr stores the last chunk at full size too.
+            padding = np.full((missing, *shape), "" if column.is_text else 0, dtype)
+            chunk = np.concatenate([chunk, padding])
         encoded = compressor.encode(text.encode(chunk) if column.is_text else chunk)
         (folder / f"{number}{'.0' * len(shape)}").write_bytes(encoded)

@@ -16,7 +16,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rollstore.episode import Floats, Ints
 
 COLOURS = ("#3b6fd4", "#e8892b", "#1f9e89", "#d1495b", "#8a63c9", "#7a8699")
-STRETCHES = 150
+STRETCHES = 150  # A long series is drawn as the extremes of this many stretches of steps.
+# With this many points or more, markers would run together, so a line has none.
+_CROWDED_STEPS = 30
+_CROWDED_VERSIONS = 40
 
 _STYLE = {
     "axes.edgecolor": "#c5ccd8",
@@ -43,7 +46,7 @@ _styling = threading.Lock()
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Draw within this. Matplotlib's settings are global, so they are put back afterwards."""
+    """Apply the report's style while drawing. Matplotlib's settings are global, so restore them."""
     with _styling, matplotlib.style.context(["default", _STYLE]):
         yield
 
@@ -58,7 +61,7 @@ def histogram(counts: Ints, edges: Floats, colour: str = COLOURS[0], height: int
 
 
 def boxes(quartiles: Floats) -> str:
-    """`quartiles` is (5, entries), from the least value to the greatest."""
+    """A box plot. `quartiles` is (5, entries), from the least value to the greatest."""
     axes, (least, lower, median, upper, greatest) = _axes(), quartiles
     places, width = np.arange(len(median)), min(160 / len(median), 12)
     axes.vlines(places, least, greatest, color=COLOURS[0], alpha=0.45, linewidth=1)
@@ -81,14 +84,15 @@ def series(steps: Ints, values: Floats) -> str:
             axes.fill_between(middles, bottom, top, color=colour, alpha=opacity, linewidth=1)
     else:
         for column, colour in zip(values.T, COLOURS, strict=False):
-            axes.plot(steps, column, ".-" if len(steps) < 30 else "-", color=colour, linewidth=1.2)
+            style = ".-" if len(steps) < _CROWDED_STEPS else "-"
+            axes.plot(steps, column, style, color=colour, linewidth=1.2)
     _whole_x(axes)
     return _url(axes)
 
 
 def growth(versions: Ints, episodes: Ints) -> str:
     axes = _axes(width=520, height=240)
-    marker = "o" if len(versions) < 40 else ""
+    marker = "o" if len(versions) < _CROWDED_VERSIONS else ""
     axes.fill_between(versions, episodes, step="post", color=COLOURS[0], alpha=0.12, linewidth=0)
     axes.step(versions, episodes, where="post", color=COLOURS[0], marker=marker, markersize=5)
     axes.set_ylim(0, max(episodes.max(), 1) * 1.08)
@@ -102,7 +106,7 @@ def data_url(kind: str, data: bytes) -> str:
 
 
 def _axes(width: int = 340, height: int = 140) -> Axes:
-    """With fixed margins, because a layout engine would draw everything twice."""
+    """New axes with fixed margins, because a layout engine would draw everything twice."""
     left, right, bottom, top = 46 / width, 12 / width, 31 / height, 14 / height
     figure = Figure(figsize=(width / 72, height / 72))
     axes = figure.add_axes((left, bottom, 1 - left - right, 1 - bottom - top))

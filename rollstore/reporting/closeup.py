@@ -10,16 +10,17 @@ from rollstore.reporting import charts
 from rollstore.reporting.fields import importance
 from rollstore.reporting.frames import is_image, picture, thumbnails
 from rollstore.reporting.measures import drawable, real, spaced
-from rollstore.reporting.sampling import LARGEST_STEP, affordable_chunks, pieces
+from rollstore.reporting.sampling import LARGEST_STEP, affordable_chunks, read_rows
 from rollstore.storage.parts.part import Part, Place
 from rollstore.storage.parts.zarr_array import chunking
 
+# The most that one close-up shows, which bounds the size of the page.
 _PLOTS = 6
 _STRIPS = 2
 _TEXTS = 2
-_FRAMES = 8
-_QUOTES = 4
-_WHOLE_STEPS = 2_000_000
+_FRAMES = 8  # In each strip.
+_QUOTES = 4  # Of each text field.
+_WHOLE_STEPS = 2_000_000  # A longer episode is plotted from evenly spaced steps.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Plot:
     chart: str
     lines: list[list[int]]  # The index of each entry that is drawn.
     entries: int
-    steps: int  # That were read.
+    steps: int  # How many steps were read.
     gaps: bool  # Whether some values are not finite.
 
 
@@ -46,7 +47,7 @@ class CloseUp:
     plots: list[Plot]
     strips: list[Strip]
     texts: dict[str, dict[int, object]]  # By name and step.
-    left_out: int  # Fields, apart from the two flags.
+    left_out: int  # How many fields are not shown, apart from the two flags.
 
 
 def close_up(part: Part, place: Place) -> CloseUp:
@@ -67,7 +68,7 @@ def _plot(part: Part, place: Place, name: str, field: Field) -> Plot:
     chunks, entries = affordable_chunks(field), prod(field.shape)
     whole = place.length <= min(chunks * chunking(field)[0], _WHOLE_STEPS)
     steps, lines = spaced(place.length, place.length if whole else chunks), len(charts.COLOURS)
-    read = pieces(part, name, place.offset + steps)
+    read = read_rows(part, name, place.offset + steps)
     values = np.concatenate([drawable(real(e.reshape(len(e), -1)[:, :lines])) for e in read])
     indices = [list(map(int, np.unravel_index(i, field.shape))) for i in range(values.shape[1])]
     gaps = bool(np.isnan(values).any())
@@ -76,7 +77,7 @@ def _plot(part: Part, place: Place, name: str, field: Field) -> Plot:
 
 def _strip(part: Part, place: Place, name: str, field: Field) -> Strip:
     steps = spaced(place.length, _FRAMES)
-    read = pieces(part, name, place.offset + steps)
+    read = read_rows(part, name, place.offset + steps)
     pictures, stacked = zip(*(picture(step) for piece in read for step in piece), strict=True)
     urls, stretched = thumbnails(pictures, field)
     return Strip(name, dict(zip(steps.tolist(), urls, strict=True)), any(stacked), stretched)
@@ -84,5 +85,5 @@ def _strip(part: Part, place: Place, name: str, field: Field) -> Strip:
 
 def _quotes(part: Part, place: Place, name: str) -> dict[int, object]:
     steps = spaced(place.length, _QUOTES)
-    values = np.concatenate(list(pieces(part, name, place.offset + steps)))
+    values = np.concatenate(list(read_rows(part, name, place.offset + steps)))
     return dict(zip(steps.tolist(), values.tolist(), strict=True))

@@ -1,7 +1,7 @@
 """The section on episodes: choosing those for the table, and those that are shown up close."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,19 @@ from rollstore.storage.catalog.tables import META
 from rollstore.storage.parts.part import Place
 from rollstore.storage.selection import Selection
 
-_LISTED = 500
-_EXTREMES = 50
-_CLOSE_UPS = 3
+_LISTED = 500  # Rows in the table, which bounds the size of the page.
+_EXTREMES = 50  # From each end of the returns and of the lengths, this many are always listed.
+_CLOSE_UPS = 3  # Of each kind: top, bottom and random.
 _META_COLUMNS = 4
 _COLUMNS = ("id", "return", "ending", "split", "source", *Place._fields)
+
+
+class ShownEpisode(NamedTuple):
+    """An episode that is shown up close."""
+
+    reason: str  # Why it was chosen, such as "best" or "random".
+    row: dict[str, Any]
+    figures: CloseUp
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,7 @@ class EpisodesSection:
     rows: list[dict[str, Any]]  # In id order.
     extremes: int  # How many from each end of the returns and the lengths are sure to be listed.
     meta: list[str]
-    close_ups: dict[int, tuple[str, dict[str, Any], CloseUp]]  # By id: why, its row, its figures.
+    close_ups: dict[int, ShownEpisode]  # By id.
 
 
 def episodes_section(selection: Selection) -> EpisodesSection:
@@ -36,7 +44,9 @@ def episodes_section(selection: Selection) -> EpisodesSection:
     else:
         ranked, top, bottom = by_length, "longest", "shortest"
 
-    shuffled = np.random.default_rng(0).choice(len(returns), min(len(returns), _LISTED), False)
+    shuffled = np.random.default_rng(0).choice(
+        len(returns), min(len(returns), _LISTED), replace=False
+    )
     ends = min(_CLOSE_UPS, (len(ranked) + 1) // 3)
     if ranked is by_length and len(ranked) and np.ptp(selection.lengths) == 0:
         ends = 0
@@ -58,7 +68,7 @@ def episodes_section(selection: Selection) -> EpisodesSection:
     for row, reason in reasons.items():
         place = Place(*(rows[row][name] for name in Place._fields))
         figures = close_up(selection.snapshot.part(place.part), place)
-        close_ups[rows[row]["id"]] = reason, rows[row], figures
+        close_ups[rows[row]["id"]] = ShownEpisode(reason, rows[row], figures)
         meter().advance(1)
     return EpisodesSection(list(rows.values()), _EXTREMES, meta, close_ups)
 

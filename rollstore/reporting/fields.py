@@ -14,17 +14,18 @@ from rollstore.reporting.measures import Spread, bin_edges, binned, drawable, fi
 from rollstore.reporting.sampling import LARGEST_STEP, FieldSampler, Sample
 from rollstore.storage.selection import Selection
 
-_MEASURED = 60
-_NAMED = 500
-_COMMONEST = 8
-_BOXES = 64
+_MEASURED = 60  # Fields that are read, which bounds the time that a report takes.
+_NAMED = 500  # Further fields that are only listed.
+_COMMONEST = 8  # With at most this many distinct values, a list takes the histogram's place.
+_BOXES = 64  # Entries of a step that get a box in the box plot.
+_PROBE_VALUES = 1000  # If so few already differ enough, sorting them all is saved.
 
 
 @dataclass
 class Distribution:
     name: str
     field: Field
-    episodes: int  # That have it.
+    episodes: int  # How many have the field.
     steps: int
     read_steps: int
     entries: int
@@ -43,14 +44,16 @@ class Distribution:
 class FieldsSection:
     count: int
     measured: list[Distribution]
-    named: list[tuple[str, Field]]  # Of the others.
+    named: list[tuple[str, Field]]  # Fields that were not measured.
 
 
 def fields_section(selection: Selection) -> FieldsSection:
-    """A name that has different types in different episodes is listed once for each."""
+    """Measure the most important fields. A name with several types is listed once for each."""
     found = {pair for signature in selection.signatures for pair in signature.fields.items()}
-    every = sorted(found, key=lambda pair: (importance(pair[0]), pair))
-    readable = [pair for pair in every if 0 < pair[1].row_bytes <= LARGEST_STEP][:_MEASURED]
+    ranked = sorted((importance(name), name, field) for name, field in found)
+    every = [(name, field) for _, name, field in ranked]
+    small = [(name, field) for name, field in every if 0 < field.row_bytes <= LARGEST_STEP]
+    readable = small[:_MEASURED]
     sampler, measured = FieldSampler(selection), []
     meter().begin("Measuring fields", len(readable))
     for name, field in readable:
@@ -62,9 +65,11 @@ def fields_section(selection: Selection) -> FieldsSection:
 
 
 def importance(name: str) -> int:
-    """Rewards, actions and observations come first, and the two flags last."""
+    """A sort key for fields: rewards, actions and observations first, and the two flags last."""
     order, role = CORE_ROLES[::-1], name.partition(".")[0]
-    return order.index(role) if role in order else len(order) + (name in FLAGS)
+    if role in order:
+        return order.index(role)
+    return len(order) + 1 if name in FLAGS else len(order)
 
 
 def _distribution(name: str, field: Field, sample: Sample) -> Distribution:
@@ -94,7 +99,7 @@ def _distribution(name: str, field: Field, sample: Sample) -> Distribution:
 
 def _few_values(values: Values) -> tuple[tuple[object, int], ...]:
     """Each value with its count, or nothing if there are many."""
-    if len(np.unique(values[:1000])) > _COMMONEST:  # Which saves a sort of them all.
+    if len(np.unique(values[:_PROBE_VALUES])) > _COMMONEST:
         return ()
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) > _COMMONEST:

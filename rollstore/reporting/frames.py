@@ -10,9 +10,11 @@ from rollstore.episode import Field, Values
 from rollstore.reporting.charts import data_url
 from rollstore.reporting.measures import drawable, finite
 
-_SIDE = 128
-_PNG_BYTES = 10_000
-_CHANNELS = 16
+_SIDE = 128  # The most pixels along a thumbnail's side.
+_PNG_BYTES = 10_000  # A thumbnail that is larger as PNG is saved as JPEG.
+_CHANNELS = 16  # A longer axis is not taken for channels.
+_MOST_ASPECT = 4  # A longer and thinner array is not taken for an image.
+_LABEL_LIMIT = 16  # Bytes that are all below this are labels, which would look black.
 
 
 def is_image(field: Field) -> bool:
@@ -21,9 +23,7 @@ def is_image(field: Field) -> bool:
     shape = field.shape[-3:]
     if len(shape) == 3:
         shape = shape[:2] if _channels_last(shape) else shape[1:]
-    # A small matrix of floats is more likely to have a row for each agent.
-    least = 7 if field.dtype == "uint8" else 32 if len(field.shape) == 2 else 16
-    return min(shape) >= least and max(shape) <= 4 * min(shape)
+    return min(shape) >= _least_side(field) and max(shape) <= _MOST_ASPECT * min(shape)
 
 
 def picture(step: Values) -> tuple[Values, bool]:
@@ -41,15 +41,23 @@ def picture(step: Values) -> tuple[Values, bool]:
 
 
 def thumbnails(pictures: Sequence[Values], field: Field) -> tuple[list[str], bool]:
-    """Their URLs, and whether their values had to be stretched to run from black to white."""
+    """Encode pictures as data URLs, and say whether they were stretched from black to white."""
     values = finite(np.stack(pictures))
     low, high = (values.min(), values.max()) if len(values) else (0, 0)
-    # Bytes that are all small are labels, which would look black.
-    white = 255 if field.dtype == "uint8" and not 0 < high < 16 else 1
+    white = 255 if field.dtype == "uint8" and not 0 < high < _LABEL_LIMIT else 1
     stretched = bool(low < 0 or high > white)
     black, span = (low, high - low or 1) if stretched else (0, white)
     levels = (np.nan_to_num((each - black) / span) * 255 for each in pictures)
     return [_encode(each.round().astype(np.uint8)) for each in levels], stretched
+
+
+def _least_side(field: Field) -> int:
+    """The shortest side, in pixels, with which a field is still taken for an image."""
+    if field.dtype == "uint8":
+        return 7
+    if len(field.shape) == 2:  # A small matrix of floats more likely has a row for each agent.
+        return 32
+    return 16
 
 
 def _channels_last(shape: tuple[int, ...]) -> bool:
@@ -57,7 +65,7 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
 
 
 def _is_alpha(frame: Values) -> bool:
-    """The newest of four stacked frames is flat only if it is blank."""
+    """Whether the fourth channel is fully opaque, and so not the newest of four stacked frames."""
     last = frame[..., 3]
     return bool(last.min() == last.max() == (255 if frame.dtype == np.uint8 else 1))
 

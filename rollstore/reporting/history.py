@@ -11,8 +11,8 @@ from rollstore.storage.manifest import Manifest, read_manifest
 from rollstore.storage.retention.kept_versions import read_expired, read_tags
 from rollstore.storage.snapshot import Snapshot
 
-_PLOTTED = 200
-_LISTED = 10
+_PLOTTED = 200  # Versions in the chart. Each costs a read of its manifest.
+_LISTED = 10  # The newest versions, in the table.
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,11 @@ class History:
 
 
 def history_section(snapshot: Snapshot) -> History:
-    """Up to the snapshot's own version."""
+    """The store's history, up to the snapshot's own version."""
     backend, last = snapshot.backend, snapshot.manifest.version
     manifest = cache(partial(read_manifest, backend))
-    tags, expired = read_tags(backend), read_expired(backend)[0]
+    tags = read_tags(backend)
+    expired, _ = read_expired(backend)
 
     def episodes(version: int) -> int:
         files = manifest(version).catalog.get("episodes", []) if version else []

@@ -8,10 +8,13 @@ from rollstore.episode import Floats, Ints, Values
 
 _BINS = 40
 _LARGEST = 1e300  # Beyond this, the width of an axis can overflow.
+_LARGEST_WHOLE = 1e9  # Larger whole numbers are binned as any other floats are.
+_FEWEST_BINS = 13  # A narrow range is widened to about this many, so that no bar fills the chart.
+_NEGLIGIBLE = 1e-12  # Values whose range is this small a share of their size count as constant.
 
 
 class Spread(NamedTuple):
-    """The extremes keep their type, so that large integers stay exact."""
+    """Summary statistics. The extremes keep their type, so that large integers stay exact."""
 
     min: float
     median: float
@@ -21,6 +24,7 @@ class Spread(NamedTuple):
 
 
 def real(values: Values) -> Values:
+    """The magnitudes of complex values. Other values are unchanged."""
     return np.abs(values) if values.dtype.kind == "c" else values
 
 
@@ -29,13 +33,13 @@ def finite(values: Values) -> Values:
 
 
 def drawable(values: Values) -> Floats:
-    """With NaN for whatever is not finite."""
+    """The values as floats that can be plotted, with NaN for whatever is not finite."""
     floats = values.astype(np.float64)
     return np.where(np.isfinite(floats), floats.clip(-_LARGEST, _LARGEST), np.nan)
 
 
 def spread(values: Values) -> Spread | None:
-    """Of the finite values, if there are any."""
+    """Summarise the finite values. None if there are none."""
     if not len(values := finite(values)):
         return None
     low, high = values.min().item(), values.max().item()
@@ -48,17 +52,20 @@ def spread(values: Values) -> Spread | None:
 
 
 def bin_edges(values: Values) -> Floats:
-    """For at least one finite value. Whole numbers get bins that hold equally many of them."""
+    """The edges of a histogram's bins. At least one value must be finite.
+
+    Whole numbers get bins that each span equally many of them.
+    """
     floats = drawable(finite(values))
     low, high = float(floats.min()), float(floats.max())
     size = max(abs(low), abs(high))
-    if size < 1e9 and (floats == floats.round()).all():
+    if size < _LARGEST_WHOLE and (floats == floats.round()).all():
         width = (high - low) // _BINS + 1
-        margin = max((12 - (high - low)) // 2, 0)
+        margin = max((_FEWEST_BINS - 1 - (high - low)) // 2, 0)
         return np.arange(low - margin - 0.5, high + margin + width, width, dtype=np.float64)
-    if high - low <= max(size * 1e-12, 1 / _LARGEST):
-        reach = max(size / 10, 1e-12)
-        return np.linspace(low - reach, high + reach, 14, dtype=np.float64)
+    if high - low <= max(size * _NEGLIGIBLE, 1 / _LARGEST):
+        reach = max(size / 10, _NEGLIGIBLE)
+        return np.linspace(low - reach, high + reach, _FEWEST_BINS + 1, dtype=np.float64)
     return np.linspace(low, high, _BINS + 1, dtype=np.float64)
 
 

@@ -12,15 +12,17 @@ from rollstore.reporting.wording import text
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Quarantined, explain
 
-_LISTED = 50
-_GROUPS = 20
-_EXAMPLES = 10
+_LISTED = 50  # Entries in each list, which bounds the size of the page.
+_GROUPS = 20  # Kinds of failure in the quarantine, commonest first.
+_EXAMPLES = 10  # Of each kind of failure.
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Listing(Generic[_Item]):
+    """How many items there are, and the first few of them."""
+
     count: int
     first: list[_Item]
 

@@ -16,7 +16,7 @@ from rollstore.storage.catalog.ledger import LEFT, Ledger, Outcome, SourceState
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import empty_summary
 
-_LISTED = 200
+_LISTED = 200  # Rows in the table, which bounds the size of the page.
 _UNREAD = Outcome(rows=empty_summary(None)["rows"], warnings=[])
 
 
@@ -37,7 +37,7 @@ class SourcesSection:
 
 
 def read_sources(snapshot: Snapshot) -> list[SourceRow]:
-    """The sources that the ledger has in place. A refused one keeps its earlier reading."""
+    """The ledger's current sources. A refused one keeps the outcome of its earlier reading."""
     ledger, sources = Ledger(snapshot.table("sources")), []
     for location, state in ledger.latest.items():
         if state.status not in LEFT:
@@ -55,12 +55,13 @@ def sources_section(sources: list[SourceRow], episodes: pa.Table) -> SourcesSect
     return SourcesSection(
         statuses=Counter(source.state.status for source in sources),
         rows={fate: sum(each[fate] for each in counts) for fate in _UNREAD["rows"]},
-        listed=sources if len(sources) <= _LISTED else heapq.nlargest(_LISTED, sources, _interest),
+        listed=sources if len(sources) <= _LISTED else heapq.nlargest(_LISTED, sources, _priority),
         other_episodes=len(others),
         other_steps=pc.sum(others, min_count=0).as_py(),
     )
 
 
-def _interest(source: SourceRow) -> tuple[int, bool, int]:
+def _priority(source: SourceRow) -> tuple[int, bool, int]:
+    """Rank sources for a full table: by quarantined rows, then refusal, then size."""
     rows = source.outcome["rows"]
     return rows["quarantined"], source.state.status == "refused", rows["read"]

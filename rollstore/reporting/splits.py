@@ -29,7 +29,7 @@ class SplitRow:
 
 
 def splits_section(selection: Selection) -> list[SplitRow]:
-    """The splits that have episodes."""
+    """A row for each split that has episodes."""
     in_split, ended = _masks(selection, "split", SPLITS), _masks(selection, "ending", ENDINGS)
     lengths = _measures(selection.lengths, in_split)
     returns = _measures(selection.column("return").to_numpy(), in_split)
@@ -53,7 +53,7 @@ def _masks(selection: Selection, column: str, names: tuple[str, ...]) -> dict[st
 
 
 def _measures(values: Values, in_split: dict[str, Bools]) -> dict[str, Measure]:
-    """The histograms share their bins, so that the splits can be compared."""
+    """Summarise the values in each split. The histograms share their bins, to be compared."""
     if not len(finite(values)):
         return {}
     edges, measures = bin_edges(values), {}

@@ -26,8 +26,12 @@ def number(value: float | None) -> str:
 
 
 def percent(part: int, whole: int) -> str:
-    """It says 0% or 100% only when that is exact."""
+    """A share as a percentage, which is 0% or 100% only when that is exact."""
     if part in (0, whole):
         return "100%" if part else "0%"
     share = part / whole
-    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+    if share < 0.001:
+        return "<0.1%"
+    if share > 0.999:
+        return ">99.9%"
+    return f"{share:.1%}"
