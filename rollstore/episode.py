@@ -1,4 +1,4 @@
-"""The nouns that every layer shares: fields, endings, and blocks of whole episodes."""
+"""The types that every layer shares: fields, signatures, and blocks of whole episodes."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -47,7 +47,7 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
 
 
 def groups_of(sizes: Ints, size: int) -> list[slice]:
-    """Consecutive items in groups of about this size. No item is divided."""
+    """Slices that group consecutive items to about `size` in all. No item is divided."""
     firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // size, prepend=-1)).tolist()
     return [slice(*bounds) for bounds in pairwise([*firsts, len(sizes)])]
 
@@ -113,7 +113,7 @@ def schema_from_json(document: Mapping[str, Any]) -> dict[str, Field]:
 
 @dataclass(frozen=True)
 class Signature:
-    """The fields that some episodes have, and those that have a value after the last step."""
+    """The fields that some episodes share, and which of them have a value after the last step."""
 
     fields: Schema
     finals: tuple[str, ...]
@@ -144,7 +144,7 @@ class Episodes:
     lengths: Ints  # (E,), each at least 1
     data: Mapping[str, Values]  # (lengths.sum(), ...)
     final: Mapping[str, Values]  # (E, ...): the value after each episode's last step
-    declared: Schema | None = None  # The fields' types, where the arrays need not be asked.
+    declared: Schema | None = None  # The fields' types, if known. Else the arrays give them.
 
     def __len__(self) -> int:
         return len(self.lengths)

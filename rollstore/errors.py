@@ -1,4 +1,7 @@
-"""Every error that a user can cause. Each message says what was found, where, and what to do."""
+"""Every error that a user can cause, and helpers that word their messages.
+
+Each message says what was found, where, and what to do.
+"""
 
 import difflib
 import errno
@@ -83,8 +86,10 @@ class IngestError(RollstoreError):
 def listing(names: Iterable[object], limit: int = 12) -> str:
     """Quote some names for a message, cutting a long list short."""
     quoted = [f"'{name}'" for name in names]
+    if not quoted:
+        return "none"
     rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
-    return ", ".join(quoted[:limit]) + rest if quoted else "none"
+    return ", ".join(quoted[:limit]) + rest
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

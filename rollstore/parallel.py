@@ -1,4 +1,4 @@
-"""Sharing out work that releases the interpreter's lock, such as compression."""
+"""Running work on threads, for work that releases the interpreter's lock, such as compression."""
 
 import _thread
 import os
@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = min(os.cpu_count() or 1, 4)
 _BYTES_PER_THREAD = 2 << 20  # Less is not worth starting a thread for.
-_SHARES_PER_THREAD = 4
+_SHARES_PER_THREAD = 4  # Several each, so that a slow share does not leave other threads idle.
 
 
 def aside(work: Callable[[], Result]) -> Future[Result]:
@@ -38,19 +38,23 @@ def aside(work: Callable[[], Result]) -> Future[Result]:
 def in_shares(
     work: Callable[[Sequence[Item]], Result], items: Sequence[Item], size: int
 ) -> list[Result]:
-    """`work` on consecutive shares of the items, which come to `size` bytes in all."""
+    """Call `work` on consecutive shares of the items, and give the results in order.
+
+    `size` is the items' total in bytes, and decides how many threads are worth starting.
+    """
     threads = min(size // _BYTES_PER_THREAD, len(items), _MOST_THREADS)
     if threads < 2:
         return [work(items)]
     count = min(threads * _SHARES_PER_THREAD, len(items))
-    numbers, results = iter(range(count)), dict[int, Result]()
+    numbers = iter(range(count))  # All threads take from this one iterator.
+    results: dict[int, Result] = {}
 
     def take_shares() -> None:
         try:
             for i in numbers:
                 results[i] = work(items[len(items) * i // count : len(items) * (i + 1) // count])
         finally:
-            list(numbers)  # After a failure, the other threads begin no more.
+            list(numbers)  # Use up the rest, so that after a failure no thread begins another.
 
     helpers = [aside(take_shares) for _ in range(threads - 1)]
     try:

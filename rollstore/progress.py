@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_LINE_SECONDS = 10
+_LINE_SECONDS = 10  # Between lines of progress, where there is no terminal.
 
 
 class AbandonedError(Exception):
@@ -84,6 +84,7 @@ _current: ContextVar[Meter] = ContextVar("meter")
 
 
 def meter() -> Meter:
+    """The meter of the enclosing `metering` block, or one that shows nothing."""
     return _current.get(None) or Meter()
 
 
@@ -94,7 +95,13 @@ def metering(*, lines: bool) -> Iterator[Meter]:
         yield outer
         return
     terminal = sys.stderr is not None and sys.stderr.isatty()
-    shown = _Bar() if terminal else _Lines() if lines else Meter()
+    shown: Meter
+    if terminal:
+        shown = _Bar()
+    elif lines:
+        shown = _Lines()
+    else:
+        shown = Meter()
     token = _current.set(shown)
     try:
         yield shown

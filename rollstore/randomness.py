@@ -25,6 +25,7 @@ def key_of(seed: int, *purpose: str | int) -> np.uint64:
 
 
 def bits(key: np.uint64 | Bits, counters: Ints | Bits) -> Bits:
+    """64 random bits for each counter, from the stream with this key."""
     mixed: Bits = counters.view(np.uint64) * _STRIDE + key
     for shift, factor in _ROUNDS:
         mixed ^= mixed >> shift
@@ -34,10 +35,10 @@ def bits(key: np.uint64 | Bits, counters: Ints | Bits) -> Bits:
 
 
 def below(random: Bits, limits: int | Ints) -> Ints:
-    """Uniform from 0 up to each limit. Some results are favoured, by at most limit / 2**64."""
+    """Uniform integers from 0 up to each limit. The bias is at most limit / 2**64."""
     return np.asarray(random % np.asarray(limits).astype(np.uint64)).view(np.int64)
 
 
 def unit(random: Bits) -> Floats:
-    """Uniform from 0 up to 1."""
+    """Uniform floats from 0 up to 1."""
     return (random >> np.uint64(11)) * 2.0**-53

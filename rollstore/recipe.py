@@ -23,6 +23,8 @@ Dtype = Literal[
 # A key, perhaps with columns as in "data[0:2]"; a position in a tuple; or false for no key at all.
 Role = str | int | bool | None
 
+_FRACTION_TOLERANCE = 1e-6  # Fractions written as decimals seldom add up to exactly 1.
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
@@ -116,7 +118,7 @@ class SplitSettings(SourceSplit):
 
     @property
     def fractions(self) -> tuple[float, float, float]:
-        """Train, val and test. What is not given takes up the remainder."""
+        """The fractions of train, val and test. Those not given take up the remainder."""
         val = self.val
         if val is None:
             val = min(0.1, 1 - self.test) if self.train is None else 1 - self.train - self.test
@@ -125,7 +127,7 @@ class SplitSettings(SourceSplit):
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
-        if min(self.fractions) < 0 or abs(sum(self.fractions) - 1) > 1e-6:
+        if min(self.fractions) < 0 or abs(sum(self.fractions) - 1) > _FRACTION_TOLERANCE:
             raise ValueError("train, val and test must add up to 1")
         return self
 
@@ -144,11 +146,13 @@ class _Settings(Section):
 
 
 class Override(_Settings):
+    """A `[[sources]]` entry: settings for the sources that match a pattern."""
+
     match: str
     split: SourceSplit = SourceSplit()
 
     def matches(self, root: str, path: str) -> bool:
-        """A pattern matches any run of whole names, from the source's root folder downwards."""
+        """Whether the pattern matches a run of whole names, from the root folder downwards."""
         pattern = self.match.replace("\\", "/").removeprefix("./").replace("**/", "*").strip("/")
         name = f"/{os.path.basename(root)}/{path}/"
         return fnmatchcase(name, f"*/{pattern}/*")
@@ -160,7 +164,7 @@ class Recipe(_Settings):
     sources: list[Override] = []
 
     def settings(self) -> dict[str, Any]:
-        """What differs from the defaults, so that adding a key changes no stored recipe."""
+        """The settings that differ from the defaults, so a new key changes no stored recipe."""
         settings = _without_empty(self.model_dump(mode="json", exclude_defaults=True))
         if self.sources:  # An override may well set a key back to its default.
             settings["sources"] = [
@@ -169,7 +173,7 @@ class Recipe(_Settings):
         return settings
 
     def readings(self) -> Callable[[str, str], str]:
-        """Maps a source's root and path to its own settings, as canonical JSON.
+        """A function from a source's root and path to its own settings, as canonical JSON.
 
         A source is read again when these change, so they leave out the split's fractions and salt.
         """
@@ -194,6 +198,7 @@ class Recipe(_Settings):
         )
 
     def changed(self, section: str, **values: Any) -> "Recipe":
+        """A copy with these values replaced in one section."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
 
@@ -235,6 +240,7 @@ def parse_recipe(settings: Mapping[str, Any], subject: str) -> Recipe:
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
+    """One of pydantic's validation errors, as a line that names the key and the remedy."""
     path = problem["loc"]
     key = ".".join(map(str, path))
     if problem["type"] == "missing":
@@ -246,11 +252,13 @@ def _describe(problem: Mapping[str, Any]) -> str:
         return f"{key}: {problem['msg'].removeprefix('Value error, ')}, not {problem['input']!r}."
     if "bounds" in path[:-1]:
         return f"{key}: there is no such key. Use 'min' and 'max'."
-    within = path[0] == "sources" and len(path) > 2
-    model: Section = Override(match="") if within else Recipe()
+    in_override = path[0] == "sources" and len(path) > 2
+    model: Section = Override(match="") if in_override else Recipe()
     known = [name for name, _ in model]
-    known += [f"{n}.{k}" for n, v in model if isinstance(v, Section) for k in type(v).model_fields]
-    wrong = ".".join(map(str, path[2:])) if within else key
+    for name, section in model:
+        if isinstance(section, Section):
+            known += [f"{name}.{setting}" for setting in type(section).model_fields]
+    wrong = ".".join(map(str, path[2:])) if in_override else key
     misplaced = [name for name in known if name.endswith(f".{path[-1]}") or name == path[-1]]
     hint = f" Did you mean '{misplaced[0]}'?" if misplaced else suggestion(wrong, known)
     return f"{key}: there is no such key.{hint or f' Use {listing(dict(model), 99)}.'}"

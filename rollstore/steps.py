@@ -1,4 +1,4 @@
-"""Steps that a program hands over in memory, to a writer or a buffer, under a store's names."""
+"""Checking and converting the steps that a program hands to a writer or a buffer."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from rollstore.errors import EpisodeError
 
 # Steps with one of these, and without `terminated`, would quietly never end.
 _OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "is_last", "is_terminal")
+# The widest item, in bytes, that can be stored for each kind of dtype.
 _WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
 
 
@@ -32,14 +33,20 @@ class Steps(NamedTuple):
         return {name: Field.of(self.data[name]) for name in sorted(self.data)}
 
     def fitted(self, fields: Schema) -> "Steps":
-        """With the types of these fields. Any other field keeps its own."""
+        """These steps, cast to the types of `fields`. Any other field keeps its own."""
         types = {**self.fields, **fields}
-        return Steps(*({n: fitted(n, v, types[n]) for n, v in group.items()} for group in self))
+        return Steps(
+            data={name: fitted(name, values, types[name]) for name, values in self.data.items()},
+            final={name: fitted(name, values, types[name]) for name, values in self.final.items()},
+        )
 
 
 def whole_episode(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> Steps:
-    """A field may have T+1 rows, or a `next_` twin. Twins named in `kept` are ordinary fields."""
-    length = min(_rows(arrays).values())
+    """The steps of exactly one episode.
+
+    A field may have T+1 rows, or a `next_` twin. Twins named in `kept` are ordinary fields.
+    """
+    length = min(_row_counts(arrays).values())
     longer = {
         name: values
         for name, values in arrays.items()
@@ -57,8 +64,8 @@ def whole_episode(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> S
 
 
 def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[Steps]:
-    """Consecutive steps of one environment, cut after each row that has a flag set."""
-    rows = _rows(arrays)
+    """Cut consecutive steps of one environment after each row that has a flag set."""
+    rows = _row_counts(arrays)
     if len(set(rows.values())) > 1:
         short, long = min(rows, key=rows.__getitem__), max(rows, key=rows.__getitem__)
         raise EpisodeError(
@@ -74,8 +81,9 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
     stops = (np.flatnonzero((data["terminated"] | data["truncated"])[:-1]) + 1).tolist()
     pieces = []
     for start, stop in zip([0, *stops], [*stops, length], strict=True):
-        for name, values in following.items() if stop > start + 1 else ():
-            require_same(name, values[start : stop - 1], data[name][start + 1 : stop])
+        if stop > start + 1:
+            for name, values in following.items():
+                require_same(name, values[start : stop - 1], data[name][start + 1 : stop])
         pieces.append(
             Steps(
                 {name: values[start:stop] for name, values in data.items()},
@@ -86,7 +94,7 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
 
 
 def require_same(name: str, promised: Values, found: Values) -> None:
-    """Next values are not kept twice, so they have to be the next rows."""
+    """Refuse `next_` values that differ from the following rows, since only those are kept."""
     if not np.array_equal(promised, found, equal_nan=found.dtype.kind in "fc"):
         raise EpisodeError(
             f"A step's '{NEXT}{name}' is not the '{name}' of the step after it. If the episode "
@@ -95,7 +103,7 @@ def require_same(name: str, promised: Values, found: Values) -> None:
         )
 
 
-def _rows(arrays: Mapping[str, Values]) -> dict[str, int]:
+def _row_counts(arrays: Mapping[str, Values]) -> dict[str, int]:
     if not arrays:
         raise EpisodeError("There are no fields. Give a dict of arrays or tensors.")
     for name, values in arrays.items():
@@ -107,6 +115,7 @@ def _rows(arrays: Mapping[str, Values]) -> dict[str, int]:
 
 
 def _flags(arrays: Mapping[str, Values], length: int) -> dict[str, Bools]:
+    """Both end flags as booleans. One that is not given is false throughout."""
     flags = {}
     for name in FLAGS:
         values = arrays.get(name, np.zeros(length, bool))
@@ -119,19 +128,20 @@ def _flags(arrays: Mapping[str, Values], length: int) -> dict[str, Bools]:
                 f"{values.shape}. Give flags for each agent under another name."
             )
     if "terminated" not in arrays:
-        for name in filter(arrays.__contains__, _OTHER_FLAGS):
+        others = [name for name in _OTHER_FLAGS if name in arrays]
+        if others:
             raise EpisodeError(
-                f"'{name}' does not end an episode. Call it 'terminated', and give 'truncated' "
-                "for time limits."
+                f"'{others[0]}' does not end an episode. Call it 'terminated', and give "
+                "'truncated' for time limits."
             )
     return flags
 
 
-def leaves(given: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(nested: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value of a nested dict, under its dotted name."""
-    if not isinstance(given, Mapping):
-        raise EpisodeError(f"Steps are a dict of arrays or tensors, not {given!r:.80}.")
-    for key, value in given.items():
+    if not isinstance(nested, Mapping):
+        raise EpisodeError(f"Steps are a dict of arrays or tensors, not {nested!r:.80}.")
+    for key, value in nested.items():
         if not isinstance(key, str) or not key:
             raise EpisodeError(f"A field is named by text, not by {key!r}.")
         if isinstance(value, Mapping):
@@ -141,7 +151,10 @@ def leaves(given: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def arrays_of(values: Iterable[tuple[str, Any]], fields: Schema, text: bool) -> dict[str, Values]:
-    """They may share the caller's memory, so they are never written to or kept."""
+    """Convert named values to arrays of numbers, or also of text if `text` is set.
+
+    The arrays may share the caller's memory, so they must never be written to or kept.
+    """
     arrays = {}
     for name, value in values:
         array = as_array(name, value)
@@ -150,11 +163,12 @@ def arrays_of(values: Iterable[tuple[str, Any]], fields: Schema, text: bool) -> 
         if text and array.dtype.kind in "UO" and all(isinstance(x, str) for x in array.flat):
             array = np.frompyfunc(str, 1, 1)(np.array(value, object))
         elif array.itemsize > _WIDEST.get(array.dtype.kind, -1):
+            allowed = "numbers or text" if text else "numbers"
             raise EpisodeError(
-                f"'{name}' holds {array.dtype}, and must hold numbers{' or text' * text}. Convert "
-                "it, or leave it out."
+                f"'{name}' holds {array.dtype}, and must hold {allowed}. Convert it, or leave it "
+                "out."
             )
-        elif _is_plain(value):  # Python's floats have no dtype, so they take the field's.
+        elif _is_python_number(value):  # A Python float is stored in the field's dtype.
             field = fields.get(name) or fields.get(name.removeprefix(NEXT))
             if field and array.dtype.kind == field.numpy_dtype.kind == "f":
                 with np.errstate(over="ignore"):
@@ -168,7 +182,7 @@ def arrays_of(values: Iterable[tuple[str, Any]], fields: Schema, text: bool) -> 
 
 def as_array(name: str, value: Any) -> Values:
     try:
-        array = np.asarray(_untensored(value))
+        array = np.asarray(_tensors_to_numpy(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise EpisodeError(
             f"'{name}' cannot be read as one array: {str(error).rstrip('.')}. Give rows of one "
@@ -180,6 +194,7 @@ def as_array(name: str, value: Any) -> Values:
 
 
 def fitted(name: str, values: Values, field: Field) -> Values:
+    """Cast values to a field's dtype. Refuse another shape, or a cast that would lose anything."""
     if values.shape[1:] == field.shape:
         if values.dtype == field.numpy_dtype:
             return values
@@ -195,15 +210,15 @@ def fitted(name: str, values: Values, field: Field) -> Values:
     )
 
 
-def _untensored(value: Any) -> Any:
-    if hasattr(value, "detach"):  # A tensor, of which this layer knows nothing more.
+def _tensors_to_numpy(value: Any) -> Any:
+    if hasattr(value, "detach"):  # A torch tensor. This layer does not import torch.
         return value.numpy(force=True)
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-        return [_untensored(each) for each in value]
+        return [_tensors_to_numpy(each) for each in value]
     return value
 
 
-def _is_plain(value: object) -> bool:
+def _is_python_number(value: object) -> bool:
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return type(value) in (int, float)

@@ -6,12 +6,15 @@ from typing import Any, Literal, TypedDict
 
 Status = Literal["ingested", "unchanged", "refused", "ignored"]
 
-_LISTED = 8
+_LISTED = 8  # Entries shown in each section of the text. The JSON has them all.
 _SOURCE_SECTIONS = {"Ignored": "ignored", "Unchanged": "unchanged", "Refused": "refused"}
 
 
 class EpisodeCounts(TypedDict):
-    """The store gains `added - removed` episodes. A replaced one is counted in neither."""
+    """What became of the episodes of a run.
+
+    The store gains `added - removed` episodes. A replaced one is counted in neither.
+    """
 
     added: int
     duplicate: int

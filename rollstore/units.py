@@ -25,7 +25,10 @@ def show_bytes(size: int) -> str:
 
 
 def parse_seconds(name: str, duration: str | float) -> float:
-    """A unit is needed, because a `grace` of 7 would otherwise mean seconds, and not days."""
+    """Parse a duration such as "10m" into seconds.
+
+    A unit is needed, because a `grace` of 7 would otherwise mean seconds, and not days.
+    """
     if duration in (0, "0"):
         return 0
     if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])", str(duration)):
@@ -36,9 +39,11 @@ def parse_seconds(name: str, duration: str | float) -> float:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def show_fields(described: Mapping[str, str], most: int = 12) -> str:
     shown = [f"{name} {text}" for name, text in islice(described.items(), most)]
-    return ", ".join(shown + [f"{len(described) - most:,} more"] * (len(described) > most))
+    if len(described) > most:
+        shown.append(f"{len(described) - most:,} more")
+    return ", ".join(shown)

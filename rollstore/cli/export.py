@@ -34,7 +34,8 @@ def export(
     """Write episodes in a format that other tools read."""
     with as_wrong_usage():
         one_of("--format", format, list(exporting.FORMATS))
-        one_of("--split", split or SPLITS[0], SPLITS)
+        if split:
+            one_of("--split", split, SPLITS)
     wanted = None if ids is None else as_ids([ids])
     with working(as_json):
         chosen = open_store(store, version).select(split=split, ids=wanted)

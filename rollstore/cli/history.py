@@ -48,8 +48,10 @@ def diff(
         for name, ids in found.items()
         if isinstance(ids, list) and ids and name != "sources"
     ]
-    lines += [f"  sources   {listing(found['sources'])}"] * bool(found["sources"])
-    lines += ["  recipe    changed"] * found["recipe_changed"]
+    if found["sources"]:
+        lines.append(f"  sources   {listing(found['sources'])}")
+    if found["recipe_changed"]:
+        lines.append("  recipe    changed")
     heading = f"From version {found['old']} to {found['new']}:"
     show(found, "\n".join([heading, *(lines or ["  no episode or source changed"])]), as_json)
 

@@ -13,7 +13,8 @@ from rollstore.tasks import inspection
 from rollstore.tasks.inspection import Report
 from rollstore.units import counted
 
-_SHOWN = 8
+_SHOWN = 8  # Sources of each status, and quarantined episodes of each source. --json has them all.
+_SHOWN_WITH_PROBLEMS = 80  # Sources that were refused or had episodes quarantined.
 
 
 def inspect(
@@ -59,12 +60,15 @@ def _only_recipe(reports: list[Report]) -> str:
 
 def _describe_all(reports: list[Report]) -> str:
     """Every source that needs attention, and the first few of the others."""
-    lines, hidden, room = [], 0, {"read": _SHOWN, "ignored": _SHOWN, "refused": 10 * _SHOWN}
+    lines, hidden = [], 0
+    room = {"read": _SHOWN, "ignored": _SHOWN, "refused": _SHOWN_WITH_PROBLEMS}
     for report in reports:
         kind = "refused" if report["quarantine"] else report["status"]
-        room[kind] -= 1
-        hidden += room[kind] < 0
-        lines += _describe(report) if room[kind] >= 0 else []
+        if room[kind]:
+            room[kind] -= 1
+            lines += _describe(report)
+        else:
+            hidden += 1
     if hidden:
         lines.append(f"... and {hidden:,} more sources; --json lists them all")
     if len(reports) > 1:
@@ -83,6 +87,8 @@ def _describe(report: Report) -> list[str]:
     lengths, rows, why = report["lengths"], {**report["rows"]}, {**report["why"]}
     span = f", of {min(lengths):,} to {max(lengths):,} steps" if lengths else ""
     quarantined = [explain(entry) for entry in report["quarantine"]]
+    if len(quarantined) > _SHOWN:
+        quarantined = [*quarantined[:_SHOWN], f"... and {len(quarantined) - _SHOWN:,} more"]
     sections: dict[str, list[str]] = {
         "container": [str(report["container"])],
         "layout": [f"{report['layout']}: {why.pop('read.layout')}", *dict.fromkeys(why.values())],
@@ -94,8 +100,7 @@ def _describe(report: Report) -> list[str]:
         ],
         "per episode": [", ".join(report["meta"])] if report["meta"] else [],
         "not stored": [f"{key}: {reason}" for key, reason in report["dropped"].items()],
-        "quarantined": quarantined[:_SHOWN]
-        + [f"... and {len(quarantined) - _SHOWN:,} more"] * (len(quarantined) > _SHOWN),
+        "quarantined": quarantined,
         "warnings": [warning for warning in report["warnings"] if " not stored" not in warning],
     }
     lines = [f"{report['path']}:"]

@@ -14,7 +14,7 @@ from rollstore.units import parse_seconds
 
 @contextmanager
 def as_wrong_usage() -> Iterator[None]:
-    """Exit with 2, for a value that is wrong whatever the store and the logs hold."""
+    """Turn a `UsageError` into exit status 2, for a value that is wrong for any store or logs."""
     try:
         yield
     except UsageError as error:
@@ -68,11 +68,12 @@ VersionOption = Annotated[
 
 
 def as_ids(words: Iterable[str]) -> Iterator[int]:
-    """From words like `3` and `1,2,5-9`."""
+    """Parse episode ids from words like `3` and `1,2,5-9`."""
     spans = []
     for text in (piece.strip() for word in words for piece in word.split(",")):
         match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text)
-        if not (match and (span := range(int(match[1]), int(match[2] or match[1]) + 1))):
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:  # A range that runs backwards is empty.
             raise typer.BadParameter(f"'{text}' is neither an id nor a range like 5-9.")
         spans.append(span)
     return chain(*spans)

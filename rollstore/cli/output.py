@@ -22,7 +22,7 @@ def show(document: Mapping[str, Any], text: str, as_json: bool) -> None:
 
 
 def show_commit(commit: Mapping[str, Any], outcome: str, as_json: bool) -> None:
-    """`outcome` is what the version does, in words."""
+    """Print the result of a commit. `outcome` is what the version does, in words."""
     text = f"Committed version {commit['version']}, which {outcome}."
     if not commit["committed"]:
         text = f"Nothing changed: version {commit['version']} already {outcome}."
@@ -55,7 +55,7 @@ def explaining(as_json: bool) -> Iterator[None]:
 
 @contextmanager
 def importing_prefect() -> Iterator[None]:
-    """It reads its home as it is imported."""
+    """Explain a failure to import Prefect, which reads its home folder as it is imported."""
     try:
         yield
     except OSError as error:
@@ -66,16 +66,20 @@ def importing_prefect() -> Iterator[None]:
 
 
 def columns(rows: Sequence[Mapping[str, object]]) -> str:
+    """Lay out rows as a text table, with their keys as the header."""
     cells = [list(rows[0]), *(list(map(str, row.values())) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def as_ranges(ids: Sequence[int], most: int = 8) -> str:
+    """Show ids as ranges like `1-3, 7`, cutting a long list short."""
     runs = as_runs(ids)
     pairs = zip(runs[0 : 2 * most : 2], runs[1::2], strict=False)
     shown = [f"{first}-{first + count - 1}" if count > 1 else str(first) for first, count in pairs]
-    return ", ".join(shown) + ", ..." * (len(runs) > 2 * most)
+    if len(runs) > 2 * most:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def _print(text: str, stream: TextIO) -> None:

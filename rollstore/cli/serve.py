@@ -73,9 +73,8 @@ def serve(
 
         def on_ready(address: str) -> None:
             when = f"every {every}" if every else f"on the schedule {cron!r}"
-            show(
-                {}, f"Ingesting into {into} {when}. Watch it at {address}. Ctrl-C stops it.", False
-            )
+            text = f"Ingesting into {into} {when}. Watch it at {address}. Ctrl-C stops it."
+            show({}, text, as_json=False)
 
         serve_ingest(parameters, schedule, name, port, on_ready)
 

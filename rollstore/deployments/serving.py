@@ -24,8 +24,13 @@ from rollstore.errors import UsageError
 from rollstore.flows.server import prefect_server
 from rollstore.units import parse_seconds
 
-_ALONE = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+_ONE_RUN_AT_A_TIME = ConcurrencyLimitConfig(
+    limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+)
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+# The server is asked for due runs a few times in each interval, but within these bounds.
+_POLLS_PER_INTERVAL = 4
+_LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 10
 
 
 def schedule_of(every: str | None, cron: str | None) -> Schedule:
@@ -48,7 +53,10 @@ def serve_ingest(
     port: int | None,
     on_ready: Callable[[str], None],
 ) -> None:
-    """`parameters` are the flow's, with absolute paths. `on_ready` is given the UI's address."""
+    """Run the ingest flow on a schedule until the process is stopped.
+
+    `parameters` are the flow's, with absolute paths. `on_ready` is given the UI's address.
+    """
     os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")  # For the runs' processes.
     with prefect_server(scheduling=True, port=port) as address:
         _take_over(name, parameters["into"])
@@ -56,17 +64,21 @@ def serve_ingest(
             name,
             schedule=schedule,
             parameters=parameters,
-            concurrency_limit=_ALONE,
+            concurrency_limit=_ONE_RUN_AT_A_TIME,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         on_ready(address)
         seconds = schedule.interval.total_seconds() if schedule.interval else 60
-        poll = min(max(seconds / 4, 1), 10)
+        poll = min(max(seconds / _POLLS_PER_INTERVAL, _LEAST_POLL_SECONDS), _MOST_POLL_SECONDS)
         serve(deployment, print_starting_message=False, query_seconds=poll, prefetch_seconds=0)
 
 
 def _take_over(name: str, store: str) -> None:
-    """A run that was killed together with an earlier `serve` would still hold the one slot."""
+    """Take over an earlier deployment of this name, or refuse if it is still another's.
+
+    Its unfinished runs are marked as crashed. One that was killed together with an earlier `serve`
+    would otherwise still hold the one slot.
+    """
     with get_client(sync_client=True) as client:
         try:
             known = client.read_deployment_by_name(f"{flows.ingest.name}/{name}")

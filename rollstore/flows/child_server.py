@@ -9,6 +9,8 @@ import sys
 import threading
 from typing import Any
 
+_SHUTDOWN_SECONDS = 10  # Time to record the last events, or to finish a migration.
+
 
 def main(descriptor: int, scheduling: bool) -> None:
     import uvicorn
@@ -24,7 +26,7 @@ def main(descriptor: int, scheduling: bool) -> None:
     def follow_parent() -> None:
         sys.stdin.read()
         server.should_exit = True
-        threading.Event().wait(10)  # Time to record the last events, or to finish a migration.
+        threading.Event().wait(_SHUTDOWN_SECONDS)
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()

@@ -8,7 +8,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.futures import PrefectFuture, as_completed
 from prefect.utilities.annotations import quote
 
-from rollstore.flows.reports import announce, report_failure, report_ingestion, unfailing
+from rollstore.flows.reports import announce, best_effort, report_failure, report_ingestion
 from rollstore.flows.runners import Runner, require_dask, task_runner
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.progress import meter, metering
@@ -52,7 +52,7 @@ def _read(plan: Plan, dask: str | None, limited: bool) -> list[Receipt]:
     receipts: list[Receipt] = []
     bar: Any = None
     total = len(plan.batches)
-    with unfailing():
+    with best_effort():
         bar = create_progress_artifact(0 if total else 100, description="Batches of sources read")
     with task_runner(dask if total else None, plan.request.workers) as runner:
         try:
@@ -61,7 +61,7 @@ def _read(plan: Plan, dask: str | None, limited: bool) -> list[Receipt]:
                 get_run_logger().info("Read batch %d of %d", len(receipts), total)
                 if dask:  # Its workers cannot reach this process's meter.
                     meter().advance(plan.work / total)
-                with unfailing():
+                with best_effort():
                     if bar is not None:
                         update_progress_artifact(bar, 100 * len(receipts) / total)
         except BaseException:

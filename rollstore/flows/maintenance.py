@@ -7,7 +7,7 @@ from prefect import flow, get_run_logger
 from rollstore import upkeep
 from rollstore.arguments import whole_number
 from rollstore.errors import StoreError
-from rollstore.flows.reports import leave, literal, table
+from rollstore.flows.reports import literal, save_artifact, table
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.tasks.prefect_tasks import step
 from rollstore.units import parse_seconds
@@ -28,7 +28,8 @@ def verify(store: str) -> Verdict:
     """Check every object and episode of a store's newest version. The run fails on damage."""
     prepare_unattended(store)
     verdict: Verdict = _verify(store)
-    leave("verify", store, *table("Damage", verdict["problems"]) or [describe_verdict(verdict)])
+    blocks = table("Damage", verdict["problems"]) or [describe_verdict(verdict)]
+    save_artifact("verify", store, *blocks)
     if verdict["problems"]:
         raise StoreError(describe_verdict(verdict))
     return verdict
@@ -44,7 +45,8 @@ def maintain(
     parse_seconds("grace", grace)
     merged = None if dry_run else _compact(store)
     removed = _gc(store, keep=keep, grace=grace, dry_run=dry_run)
-    lines = [*([describe_compaction(merged)] if merged else []), describe_collection(removed)]
+    lines = [describe_compaction(merged)] if merged else []
+    lines.append(describe_collection(removed))
     get_run_logger().info("%s", " ".join(lines))
-    leave("maintain", store, *map(literal, lines))
+    save_artifact("maintain", store, *map(literal, lines))
     return Maintenance(compact=merged, gc=removed)

@@ -20,15 +20,17 @@ from rollstore.tasks.plan import Plan
 from rollstore.text import visible
 
 EVENT = "rollstore.episodes.changed"
-_MOST_ROWS = 500
+_MOST_ROWS = 500  # In one table of an artifact.
 
 
 def literal(text: object) -> str:
-    """Markdown that shows this very text, in a paragraph or in a table's cell."""
+    """Escape text so that Markdown shows it as it is, in a paragraph or in a table's cell."""
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", visible(str(text)))
 
 
 def table(title: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A heading and a table, as blocks of Markdown. No blocks if there are no rows."""
+
     def line(cells: Iterable[object]) -> str:
         return f"| {' | '.join('' if cell is None else literal(cell) for cell in cells)} |"
 
@@ -36,21 +38,26 @@ def table(title: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         return []
     body = [line(rows[0]), "|" + "---|" * len(rows[0])]
     body += [line(row.values()) for row in rows[:_MOST_ROWS]]
-    rest = [f"And {len(rows) - _MOST_ROWS:,} more."] * (len(rows) > _MOST_ROWS)
-    return [f"## {title}", "\n".join(body), *rest]
+    blocks = [f"## {title}", "\n".join(body)]
+    if len(rows) > _MOST_ROWS:
+        blocks.append(f"And {len(rows) - _MOST_ROWS:,} more.")
+    return blocks
 
 
-def leave(kind: str, store: str, *blocks: str) -> None:
-    """Artifacts of one kind and store share a key, so Prefect shows them as a history."""
-    with unfailing():
+def save_artifact(kind: str, store: str, *blocks: str) -> None:
+    """Save blocks of Markdown as an artifact of the run.
+
+    Artifacts of one kind and store share a key, so Prefect shows them as a history.
+    """
+    with best_effort():
         key = f"{kind}-{xxhash.xxh32_hexdigest(store.encode())}"
         markdown = "\n\n".join([f"# {literal(store)}", *blocks])
         create_markdown_artifact(markdown, key=key, description=kind.capitalize())
 
 
 @contextmanager
-def unfailing() -> Iterator[None]:
-    """A report that cannot be made must not fail a run whose work is good."""
+def best_effort() -> Iterator[None]:
+    """Log an error in reporting as a warning, so that it cannot fail a run whose work is good."""
     try:
         yield
     except Exception as error:
@@ -65,7 +72,7 @@ def report_ingestion(store: str, summary: Summary, error: str | None = None) -> 
         "Episodes": summary["episodes"],
         "Rows": summary["rows"],
     }
-    leave(
+    save_artifact(
         "summary",
         store,
         literal(error or headline(summary)),
@@ -77,7 +84,7 @@ def report_ingestion(store: str, summary: Summary, error: str | None = None) -> 
         *table("Refused sources", [each for each in sources if each["status"] == "refused"]),
         *table("Quarantined episodes", summary["quarantine"]),
     ]
-    leave("quarantine", store, *set_aside or ["This run set nothing aside."])
+    save_artifact("quarantine", store, *set_aside or ["This run set nothing aside."])
 
 
 @contextmanager
@@ -90,13 +97,13 @@ def report_failure(store: str) -> Iterator[None]:
 
 
 def announce(plan: Plan, summary: Summary) -> None:
-    """Only if a trainer would see a difference. The id follows from the version."""
+    """Emit `EVENT` if a commit changed what a trainer would see. Its id is the commit's."""
     episodes, version = summary["episodes"], summary["version"]
     resplit = plan.recipe.split != stored_recipe(plan.base).split
     changed = episodes["added"] or episodes["replaced"] or episodes["removed"] or resplit
     if version and summary["committed"] and changed:
         backend = plan.base.backend
-        with unfailing():
+        with best_effort():
             manifest = read_manifest(backend, version)
             emit_event(
                 EVENT,

@@ -15,14 +15,14 @@ Runner = TaskRunner[Any]
 
 
 def require_dask(dask: str | None) -> None:
-    """In every run, and not only in the first that has something to read."""
+    """Refuse `dask` if it is not installed, even in a run that has nothing to read."""
     if dask is not None and find_spec("prefect_dask") is None:
         raise UsageError('This needs Dask. Install rollstore with the extra "dask".')
 
 
 @contextmanager
 def task_runner(dask: str | None, workers: int) -> Iterator[Runner]:
-    """`dask` is "local", or the address of a scheduler."""
+    """The flow's own runner, or a Dask one if `dask` is "local" or a scheduler's address."""
     if dask is None:
         context = FlowRunContext.get()
         assert context is not None

@@ -40,7 +40,7 @@ def prefect_server(scheduling: bool = False, port: int | None = None) -> Iterato
     remedy = "." if scheduling else ", or add --direct to run without Prefect."
     if url := PREFECT_API_URL.value():
         meter().begin("Connecting to Prefect")
-        _greet(url, remedy)
+        _require_reachable(url, remedy)
         address = get_current_settings().ui_url or url
     else:
         meter().begin("Starting a temporary Prefect server")
@@ -63,7 +63,7 @@ def _listen(port: int | None) -> socket.socket:
         ) from None
 
 
-def _greet(url: str, remedy: str) -> None:
+def _require_reachable(url: str, remedy: str) -> None:
     try:
         with get_client(sync_client=True) as client:
             client.hello()
@@ -75,7 +75,10 @@ def _greet(url: str, remedy: str) -> None:
 
 
 def _start(listener: socket.socket, scheduling: bool, remedy: str) -> None:
-    """Prefect's own temporary server dies first at Ctrl-C, and outlives a parent that is killed."""
+    """Start a server in a child process, and wait until it answers.
+
+    Prefect's own temporary server dies first at Ctrl-C, and outlives a parent that is killed.
+    """
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
     with tempfile.TemporaryFile("w+") as log:
         port, descriptor = listener.getsockname()[1], listener.fileno()

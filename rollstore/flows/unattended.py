@@ -10,13 +10,14 @@ from prefect.runtime import deployment
 from prefect.settings import get_current_settings
 
 from rollstore.errors import UsageError
-from rollstore.flows.reports import unfailing
+from rollstore.flows.reports import best_effort
 from rollstore.storage.backends import is_remote
 
-_MISSED_BEATS = 3
+_MISSED_BEATS = 3  # A run that misses this many heartbeats is taken for dead.
 
 
 def prepare_unattended(*paths: str | None) -> None:
+    """In a deployment's run, refuse relative paths, and have the server watch for crashes."""
     if deployment.id is None:
         return
     for path in filter(None, paths):
@@ -25,7 +26,7 @@ def prepare_unattended(*paths: str | None) -> None:
                 f"'{path}' is a relative path, and a deployment runs in a folder of its own. Give "
                 "it as an absolute one."
             )
-    with unfailing():
+    with best_effort():
         _watch_heartbeats(str(deployment.id))
 
 
