@@ -1,7 +1,8 @@
 """Training batches from a store or a replay buffer.
 
-A sampler draws addresses, a window turns them into rows and masks, and one gather copies the rows
-from wherever a field is placed. None of the three knows the others' insides.
+A sampler draws addresses, each of which is an episode and a start step. A window turns them into
+rows and masks, and one gather copies the rows from wherever a field is placed. The three are
+independent of each other.
 """
 
 from rollstore.loaders.batch import Batch

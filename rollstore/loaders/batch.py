@@ -1,4 +1,4 @@
-"""What a loader yields."""
+"""`Batch`, the mapping of field names to tensors that a loader yields."""
 
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,8 @@ from rollstore.units import show_fields
 if TYPE_CHECKING:
     from tensordict import TensorDict
 
-_ABOUT = ("mask", "episode", "start", "source", "weight")
+# The tensors that a batch has as attributes, besides its fields.
+_ATTRIBUTES = ("mask", "episode", "start", "source", "weight")
 
 
 class Notes(NamedTuple):
@@ -24,11 +25,11 @@ class Notes(NamedTuple):
 
 
 class _Structure(NamedTuple):
-    """A batch without its tensors."""
+    """The names and notes of a batch: all that is needed to rebuild it from its tensors."""
 
     fields: tuple[str, ...]
     masks: tuple[str, ...]
-    about: tuple[str, ...]
+    attributes: tuple[str, ...]
     notes: Notes
 
 
@@ -63,13 +64,15 @@ class Batch(MutableMapping[str, Tensor]):
         return {name: self._masks.get(name, self.mask) for name in self._fields}
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
-        return _mapped(self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+        return _map_tensors(
+            self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking)
+        )
 
     def pin_memory(self) -> "Batch":
-        return _mapped(self, Tensor.pin_memory)
+        return _map_tensors(self, Tensor.pin_memory)
 
     def squeeze(self) -> "Batch":
-        """Without the time axis wherever it is one step long, as it is with `length=1`."""
+        """A copy without the time axis wherever that is one step long, as with `length=1`."""
         out = self.copy()
         for name, mask in self.masks.items():
             if mask.shape[1:] == (1,):
@@ -79,20 +82,22 @@ class Batch(MutableMapping[str, Tensor]):
         return out
 
     def to_tensordict(self) -> "TensorDict":
-        """The fields under their names, and the masks and addresses under "segment"."""
+        """A `TensorDict` of the fields, with the masks and addresses under "segment"."""
         try:
             from tensordict import TensorDict
         except ImportError:
             raise UsageError("This needs the package tensordict. Install it with pip.") from None
         if "segment" in self:
             raise UsageError('The key "segment" is taken by a field. Rename or drop that field.')
-        about = {name: getattr(self, name) for name in _ABOUT if getattr(self, name) is not None}
-        tree: dict[Any, Any] = {**self, "segment": {**about, "masks": self.masks}}
+        attributes = {
+            name: getattr(self, name) for name in _ATTRIBUTES if getattr(self, name) is not None
+        }
+        tree: dict[Any, Any] = {**self, "segment": {**attributes, "masks": self.masks}}
         return TensorDict(tree, batch_size=self.episode.shape, device=self.mask.device)
 
     def copy(self) -> "Batch":
-        """Another batch of the same tensors."""
-        return _mapped(self, lambda tensor: tensor)
+        """A shallow copy, which shares this batch's tensors."""
+        return _map_tensors(self, lambda tensor: tensor)
 
     __copy__ = copy
 
@@ -132,7 +137,7 @@ def notes_of(batch: Batch) -> Notes:
     return batch._notes
 
 
-def _mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+def _map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     tensors, structure = _flatten(batch)
     return _unflatten([change(tensor) for tensor in tensors], structure)
 
@@ -142,9 +147,13 @@ def _squeezed(mask: Tensor) -> Tensor:
 
 
 def _flatten(batch: Batch) -> tuple[list[Tensor], _Structure]:
-    about = tuple(name for name in _ABOUT if getattr(batch, name) is not None)
-    tensors = [*batch.values(), *batch._masks.values(), *(getattr(batch, name) for name in about)]
-    return tensors, _Structure(tuple(batch), tuple(batch._masks), about, batch._notes)
+    attributes = tuple(name for name in _ATTRIBUTES if getattr(batch, name) is not None)
+    tensors = [
+        *batch.values(),
+        *batch._masks.values(),
+        *(getattr(batch, name) for name in attributes),
+    ]
+    return tensors, _Structure(tuple(batch), tuple(batch._masks), attributes, batch._notes)
 
 
 def _flatten_with_keys(batch: Batch) -> tuple[list[tuple[Any, Tensor]], _Structure]:
@@ -152,18 +161,18 @@ def _flatten_with_keys(batch: Batch) -> tuple[list[tuple[Any, Tensor]], _Structu
     keys: Sequence[Any] = [
         *map(pytree.MappingKey, structure.fields),
         *(pytree.GetAttrKey(f"masks[{name!r}]") for name in structure.masks),
-        *map(pytree.GetAttrKey, structure.about),
+        *map(pytree.GetAttrKey, structure.attributes),
     ]
     return list(zip(keys, tensors, strict=True)), structure
 
 
 def _unflatten(tensors: Any, structure: _Structure) -> Batch:
     rest = iter(tensors)
-    fields, masks, about = (
+    fields, masks, attributes = (
         {name: next(rest) for name in names}
-        for names in (structure.fields, structure.masks, structure.about)
+        for names in (structure.fields, structure.masks, structure.attributes)
     )
-    return Batch(fields, masks, structure.notes, **about)
+    return Batch(fields, masks, structure.notes, **attributes)
 
 
 pytree.register_pytree_node(

@@ -1,4 +1,4 @@
-"""`SegmentDataset`: every window under a number, for torch's own `DataLoader`."""
+"""`SegmentDataset`, a map-style dataset with one item for each window, for a `DataLoader`."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from rollstore.arguments import one_of, whole_number
 from rollstore.episode import Ints
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.delivery.reader import Reader, Wanted
+from rollstore.loaders.delivery.reader import Reader, ReadOptions
 from rollstore.loaders.delivery.source_list import SourceList, require_windows, warn_of_skipped
 from rollstore.loaders.delivery.stream import first_serial
 from rollstore.loaders.fields.plan import FieldRequests
@@ -48,20 +48,24 @@ class SegmentDataset(Dataset[Batch]):
         placement: Placement = "auto",
         transform: Callable[[Batch], Any] | None = None,
     ) -> None:
-        supply, window = SourceList(store), Window.of(length, pad)
-        if supply.live:
+        source_list, window = SourceList(store), Window.of(length, pad)
+        if source_list.has_buffer:
             raise UsageError("A buffer's windows keep changing, so sample it with SegmentLoader.")
         self._store, self._transform, self._epoch = store, transform, 0
-        edge, seed = (
-            one_of("fill", fill, ("zeros", "edge")) == "edge",
-            whole_number("seed", seed, 0),
+        self._options = ReadOptions(
+            window=window,
+            edge=one_of("fill", fill, ("zeros", "edge")) == "edge",
+            seed=whole_number("seed", seed, 0),
+            fields=fields,
+            offsets=offsets,
+            placement=placement,
+            device=torch.device("cpu"),
         )
-        self._wanted = Wanted(window, seed, fields, offsets, edge, placement, torch.device("cpu"))
-        self.skipped = warn_of_skipped(self._build(supply), window)
+        self.skipped = warn_of_skipped(self._build(source_list), window)
         """How many episodes are too short for a segment."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Hindsight goals depend on the seed, the index and this."""
+        """Set the epoch, which decides the hindsight goals together with the seed and the index."""
         self._epoch = whole_number("epoch", epoch, 0)
 
     def __len__(self) -> int:
@@ -73,36 +77,41 @@ class SegmentDataset(Dataset[Batch]):
 
     def __getitems__(self, indices: Sequence[int]) -> "_Items":
         numbers = np.array(indices, np.int64)
-        for bad in numbers[(numbers < -len(self)) | (numbers >= len(self))][:1]:
-            raise BoundsError(f"There is no window {bad}: the dataset has {len(self):,}.")
+        outside = numbers[(numbers < -len(self)) | (numbers >= len(self))]
+        if len(outside):
+            raise BoundsError(f"There is no window {outside[0]}: the dataset has {len(self):,}.")
         numbers %= len(self)
-        addresses = self._index.addresses(numbers, self._wanted.window)
-        parcel = self._reader.read(addresses, first_serial(self._epoch) + numbers, has_filler=False)
-        batch = self._reader.unpack(parcel, torch.from_numpy)
+        addresses = self._index.addresses(numbers, self._options.window)
+        pending = self._reader.read(
+            addresses, first_serial(self._epoch) + numbers, has_filler=False
+        )
+        batch = self._reader.unpack(pending, torch.from_numpy)
         return _Items(batch if self._transform is None else self._transform(batch), len(numbers))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the maps, which would be pickled by value."""
-        built = ("_supply", "_reader", "_index")
+        """Leave out what is rebuilt on loading, because memory maps would be pickled by value."""
+        built = ("_source_list", "_reader", "_index")
         return {name: value for name, value in vars(self).items() if name not in built}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._build(SourceList(self._store))
 
-    def _build(self, supply: SourceList) -> Ints:
-        """Gives how many windows each episode has."""
-        self._supply, self._reader = supply, Reader(supply, self._wanted)  # It holds the leases.
-        population = Population.of(supply.sources())
-        require_windows(population, self._wanted.window)
-        self._index = WindowIndex(counts := self._wanted.window.counts(population.lengths))
+    def _build(self, source_list: SourceList) -> Ints:
+        """Build the reader and the index, and return how many windows each episode has."""
+        self._source_list = source_list  # Kept because it holds the stores' leases.
+        self._reader = Reader(source_list, self._options)
+        population = Population.of(source_list.sources())
+        require_windows(population, self._options.window)
+        counts = self._options.window.counts(population.lengths)
+        self._index = WindowIndex(counts)
         with metering(lines=False):
-            self._reader.follow(supply.sources(), population)
+            self._reader.follow(source_list.sources(), population)
         return counts
 
 
 class _Items(Sequence[Batch]):
-    """The list of items that a `collate_fn` expects. The default one just takes the batch back."""
+    """A batch as the list of items that a `collate_fn` expects. The default one unwraps it."""
 
     def __init__(self, batch: Batch, count: int) -> None:
         self.batch, self._count = batch, count

@@ -17,15 +17,19 @@ from numba.extending import intrinsic
 
 from rollstore.episode import Bools, Ints
 
-_AHEAD_BYTES = 8192  # The processor sees for itself what a longer segment needs next.
-_AHEAD_ROWS = 8
-_LINE_BYTES = 64
+# How far ahead to prefetch. The processor sees for itself what a longer segment needs next.
+_AHEAD_BYTES = 8192
+_MOST_AHEAD_SEGMENTS = 32  # Bounds that distance for tiny segments.
+_AHEAD_ROWS = 8  # The same distance for the rows of a weight tree.
+_LINE_BYTES = 64  # A cache line.
 _POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
 _BYTES, _INTS = (numba.types.Array(t, 1, "C", readonly=True) for t in (numba.uint8, numba.int64))
 _NODES = numba.float64[:, ::1]
 
 
 def _compiled(*arguments: Any) -> Callable[[Any], Any]:
+    """A decorator that compiles a function for these argument types, cached on disk if it can."""
+
     def compile(function: Any) -> Any:
         try:
             return numba.njit(numba.void(*arguments), nogil=True, cache=True)(function)
@@ -61,7 +65,11 @@ def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
 
 @numba.njit(inline="always")
 def _copy_ahead(target: int, source: int, size: int, later: int) -> None:
-    """A hint with each line, because a burst of them would wait for the first ones to be served."""
+    """Copy `size` bytes, and prefetch as many from the address `later`.
+
+    One prefetch goes with each cache line, because a burst of them would wait for the first ones to
+    be served.
+    """
     done = 0
     while done + _LINE_BYTES <= size:
         _prefetch(later + done)
@@ -77,7 +85,7 @@ def _copy_ahead(target: int, source: int, size: int, later: int) -> None:
 )
 def copy_runs(
     values: Any,
-    row: int,
+    row_bytes: int,
     firsts: Any,
     episode: Any,
     start: Any,
@@ -86,38 +94,45 @@ def copy_runs(
     edge: bool,
     out: Any,
 ) -> None:
-    """`width` rows of `row` bytes for each segment. Only rows of its own episode are read."""
-    source, target, size = (
-        numba.int64(values.ctypes.data),
-        numba.int64(out.ctypes.data),
-        width * row,
-    )
-    ahead = min(max(_AHEAD_BYTES // size, 1), 32)
+    """Copy `width` consecutive rows, of `row_bytes` each, into `out` for each segment.
+
+    Only rows of the segment's own episode are read. Padding is zeros, or with `edge` the nearest
+    real row.
+    """
+    source = numba.int64(values.ctypes.data)
+    target = numba.int64(out.ctypes.data)
+    size = width * row_bytes
+    ahead = min(max(_AHEAD_BYTES // size, 1), _MOST_AHEAD_SEGMENTS)
     for i in range(len(episode)):
         first, here = firsts[episode[i]], i * size
-        if first < 0 or (first + lengths[i]) * row > len(values):
+        if first < 0 or (first + lengths[i]) * row_bytes > len(values):
             raise IndexError("An episode lies outside its array.")
         low = min(max(-start[i], 0), width)
         high = max(min(lengths[i] - start[i], width), low)
         if high - low == width and size <= _AHEAD_BYTES:
             j = min(i + ahead, len(episode) - 1)  # A hint never faults, wherever it points.
-            later = source + (firsts[episode[j]] + start[j]) * row
-            _copy_ahead(target + here, source + (first + start[i]) * row, size, later)
+            later = source + (firsts[episode[j]] + start[j]) * row_bytes
+            _copy_ahead(target + here, source + (first + start[i]) * row_bytes, size, later)
             continue
-        real = source + (first + start[i] + low) * row
-        _copy(target + here + low * row, real, (high - low) * row)
+        real = source + (first + start[i] + low) * row_bytes
+        _copy(target + here + low * row_bytes, real, (high - low) * row_bytes)
         if not edge:
-            out[here : here + low * row] = 0
-            out[here + high * row : here + size] = 0
+            out[here : here + low * row_bytes] = 0
+            out[here + high * row_bytes : here + size] = 0
             continue
         for step in range(low):
-            _copy(target + here + step * row, source + first * row, row)
+            _copy(target + here + step * row_bytes, source + first * row_bytes, row_bytes)
         for step in range(high, width):
-            _copy(target + here + step * row, source + (first + lengths[i] - 1) * row, row)
+            _copy(
+                target + here + step * row_bytes,
+                source + (first + lengths[i] - 1) * row_bytes,
+                row_bytes,
+            )
 
 
 @_compiled(_INTS, _INTS, numba.boolean[:, ::1])
 def mask_runs(start: Any, lengths: Any, out: Any) -> None:
+    """Set `out[segment, step]` to whether that step lies inside the segment's episode."""
     for i in range(len(start)):
         low, high = -start[i], lengths[i] - start[i]
         for step in range(out.shape[1]):
@@ -133,9 +148,10 @@ def _prefetch_row(level: Any, node: int) -> None:
 
 @_compiled(_NODES, numba.float64[::1], numba.int64[::1])
 def descend(level: Any, fractions: Any, nodes: Any) -> None:
-    """Move each node to the child that has this fraction of its weight. That never weighs 0.
+    """Go one level down a weight tree, from each node to the child at its fraction of the weight.
 
-    The fraction becomes how far into that child's weight it lay, which serves the next level.
+    A child of weight 0 is never chosen. The fraction becomes how far into that child's weight it
+    lay, which serves the next level.
     """
     width = level.shape[1]
     edges = np.zeros(width + 1)
@@ -153,8 +169,8 @@ def descend(level: Any, fractions: Any, nodes: Any) -> None:
 
 
 @_compiled(_NODES, _NODES, _INTS, numba.float64[::1], numba.float64[::1])
-def tally(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> None:
-    """For some nodes, the sum of their children, and the least of them above 0 or else infinity."""
+def recompute_nodes(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> None:
+    """Recompute some nodes' sum of children, and their least child above 0 or else infinity."""
     for i, node in enumerate(nodes):
         _prefetch_row(sums, nodes[min(i + _AHEAD_ROWS, len(nodes) - 1)])
         total, least = 0.0, math.inf
@@ -165,26 +181,27 @@ def tally(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> Non
 
 
 @_compiled(_INTS, _INTS, numba.int64[::1])
-def bisect(ascending: Any, wanted: Any, out: Any) -> None:
-    """Binary searches in step, with no branch for the processor to guess wrong."""
+def bisect(ascending: Any, targets: Any, out: Any) -> None:
+    """Run many binary searches in step, with no branch for the processor to guess wrong."""
     out[:], size = 0, len(ascending)
     while size > 1:
         half = size // 2
-        for i in range(len(wanted)):
-            out[i] += half * (ascending[out[i] + half] <= wanted[i])
+        for i in range(len(targets)):
+            # Multiplied, because an `if` here would be mispredicted half of the time.
+            out[i] += half * (ascending[out[i] + half] <= targets[i])
         size -= half
 
 
-def find(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
-    """The position of each wanted number, and whether it is there at all."""
+def find(ascending: Ints, targets: Ints) -> tuple[Ints, Bools]:
+    """The position of each target in a sorted array, and whether it is there at all."""
     if not len(ascending):
-        return np.zeros_like(wanted), np.zeros(wanted.shape, bool)
-    positions = last_up_to(ascending, wanted)
-    return positions, ascending[positions] == wanted
+        return np.zeros_like(targets), np.zeros(targets.shape, bool)
+    positions = last_up_to(ascending, targets)
+    return positions, ascending[positions] == targets
 
 
-def last_up_to(ascending: Ints, wanted: Ints) -> Ints:
-    """The last position that holds no more than each wanted number, or else 0."""
-    positions = np.empty(len(wanted), np.int64)
-    bisect(np.ascontiguousarray(ascending), np.ascontiguousarray(wanted), positions)
+def last_up_to(ascending: Ints, targets: Ints) -> Ints:
+    """For each target, the last position in a sorted array that holds no more, or else 0."""
+    positions = np.empty(len(targets), np.int64)
+    bisect(np.ascontiguousarray(ascending), np.ascontiguousarray(targets), positions)
     return positions

@@ -10,7 +10,7 @@ import torch.distributed as distributed
 from rollstore.arguments import whole_number
 from rollstore.errors import UsageError, suggestion
 from rollstore.loaders.batch import Batch
-from rollstore.loaders.delivery.ranks import joined_group
+from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, joined_group
 from rollstore.loaders.loader import SegmentLoader
 from rollstore.loaders.samplers import Epoch, Lanes, Sampler, Sweep
 from rollstore.storage.store import Store, open_store
@@ -24,7 +24,7 @@ except ImportError as error:
 
 __all__ = ["SegmentDataModule"]
 
-_Given = Store | str | os.PathLike[str]
+_StoreOrPath = Store | str | os.PathLike[str]
 
 
 class SegmentDataModule(LightningDataModule):
@@ -43,7 +43,7 @@ class SegmentDataModule(LightningDataModule):
 
     def __init__(
         self,
-        store: _Given | Sequence[_Given],
+        store: _StoreOrPath | Sequence[_StoreOrPath],
         length: int | None,
         batch_size: int,
         *,
@@ -54,9 +54,10 @@ class SegmentDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         known = inspect.signature(SegmentLoader).parameters
-        for name in options.keys() - known:
+        if unknown := options.keys() - known:
+            name = next(iter(unknown))
             raise UsageError(f"SegmentLoader has no argument '{name}'.{suggestion(name, known)}")
-        self._several = isinstance(store, list | tuple)
+        self._is_list = isinstance(store, list | tuple)
         self._given: list[Any] = list(store) if isinstance(store, list | tuple) else [store]
         self._open([None] * len(self._given))
         self._sampler = sampler or Epoch()
@@ -64,14 +65,11 @@ class SegmentDataModule(LightningDataModule):
         self._eval_sampler = eval_sampler or in_order
         if epoch_batches is not None:
             whole_number("epoch_batches", epoch_batches, 1)
-        self._epoch_batches, self._sizes, self._options = (
-            epoch_batches,
-            (length, batch_size),
-            options,
-        )
+        self._epoch_batches = epoch_batches
+        self._length, self._batch_size, self._options = length, batch_size, options
         self._saved: Mapping[str, Any] | None = None
         self.train_loader: SegmentLoader | None = None
-        """Once training has begun, for `update_priorities`."""
+        """The training loader, once training has begun. Use it for `update_priorities`."""
 
     def train_dataloader(self) -> "_Epochs":
         if self.train_loader is None:
@@ -79,7 +77,9 @@ class SegmentDataModule(LightningDataModule):
             if self._saved is not None:
                 self.train_loader.load_state_dict(self._saved)
                 self._saved = None
-        return _Epochs(self.train_loader, self._epoch_batches or _one_pass(self.train_loader), self)
+        return _Epochs(
+            self.train_loader, self._epoch_batches or _batches_per_pass(self.train_loader), self
+        )
 
     def val_dataloader(self) -> "_Evaluation":
         return self._evaluation("val")
@@ -93,21 +93,22 @@ class SegmentDataModule(LightningDataModule):
         if loader is not None:
             states = [loader.state_dict()]
             if self._sampler.listens and (group := joined_group()):  # Each rank has its own.
-                own, states = states[0], [None] * group[1]
+                own, states = states[0], [None] * group.world_size
                 distributed.all_gather_object(states, own)
         listed = stores if isinstance(stores, list) else [stores]
         return {"versions": [each.version for each in listed], "loaders": states}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn == "fit":
-            states, (rank, _) = state_dict["loaders"], joined_group() or (0, 1)
+            states = state_dict["loaders"]
+            rank = (joined_group() or SINGLE_PROCESS).rank
             self._saved, self.train_loader = states[rank % len(states)], None
             self._open(state_dict["versions"])
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer is None:
             return batch
-        if isinstance(batch, _Sealed):
+        if isinstance(batch, _WrappedBatch):
             batch = batch.batch
             batch.update(self.trainer.precision_plugin.convert_input(dict(batch)))
         return self.trainer.lightning_module.on_before_batch_transfer(batch, dataloader_idx)
@@ -120,25 +121,28 @@ class SegmentDataModule(LightningDataModule):
 
     def _loader(self, split: str, sampler: Sampler) -> SegmentLoader:
         episodes = [store.select(split=split) for store in self._stores]
-        for store in (store for store, e in zip(self._stores, episodes, strict=True) if not len(e)):
-            raise UsageError(
-                f"The {split} split of {store!r} is empty. Give it a share under [split] in "
-                "the recipe, or leave that stage out, as Trainer(limit_val_batches=0) does."
-            )
+        for store, selected in zip(self._stores, episodes, strict=True):
+            if not len(selected):
+                raise UsageError(
+                    f"The {split} split of {store!r} is empty. Give it a share under [split] in "
+                    "the recipe, or leave that stage out, as Trainer(limit_val_batches=0) does."
+                )
         options = dict(self._options)
         if self.trainer is not None:
             options.setdefault("device", self.trainer.strategy.root_device)
-        given = episodes if self._several else episodes[0]
-        return SegmentLoader(given, *self._sizes, sampler=sampler, **options)
+        given = episodes if self._is_list else episodes[0]
+        return SegmentLoader(given, self._length, self._batch_size, sampler=sampler, **options)
 
     def _evaluation(self, split: str) -> "_Evaluation":
         loader = self._loader(split, self._eval_sampler)
-        return _Evaluation(loader, _one_pass(loader), self)
+        return _Evaluation(loader, _batches_per_pass(loader), self)
 
 
-class _Sealed:
-    """Hides a batch from Lightning's cast to its precision, which rebuilds mappings from their
-    items alone, and so would lose the masks."""
+class _WrappedBatch:
+    """A wrapper that hides a batch from Lightning's cast to its precision.
+
+    The cast rebuilds mappings from their items alone, and so would lose the masks.
+    """
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -152,7 +156,7 @@ class _Epochs:
 
     def __init__(self, loader: SegmentLoader, batches: int, module: SegmentDataModule) -> None:
         self._loader, self._batches = loader, batches
-        self._seals = module.trainer is not None and module.trainer.precision != "32-true"
+        self._wraps = module.trainer is not None and module.trainer.precision != "32-true"
 
     def __len__(self) -> int:
         return self._batches
@@ -160,11 +164,14 @@ class _Epochs:
     def __iter__(self) -> Iterator[Any]:
         for _ in range(self._batches):
             batch = next(self._loader)
-            yield _Sealed(batch) if self._seals and isinstance(batch, Batch) else batch
+            yield _WrappedBatch(batch) if self._wraps and isinstance(batch, Batch) else batch
 
     def state_dict(self) -> dict[str, Any]:
-        """This only tells Lightning that resuming is safe. The module keeps the state, because
-        Lightning restores a loader's only from checkpoints that were taken within an epoch."""
+        """An empty state, which tells Lightning that resuming is safe.
+
+        The module keeps the real one, because Lightning restores a loader's state only from
+        checkpoints that were taken within an epoch.
+        """
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -172,7 +179,7 @@ class _Epochs:
 
 
 class _Evaluation(_Epochs):
-    """The same batches every time, so that the results compare."""
+    """An epoch that has the same batches every time, so that results can be compared."""
 
     def __init__(self, loader: SegmentLoader, batches: int, module: SegmentDataModule) -> None:
         super().__init__(loader, batches, module)
@@ -183,7 +190,8 @@ class _Evaluation(_Epochs):
         return super().__iter__()
 
 
-def _one_pass(loader: SegmentLoader) -> int:
+def _batches_per_pass(loader: SegmentLoader) -> int:
+    """The batches in the sampler's epoch, or else enough for one segment for each window."""
     stream = loader._current().stream
     windows = int(stream.space.counts.sum())
     return stream.draws.batches(0) or -(-windows // stream.space.batch_size)

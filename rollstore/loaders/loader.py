@@ -1,4 +1,4 @@
-"""`SegmentLoader`: joins a sampler, a window and the placed fields."""
+"""`SegmentLoader`, which serves batches of segments from stores and replay buffers."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +14,8 @@ from rollstore.arguments import one_of, whole_number
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.delivery.pipeline import Pipeline, Settings
-from rollstore.loaders.delivery.ranks import given_group, joined_group
-from rollstore.loaders.delivery.reader import Wanted
+from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, given_group, joined_group
+from rollstore.loaders.delivery.reader import ReadOptions
 from rollstore.loaders.delivery.saved_state import WAITING, load_state, save_state
 from rollstore.loaders.delivery.source_list import SourceList, Stores, warn_of_skipped
 from rollstore.loaders.fields.plan import FieldRequests
@@ -24,7 +24,7 @@ from rollstore.loaders.samplers import Sampler, Uniform
 from rollstore.loaders.samplers.base import Adaptive
 from rollstore.loaders.samplers.prioritized import set_priorities
 from rollstore.loaders.samplers.window import Pad, Window
-from rollstore.loaders.tensors import converted, usable_device
+from rollstore.loaders.tensors import swap_arrays_and_tensors, usable_device
 
 
 class SegmentLoader(IterableDataset[Batch]):
@@ -54,7 +54,7 @@ class SegmentLoader(IterableDataset[Batch]):
         rank, world_size: By default, those of `torch.distributed`.
     """
 
-    _supply: SourceList
+    _source_list: SourceList
     _settings: Settings
     _pipeline: Pipeline | None
     _transform: Callable[[Batch], Any] | None
@@ -78,40 +78,54 @@ class SegmentLoader(IterableDataset[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        supply, window = SourceList(store), Window.of(length, pad)
+        source_list, window = SourceList(store), Window.of(length, pad)
         sampler = Uniform() if sampler is None else sampler
         if not isinstance(sampler, Sampler):
             raise UsageError(f"sampler must be a sampler such as Uniform(), not {sampler!r}.")
         if transform is not None and not callable(transform):
             raise UsageError(f"transform must be a function of a batch, not {transform!r}.")
-        if prefetch is not None and whole_number("prefetch", prefetch, 0) and supply.live:
+        if (
+            prefetch is not None
+            and whole_number("prefetch", prefetch, 0)
+            and source_list.has_buffer
+        ):
             raise UsageError("A buffer is sampled as it is at each call, so drop prefetch.")
-        wanted = Wanted(
-            window.tiled() if sampler.tiles else window,
-            whole_number("seed", seed, 0),
-            fields,
-            offsets,
-            one_of("fill", fill, ("zeros", "edge")) == "edge",
-            placement,
-            usable_device(device),
+        options = ReadOptions(
+            window=window.tiled() if sampler.tiles else window,
+            seed=whole_number("seed", seed, 0),
+            fields=fields,
+            offsets=offsets,
+            edge=one_of("fill", fill, ("zeros", "edge")) == "edge",
+            placement=placement,
+            device=usable_device(device),
         )
-        size, group = whole_number("batch_size", batch_size, 1), given_group(rank, world_size)
-        self._build(supply, Settings(wanted, size, sampler, prefetch, group), transform)
-        if not supply.live:
-            warn_of_skipped(self._current().stream.space.counts, wanted.window)
+        settings = Settings(
+            options=options,
+            batch_size=whole_number("batch_size", batch_size, 1),
+            sampler=sampler,
+            prefetch=prefetch,
+            group=given_group(rank, world_size),
+        )
+        self._build(source_list, settings, transform)
+        if not source_list.has_buffer:
+            warn_of_skipped(self._current().stream.space.counts, options.window)
 
     def __next__(self) -> Batch:
-        settled = self._settings.group or not joined_group()
-        if self._pipeline is not None and settled and not self._supply.live:
+        # With only stores and a known rank, nothing can have changed since the last batch.
+        rank_is_settled = self._settings.group or not joined_group()
+        if self._pipeline is not None and rank_is_settled and not self._source_list.has_buffer:
             batch = self._pipeline.take()
         else:
-            with self._supply.held():
+            with self._source_list.locked():
                 batch = self._current().take()
         self._resuming = False
         return batch if self._transform is None else self._transform(batch)
 
     def __iter__(self) -> Iterator[Batch]:
-        """An epoch that was left unfinished is given up, unless it was just loaded."""
+        """Iterate over one epoch.
+
+        The rest of an unfinished epoch is skipped, unless its state was just loaded.
+        """
         worker = get_worker_info()
         if worker is not None and self._pid != os.getpid():
             return self._in_worker(worker.id, worker.num_workers)
@@ -119,7 +133,7 @@ class SegmentLoader(IterableDataset[Batch]):
 
     def __len__(self) -> int:
         """The batches in an epoch, for `Epoch` and `Sweep`."""
-        with self._supply.held():
+        with self._source_list.locked():
             length = self._current().stream.draws.length
         if length is None:
             raise TypeError(f"A loader with {self._settings.sampler} has no fixed length.")
@@ -132,7 +146,7 @@ class SegmentLoader(IterableDataset[Batch]):
     def ready(self) -> bool:
         """Whether a batch can be drawn. Only a buffer can hold too little for that."""
         try:
-            with self._supply.held():
+            with self._source_list.locked():
                 self._current()
         except TooFewError:
             return False
@@ -140,29 +154,29 @@ class SegmentLoader(IterableDataset[Batch]):
 
     @property
     def store(self) -> Stores:
-        """What it draws from now."""
-        return self._supply.given
+        """The store, buffer or list that the loader draws from, as of the last `refresh`."""
+        return self._source_list.given
 
     @property
     def skipped(self) -> int:
         """How many episodes are too short for a segment, and so are never drawn."""
-        with self._supply.held():
+        with self._source_list.locked():
             return int((self._current().stream.space.counts == 0).sum())
 
     @property
     def placement(self) -> dict[str, str]:
         """Where each field of a store is read from."""
-        with self._supply.held():
+        with self._source_list.locked():
             return self._current().reader.placement
 
     @property
     def epoch(self) -> int:
-        """That of the next batch, counting from 0."""
+        """The epoch of the next batch, counting from 0."""
         return self._pipeline.stream.epoch if self._pipeline else 0
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. If a state of that epoch was just loaded, it is kept."""
-        with self._supply.held():
+        with self._source_list.locked():
             if whole_number("epoch", epoch, 0) != self.epoch or not self._resuming:
                 self._current().prefetcher.drain()
                 self._current().stream.begin(int(epoch))
@@ -179,7 +193,7 @@ class SegmentLoader(IterableDataset[Batch]):
 
         An address that has no window, such as one that has been evicted, is passed over.
         """
-        with self._supply.held():
+        with self._source_list.locked():
             try:
                 draws = self._current().stream.draws
             except TooFewError:
@@ -191,31 +205,31 @@ class SegmentLoader(IterableDataset[Batch]):
 
         If that fails, the loader stays as it was.
         """
-        with self._supply.held():
-            old, self._supply = self._supply, self._supply.newest()
+        with self._source_list.locked():
+            old, self._source_list = self._source_list, self._source_list.newest()
             try:
-                with suppress(TooFewError) if old.live else nullcontext():  # It may yet fill.
+                with suppress(TooFewError) if old.has_buffer else nullcontext():  # It may yet fill.
                     self._current()
             except BaseException:
-                self._supply = old
+                self._source_list = old
                 with suppress(TooFewError):
                     self._current()
                 raise
-            return self._supply is not old
+            return self._source_list is not old
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the run stands, by the batches that were consumed."""
-        with self._supply.held():
+        """The loader's position, for `load_state_dict`. Prefetched batches count as unread."""
+        with self._source_list.locked():
             if not self.ready:
                 return dict(WAITING)
             pipeline = self._current()
             return save_state(pipeline.stream, self._settings.sampler, pipeline.sources)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on with the very batches that the saved loader would have given."""
+        """Resume with exactly the batches that the saved loader would have given next."""
         if isinstance(state, Mapping) and state.keys() == WAITING.keys():
             return
-        with self._supply.held():
+        with self._source_list.locked():
             pipeline = self._current()
             pipeline.prefetcher.drain()
             load_state(state, pipeline.stream, self._settings.sampler, pipeline.sources)
@@ -234,66 +248,77 @@ class SegmentLoader(IterableDataset[Batch]):
 
     def __repr__(self) -> str:
         settings = self._settings
-        size = f"{settings.batch_size} x {settings.wanted.window.length or 'whole episodes'}"
+        size = f"{settings.batch_size} x {settings.options.window.length or 'whole episodes'}"
         return f"<SegmentLoader of {size} by {settings.sampler}, from {self.store}>"
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         # As arrays, because a tensor that is sent to a process has to outlive the sending.
-        state = None if self._supply.live else converted(self.state_dict())
-        return self.store, self._settings, self._transform, state, self._resuming, self._pid
+        position = (
+            None if self._source_list.has_buffer else swap_arrays_and_tensors(self.state_dict())
+        )
+        return {
+            "store": self.store,
+            "settings": self._settings,
+            "transform": self._transform,
+            "position": position,
+            "resuming": self._resuming,
+            "pid": self._pid,
+        }
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._build(SourceList(state[0]), *state[1:3])
-        self.load_state_dict(converted(state[3]))
-        self._resuming, self._pid = state[4:]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._build(SourceList(state["store"]), state["settings"], state["transform"])
+        self.load_state_dict(swap_arrays_and_tensors(state["position"]))
+        self._resuming, self._pid = state["resuming"], state["pid"]
 
     def _build(
-        self, supply: SourceList, settings: Settings, transform: Callable[[Batch], Any] | None
+        self, source_list: SourceList, settings: Settings, transform: Callable[[Batch], Any] | None
     ) -> None:
-        self._supply, self._settings, self._transform = supply, settings, transform
+        self._source_list, self._settings, self._transform = source_list, settings, transform
         self._pipeline = None
         self._resuming, self._pid = False, os.getpid()
-        self._firsts: dict[int, int] = {}
+        self._first_batches: dict[int, int] = {}  # Where a worker began each epoch.
         try:
-            with supply.held():
+            with source_list.locked():
                 self._current()
         except TooFewError:
-            if not supply.live:  # A buffer may yet fill.
+            if not source_list.has_buffer:  # A buffer may yet fill.
                 raise
 
     def _current(self) -> Pipeline:
+        """The pipeline, built if need be and brought up to date. The caller holds the locks."""
         if self._settings.group is None and (group := joined_group()):
             # Launchers such as Lightning's set the group up after the loader was built.
             self._settings = replace(self._settings, group=group)
-            self._pipeline = self._pipeline if group == (0, 1) else None
+            if group != SINGLE_PROCESS:
+                self._pipeline = None
         if self._pipeline is None:
-            self._pipeline = Pipeline(self._supply, self._settings)
-        self._pipeline.follow(self._supply)
+            self._pipeline = Pipeline(self._source_list, self._settings)
+        self._pipeline.follow(self._source_list)
         return self._pipeline
 
-    def _epoch(self, turn: int, turns: int) -> Iterator[Batch]:
-        """One batch in every `turns` of an epoch."""
-        with self._supply.held():
+    def _epoch(self, worker: int, workers: int) -> Iterator[Batch]:
+        """The batches of an epoch that fall to one worker, which is one in every `workers`."""
+        with self._source_list.locked():
             stream = self._current().stream
-        if stream.batch and stream.ends and not self._resuming:
+        if stream.batch and stream.has_epochs and not self._resuming:
             self.set_epoch(stream.epoch + 1)
         epoch, self._resuming = stream.epoch, False
         # A worker that is kept for another loop keeps its turn, wherever the others have got to.
-        first = self._firsts.setdefault(epoch, stream.batch) if turns > 1 else 0
-        while not (stream.ends and stream.epoch != epoch):
-            if (stream.batch - first) % turns == turn:
+        first = self._first_batches.setdefault(epoch, stream.batch) if workers > 1 else 0
+        while not (stream.has_epochs and stream.epoch != epoch):
+            if (stream.batch - first) % workers == worker:
                 yield next(self)
             else:
                 stream.advance()
 
     def _in_worker(self, worker: int, workers: int) -> Iterator[Batch]:
-        """A `DataLoader` takes from its workers in turn, so they serve the same stream as one."""
-        if self._supply.live or isinstance(self._current().stream.draws, Adaptive):
+        """Iterate in a `DataLoader`'s worker. Workers take turns, so the order is unchanged."""
+        if self._source_list.has_buffer or isinstance(self._current().stream.draws, Adaptive):
             raise UsageError(
                 "A DataLoader's worker has a copy of the loader, so it would miss new steps and "
                 "priorities, and its visit counts would die with it. Use num_workers=0."
             )
-        if self._settings.wanted.device.type != "cpu":
+        if self._settings.options.device.type != "cpu":
             raise UsageError(
                 'Workers serve batches on the CPU. Use device="cpu", or num_workers=0.'
             )

@@ -22,6 +22,8 @@ Method = Literal["standard", "minmax", "quantile"]
 
 # A spread below this share of the centre is lost in float32's rounding.
 _RESOLUTION = 2.0**-23
+# Nor is a spread below this one divided by, since the result could overflow float32.
+_LEAST_SCALE = 1e-30
 
 
 class Normalizer(nn.Module):
@@ -50,12 +52,12 @@ class Normalizer(nn.Module):
         self._moved: dict[tuple[str, torch.device], Tensor] = {}
         if store is None:
             return
-        supply, axes = SourceList(store), axes or {}
-        if supply.live:
+        source_list, axes = SourceList(store), axes or {}
+        if source_list.has_buffer:
             raise UsageError("Statistics are of stores. Checkpoint the buffer, and open that.")
-        supply.require_episodes()
-        selections = [selection_of(each) for each in supply.stores if isinstance(each, Store)]
-        available = Available(supply.sources())
+        source_list.require_episodes()
+        selections = [selection_of(each) for each in source_list.stores if isinstance(each, Store)]
+        available = Available(source_list.sources())
         if not isinstance(fields, Mapping):
             fields = dict.fromkeys([fields] if isinstance(fields, str) else fields, "standard")
         available.expand_all(list(axes))
@@ -74,28 +76,28 @@ class Normalizer(nn.Module):
         return list(self._keys)
 
     def forward(self, batch: Batch) -> Batch:
-        """A new batch. Fields derived from a field, such as its next values, are scaled with it.
+        """A normalised copy of a batch. Padding of zeros stays zero.
 
-        Padding of zeros stays zero.
+        Fields derived from a field, such as its next values, are scaled with it.
         """
-        return self._over(batch, self.normalize)
+        return self._map_fields(batch, self.normalize)
 
     def inverse(self, batch: Batch) -> Batch:
-        return self._over(batch, self.denormalize)
+        return self._map_fields(batch, self.denormalize)
 
     def normalize(self, field: str, values: Tensor) -> Tensor:
-        center, scale = self._of(field, values)
+        center, scale = self._buffers_for(field, values)
         wide = values if values.dtype == torch.float64 else values.float()
         return ((wide - center) / scale).float()
 
     def denormalize(self, field: str, values: Tensor) -> Tensor:
-        center, scale = self._of(field, values)
+        center, scale = self._buffers_for(field, values)
         return values * scale + center
 
     def extra_repr(self) -> str:
         return ", ".join(self.fields)
 
-    def _over(self, batch: Batch, change: Callable[[str, Tensor], Tensor]) -> Batch:
+    def _map_fields(self, batch: Batch, change: Callable[[str, Tensor], Tensor]) -> Batch:
         if not isinstance(batch, Batch):
             raise UsageError("A normaliser is called on a batch. For a tensor, use `normalize`.")
         if not self.fields:
@@ -110,7 +112,8 @@ class Normalizer(nn.Module):
                     out[name] = torch.where(real, values, 0)
         return out
 
-    def _of(self, field: str, values: Tensor) -> tuple[Tensor, Tensor]:
+    def _buffers_for(self, field: str, values: Tensor) -> tuple[Tensor, Tensor]:
+        """A field's centre and scale, on the device of `values`."""
         if not isinstance(values, Tensor):
             raise UsageError(f"values must be a tensor, not {type(values)}. Use torch.as_tensor.")
         if field not in self._keys:
@@ -119,10 +122,10 @@ class Normalizer(nn.Module):
                 f"It has {listing(self.fields, 40)}."
             )
         center, scale = self._keys[field]
-        return self._on(center, values.device), self._on(scale, values.device)
+        return self._buffer_on(center, values.device), self._buffer_on(scale, values.device)
 
-    def _on(self, key: str, device: torch.device) -> Tensor:
-        """A copy to a GPU makes the host wait, so it is made once."""
+    def _buffer_on(self, key: str, device: torch.device) -> Tensor:
+        """A buffer on a device. The copy is kept, because copying to a GPU makes the host wait."""
         tensor: Tensor = getattr(self, key)
         if tensor.device == device:
             return tensor
@@ -131,12 +134,13 @@ class Normalizer(nn.Module):
         return self._moved[key, device]
 
     def _add(self, field: str, center: Tensor, scale: Tensor) -> None:
-        self._keys[field] = keys = _key(field, "center"), _key(field, "scale")
-        self.register_buffer(keys[0], center)
-        self.register_buffer(keys[1], scale)
+        center_key, scale_key = _key(field, "center"), _key(field, "scale")
+        self._keys[field] = center_key, scale_key
+        self.register_buffer(center_key, center)
+        self.register_buffer(scale_key, scale)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """It follows its model to a device, but not to a dtype that would round its centres."""
+        """Follow the model to another device, but not to a dtype that would round the centres."""
 
         def moved(tensor: Tensor) -> Tensor:
             changed = fn(tensor)
@@ -155,7 +159,7 @@ class Normalizer(nn.Module):
 
 
 def _key(field: str, part: str) -> str:
-    """A buffer's name cannot have a dot."""
+    """The name of a field's buffer. It is escaped, because torch allows no dot in it."""
     return f"{quote(field, safe='').replace('.', '%2E')}/{part}"
 
 
@@ -170,5 +174,7 @@ def _center_and_scale(name: str, method: str, statistics: Statistics) -> tuple[F
         ends = [*statistics.quantiles.values()] or [statistics.min, statistics.max]
         if len(ends) != 2 or (method == "quantile") != bool(statistics.quantiles):
             raise UsageError("quantiles must be two different numbers, such as (0.01, 0.99).")
-        center, scale = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
-    return center, np.where(scale > np.maximum(_RESOLUTION * np.abs(center), 1e-30), scale, 1)
+        low, high = ends
+        center, scale = (high + low) / 2, (high - low) / 2
+    varies = scale > np.maximum(_RESOLUTION * np.abs(center), _LEAST_SCALE)
+    return center, np.where(varies, scale, 1)

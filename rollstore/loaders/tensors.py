@@ -1,4 +1,4 @@
-"""Where the package meets torch: naming a device, and turning arrays into tensors and back."""
+"""Checking a torch device, and converting between arrays and tensors."""
 
 from typing import Any
 
@@ -8,15 +8,15 @@ import torch
 from rollstore.errors import UsageError
 
 
-def converted(value: Any) -> Any:
+def swap_arrays_and_tensors(value: Any) -> Any:
     """A copy of nested dicts and lists, in which arrays have become tensors, and tensors arrays."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
     if isinstance(value, torch.Tensor):
         return value.numpy(force=True).copy()
     if isinstance(value, dict):
-        return {key: converted(each) for key, each in value.items()}
-    return [converted(each) for each in value] if isinstance(value, list) else value
+        return {key: swap_arrays_and_tensors(each) for key, each in value.items()}
+    return [swap_arrays_and_tensors(each) for each in value] if isinstance(value, list) else value
 
 
 def usable_device(device: str | torch.device) -> torch.device:

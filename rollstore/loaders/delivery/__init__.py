@@ -1,1 +1,1 @@
-"""A loader at work: from its stream of addresses to batches on the training device."""
+"""How a loader runs: it orders the batches, reads them, and sends them to the device."""

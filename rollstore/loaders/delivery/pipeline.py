@@ -1,4 +1,4 @@
-"""A loader at work: its stream of addresses, its reader, and the way to the device."""
+"""The working parts of a loader, joined: its stream, its reader and its prefetcher."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -6,71 +6,75 @@ from functools import partial
 
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.delivery.prefetch import Prefetcher
-from rollstore.loaders.delivery.reader import Reader, Wanted
+from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, RankGroup
+from rollstore.loaders.delivery.reader import Reader, ReadOptions
 from rollstore.loaders.delivery.source_list import SourceList, require_windows
-from rollstore.loaders.delivery.stream import Order, Stream
+from rollstore.loaders.delivery.stream import BatchRequest, Stream
 from rollstore.loaders.delivery.transfer import Arrival, Send, sender
 from rollstore.loaders.gather.pending_batch import PendingBatch
 from rollstore.loaders.samplers.base import Sampler, Space
 from rollstore.loaders.samplers.population import Population
 from rollstore.progress import metering
 
-_PREFETCH = 2
+# Batches to read ahead by default, where decoding or a copy to a GPU can overlap with training.
+_DEFAULT_PREFETCH = 2
 
 
 @dataclass(frozen=True)
 class Settings:
     """A loader's arguments, after the checks that need no data."""
 
-    wanted: Wanted
+    options: ReadOptions
     batch_size: int
     sampler: Sampler
     prefetch: int | None
-    group: tuple[int, int] | None  # The rank and the world's size. None until they are known.
+    group: RankGroup | None  # None until it is known.
 
 
 class Pipeline:
-    def __init__(self, supply: SourceList, settings: Settings) -> None:
-        """Every check comes before any field is decoded."""
-        wanted, sampler = settings.wanted, settings.sampler
-        self.reader = Reader(supply, wanted, sampler.adds)
-        self.sources = sources = supply.sources()
+    def __init__(self, source_list: SourceList, settings: Settings) -> None:
+        """Check the settings against the episodes, and only then decode any field."""
+        options, sampler = settings.options, settings.sampler
+        self.reader = Reader(source_list, options, sampler.adds)
+        self.sources = sources = source_list.sources()
         population = Population.of(sources)
-        require_windows(population, wanted.window)
-        rank, world_size = settings.group or (0, 1)
-        space = Space(population, wanted.window, settings.batch_size * world_size, wanted.seed)
+        require_windows(population, options.window)
+        rank, world_size = settings.group or SINGLE_PROCESS
+        space = Space(population, options.window, settings.batch_size * world_size, options.seed)
         self.stream = Stream(sampler, space, rank, world_size)
         with metering(lines=False):
             self.reader.follow(sources, population)
 
         depth = settings.prefetch
         if depth is None:
-            slow = wanted.device.type == "cuda" or "compressed" in self.reader.placement.values()
-            depth = _PREFETCH if slow and not (sampler.listens or supply.live) else 0
-        prepare = partial(_prepare, self.reader, sender(wanted.device, depth))
+            slow = options.device.type == "cuda" or "compressed" in self.reader.placement.values()
+            depth = (
+                _DEFAULT_PREFETCH if slow and not (sampler.listens or source_list.has_buffer) else 0
+            )
+        prepare = partial(_prepare, self.reader, sender(options.device, depth))
         self.prefetcher = Prefetcher(self.stream, prepare, depth)
 
-    def follow(self, supply: SourceList) -> None:
-        """Move on to what the supply holds now. After a failure, call it again before `take`."""
-        sources = supply.sources()
+    def follow(self, source_list: SourceList) -> None:
+        """Switch to the sources' current episodes. If that fails, call it again before `take`."""
+        sources = source_list.sources()
         if sources == self.sources:
             return
-        supply.require_episodes()
+        source_list.require_episodes()
         self.reader.plan.check(sources)
         population = Population.of(sources)
         require_windows(population, self.stream.space.window)
         self.prefetcher.drain()
-        self.sources = []
+        self.sources = []  # So that a call after a failure does not return early.
         self.stream.follow(population)
-        with nullcontext() if supply.live else metering(lines=False):
+        with nullcontext() if source_list.has_buffer else metering(lines=False):
             self.reader.follow(sources, population)
         self.sources = sources
 
     def take(self) -> Batch:
-        parcel, arrive = self.prefetcher.take()
-        return self.reader.unpack(parcel, arrive())
+        pending, arrive = self.prefetcher.take()
+        return self.reader.unpack(pending, arrive())
 
 
-def _prepare(reader: Reader, send: Send, order: Order) -> tuple[PendingBatch, Arrival]:
-    parcel = reader.read(*order)
-    return parcel, send(parcel)
+def _prepare(reader: Reader, send: Send, request: BatchRequest) -> tuple[PendingBatch, Arrival]:
+    pending = reader.read(request.addresses, request.serial, request.has_filler)
+    return pending, send(pending)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
-from rollstore.loaders.delivery.stream import Order, Stream
+from rollstore.loaders.delivery.stream import BatchRequest, Stream
 
 Ready = TypeVar("Ready")
 
@@ -16,9 +16,15 @@ _THREAD_NAME = "rollstore-prefetch"
 
 
 class Prefetcher(Generic[Ready]):
-    """Addresses are drawn in the trainer's thread, so the thread's timing never changes a batch."""
+    """Prepares up to `depth` of a stream's batches ahead, in a background thread.
 
-    def __init__(self, stream: Stream, prepare: Callable[[Order], Ready], depth: int) -> None:
+    Addresses are drawn in the trainer's thread, so the background thread's timing never changes a
+    batch.
+    """
+
+    def __init__(
+        self, stream: Stream, prepare: Callable[[BatchRequest], Ready], depth: int
+    ) -> None:
         """`prepare` must not refer to the loader, or a waiting job would keep it alive."""
         self._stream, self._prepare, self.depth = stream, prepare, depth
         self._jobs: deque[Future[Ready]] = deque()
@@ -28,9 +34,9 @@ class Prefetcher(Generic[Ready]):
     def take(self) -> Ready:
         """The next batch. If that fails, the stream stays where it is."""
         if not self.depth:
-            order = self._stream.upcoming(0)
-            assert order is not None
-            ready = self._prepare(order)
+            request = self._stream.upcoming(0)
+            assert request is not None
+            ready = self._prepare(request)
             self._stream.advance()
             return ready
         try:
@@ -61,11 +67,11 @@ class Prefetcher(Generic[Ready]):
         if self._pool is None:
             self._pool = ThreadPoolExecutor(1, _THREAD_NAME)
             self._stop = weakref.finalize(self, _shut_down, self._pool, self._pid)
-        while len(self._jobs) < count and (order := self._stream.upcoming(len(self._jobs))):
-            self._jobs.append(self._pool.submit(self._prepare, order))
+        while len(self._jobs) < count and (request := self._stream.upcoming(len(self._jobs))):
+            self._jobs.append(self._pool.submit(self._prepare, request))
 
     def _notice_fork(self) -> None:
-        """A forked child has its parent's jobs, and no thread to finish them."""
+        """In a forked child, drop the parent's jobs, since no thread is there to finish them."""
         if self._pid != os.getpid():
             self._pid, self._pool, self._jobs = os.getpid(), None, deque()
 

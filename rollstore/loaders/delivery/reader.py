@@ -1,4 +1,4 @@
-"""From addresses to the arrays of a batch, whichever sources the segments lie in."""
+"""Reading the fields of a batch at its addresses, from one source or several."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from rollstore.loaders.fields.reward_sums import Horizon, Sums
 from rollstore.loaders.fields.span import Segments, Span
 from rollstore.loaders.gather.pending_batch import Deferred, Pending, PendingBatch, finish, merge
 from rollstore.loaders.gather.placement import Placement, PlacementPolicy
-from rollstore.loaders.samplers.population import Population, unjoin_key
+from rollstore.loaders.samplers.population import Population, source_and_id
 from rollstore.loaders.samplers.window import FILLER, Addresses, Window
 from rollstore.loaders.sources.base import EpisodeSource
 
@@ -32,47 +32,69 @@ class _Group(NamedTuple):
     sums: dict[Horizon, Sums]
 
 
+class _Placed(NamedTuple):
+    """A source, and the groups whose fields were placed for it."""
+
+    source: EpisodeSource
+    groups: list[_Group]
+
+
+class _Routes(NamedTuple):
+    """For each episode of the population, its group and its position in that group."""
+
+    group: Ints
+    position: Ints
+
+
 @dataclass(frozen=True)
-class Wanted:
-    """What each segment holds, and where it is read from and served."""
+class ReadOptions:
+    """What each segment holds, where it is read from, and the device that it is served on."""
 
     window: Window
     seed: int
     fields: FieldRequests | None
     offsets: Mapping[str, ArrayLike] | None
-    edge: bool
+    edge: bool  # Whether padding repeats the nearest step, rather than being zeros.
     placement: Placement
     device: torch.device
 
 
 class Reader:
-    def __init__(self, supply: SourceList, wanted: Wanted, always: Sequence[str] = ()) -> None:
-        """This only checks what is wanted. No field is decoded until `follow`."""
-        supply.require_episodes()
-        available, length = Available(supply.sources()), wanted.window.length
-        self.plan = OutputPlan(available, wanted.fields, wanted.offsets, wanted.seed, always)
-        self._policy = PlacementPolicy(wanted.placement, wanted.device)
+    """Turns addresses into batches: `read` gathers on the host, and `unpack` makes the tensors."""
+
+    def __init__(
+        self, source_list: SourceList, options: ReadOptions, always: Sequence[str] = ()
+    ) -> None:
+        """Check the options. No field is decoded until `follow`."""
+        source_list.require_episodes()
+        available, length = Available(source_list.sources()), options.window.length
+        self.plan = OutputPlan(available, options.fields, options.offsets, options.seed, always)
+        self._policy = PlacementPolicy(options.placement, options.device)
         self._policy.check(available.numeric)
-        self._several, self._edge = supply.several, wanted.edge
+        self._is_list, self._edge = source_list.is_list, options.edge
         self._offsets = None if length is None else Offsets(np.arange(length))
-        self._notes = Notes(tuple(self.plan.origins.items()), wanted.edge)
-        self._placed: dict[int, tuple[EpisodeSource, list[_Group]]] = {}
+        self._notes = Notes(tuple(self.plan.origins.items()), options.edge)
+        self._placed: dict[int, _Placed] = {}
 
     def follow(self, sources: Sequence[EpisodeSource], population: Population) -> None:
         """Read from these sources from now on. Those that have not changed are left as they are."""
         for number, source in enumerate(sources):
-            was, groups = self._placed.get(number, (None, []))
-            if source is not was:
-                self._placed[number] = source, self._place(source, groups)
+            old = self._placed.get(number)
+            if old is None or old.source is not source:
+                self._placed[number] = _Placed(
+                    source, self._place(source, old.groups if old else [])
+                )
         self._population = population
-        self._groups = [group for _, groups in self._placed.values() for group in groups]
+        self._groups = [group for placed in self._placed.values() for group in placed.groups]
         self._routes = self._route(sources) if len(self._groups) > 1 else None
 
     @property
     def placement(self) -> dict[str, str]:
-        """Of the first source that reads each field."""
-        groups = reversed(self._groups)
-        return dict(sorted({k: v for g in groups for k, v in g.source.placement.items()}.items()))
+        """Each field's placement in the first source that reads it."""
+        placement: dict[str, str] = {}
+        for group in reversed(self._groups):
+            placement.update(group.source.placement)
+        return dict(sorted(placement.items()))
 
     def read(self, addresses: Addresses, serial: Ints, has_filler: bool) -> PendingBatch:
         episode, start, weight = addresses
@@ -81,30 +103,33 @@ class Reader:
             longest = population.lengths[episode[episode != FILLER]].max(initial=1)
             offsets = Offsets(np.arange(longest))
         if self._routes is None and not has_filler:
-            parcel = self._read_group(self._groups[0], episode, start, serial, offsets)
+            pending = self._read_group(self._groups[0], episode, start, serial, offsets)
         else:
-            parcel = self._read_mixed(episode, start, serial, offsets)
+            pending = self._read_mixed(episode, start, serial, offsets)
 
-        about = {"episode": population.keys[episode], "start": start + population.origins[episode]}
-        if self._several:
-            about["source"], about["episode"] = unjoin_key(about["episode"])
+        attributes = {
+            "episode": population.keys[episode],
+            "start": start + population.origins[episode],
+        }
+        if self._is_list:
+            attributes["source"], attributes["episode"] = source_and_id(attributes["episode"])
         if weight is not None:
-            about["weight"] = weight.copy()
+            attributes["weight"] = weight.copy()
         if has_filler:
-            for name, values in about.items():
+            for name, values in attributes.items():
                 values[episode == FILLER] = FILLER if name in ("episode", "source") else 0
-        parcel.segments.update(about)
-        return parcel
+        pending.segments.update(attributes)
+        return pending
 
-    def unpack(self, parcel: PendingBatch, tensor_of: TensorOf) -> Batch:
-        """This uses the parcel up."""
+    def unpack(self, pending: PendingBatch, tensor_of: TensorOf) -> Batch:
+        """Turn a pending batch into a `Batch`. Its dicts are reused, so this works only once."""
         group: dict[str, Any]
-        for group in parcel:
+        for group in pending:
             for name, value in group.items():
                 group[name] = (
                     finish(value, tensor_of) if type(value) is Deferred else tensor_of(value)
                 )
-        fields, masks, segments = cast("Sequence[dict[str, torch.Tensor]]", parcel)
+        fields, masks, segments = cast("Sequence[dict[str, torch.Tensor]]", pending)
         return Batch(fields, masks, self._notes, **segments)
 
     def _read_group(
@@ -118,34 +143,41 @@ class Reader:
                 {n: columns[n].read(rows) for n in plan.origins}, {}, {"mask": whole.mask}
             )
         spans = {own: Span(segments, own) for own in set(plan.offsets.values())}
-        parcel = PendingBatch({}, {}, {"mask": whole.mask})
+        pending = PendingBatch({}, {}, {"mask": whole.mask})
         for output in plan.outputs:
             own = plan.offsets.get(output.name)
-            parcel.fields[output.name], mask = output.read(spans[own] if own else whole)
+            pending.fields[output.name], mask = output.read(spans[own] if own else whole)
             if mask is not whole.mask:
-                parcel.masks[output.name] = mask
-        return parcel
+                pending.masks[output.name] = mask
+        return pending
 
     def _read_mixed(
         self, episode: Ints, start: Ints, serial: Ints, offsets: Offsets
     ) -> PendingBatch:
-        """Each group reads its own segments. What none reads is filler, and stays zero."""
+        """Read a batch that has several groups or filler, and merge it. Filler stays zero."""
         owner, local = np.zeros_like(episode), episode
         if self._routes is not None:
-            owner, local = (column[episode] for column in self._routes)
+            owner, local = self._routes.group[episode], self._routes.position[episode]
         owner[episode == FILLER] = -1
-        places, parcels = [], []
+        places, group_batches = [], []
+        # A batch of only filler still reads from one group, to learn the shapes and dtypes.
         for number in np.unique(owner[owner >= 0]).tolist() or [0]:
-            places.append(at := np.flatnonzero(owner == number))
+            at = np.flatnonzero(owner == number)
+            places.append(at)
             group = self._groups[number]
-            parcels.append(self._read_group(group, local[at], start[at], serial[at], offsets))
+            group_batches.append(self._read_group(group, local[at], start[at], serial[at], offsets))
 
         def merged(pieces: Sequence[dict[str, Pending]]) -> dict[str, Pending]:
             return {n: merge(len(episode), places, [p[n] for p in pieces]) for n in pieces[0]}
 
-        return PendingBatch(*map(merged, zip(*parcels, strict=True)))
+        return PendingBatch(
+            fields=merged([batch.fields for batch in group_batches]),
+            masks=merged([batch.masks for batch in group_batches]),
+            segments=merged([batch.segments for batch in group_batches]),
+        )
 
     def _place(self, source: EpisodeSource, earlier: list[_Group]) -> list[_Group]:
+        """Split a source into groups and place their fields, reusing its earlier groups' work."""
         if not len(source.ids):
             return []
         needs, groups = self.plan.needs, []
@@ -154,9 +186,11 @@ class Reader:
             return {name for name in needs.later if NEXT + name in each.fields}
 
         for positions, part in source.split(needs):
-            was = next((group for group in earlier if twins(group.source) == twins(part)), None)
-            part.place(needs, self._policy, was.source if was else None)
-            sums = was.sums if was else {}
+            previous = next(
+                (group for group in earlier if twins(group.source) == twins(part)), None
+            )
+            part.place(needs, self._policy, previous.source if previous else None)
+            sums = previous.sums if previous else {}
             for horizon in self.plan.horizons:
                 if horizon not in sums:
                     sums[horizon] = Sums(horizon, part.fields["reward"])
@@ -164,14 +198,13 @@ class Reader:
             groups.append(_Group(positions, part, sums))
         return groups
 
-    def _route(self, sources: Sequence[EpisodeSource]) -> tuple[Ints, Ints]:
-        """For each episode of the population, its group and its position in that group."""
+    def _route(self, sources: Sequence[EpisodeSource]) -> _Routes:
         owner, local = np.empty((2, len(self._population.keys)), np.int64)
         first, number = 0, 0
-        for source, (_, groups) in zip(sources, self._placed.values(), strict=True):
-            for group in groups:
+        for source, placed in zip(sources, self._placed.values(), strict=True):
+            for group in placed.groups:
                 owner[first + group.positions] = number
                 local[first + group.positions] = np.arange(len(group.positions))
                 number += 1
             first += len(source.ids)
-        return owner, local
+        return _Routes(owner, local)

@@ -11,7 +11,7 @@ from rollstore.errors import UsageError
 from rollstore.loaders.delivery.stream import Stream
 from rollstore.loaders.samplers import Sampler
 from rollstore.loaders.sources.base import EpisodeSource
-from rollstore.loaders.tensors import converted
+from rollstore.loaders.tensors import swap_arrays_and_tensors
 
 _FORMAT = 1
 # The state of a loader whose buffer holds too little to draw from.
@@ -21,13 +21,13 @@ WAITING = {"format": _FORMAT, "waiting": True}
 def save_state(
     stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]
 ) -> dict[str, Any]:
-    return {**_context(stream, sampler, sources), **converted(stream.state())}
+    return {**_context(stream, sampler, sources), **swap_arrays_and_tensors(stream.state())}
 
 
 def load_state(
     state: object, stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]
 ) -> None:
-    """Refuses a state that would resume any other run than its own."""
+    """Move the stream to a saved state. One from other settings or episodes is refused."""
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
         raise UsageError("This is not a loader's state. Give what `loader.state_dict()` returned.")
     if state["format"] > _FORMAT:
@@ -42,11 +42,11 @@ def load_state(
             )
     for saved, source in zip(state["sources"], ours["sources"], strict=True):
         _check_source(saved, source)
-    stream.load(converted(dict(state)))
+    stream.load(swap_arrays_and_tensors(dict(state)))
 
 
 def _is_same_sampler(saved: str, sampler: Sampler) -> bool:
-    """Compared argument by argument. One that the state does not know has to be at its default."""
+    """Whether a saved description fits the sampler. Arguments that it lacks count as defaults."""
     kind, _, listed = saved.removesuffix(")").partition("(")
     arguments = dict(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", listed))
     return kind == type(sampler).__name__ and sampler.defaults() | arguments == sampler.arguments()
@@ -70,6 +70,7 @@ def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
 
 
 def _context(stream: Stream, sampler: Sampler, sources: Sequence[EpisodeSource]) -> dict[str, Any]:
+    """The settings and episodes that a loader must have for a state to resume in it."""
     space = stream.space
     settings = {
         "sampler": sampler.describe(),

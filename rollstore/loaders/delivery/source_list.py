@@ -19,8 +19,10 @@ _REMEDY = 'Use a smaller length, or allow more padding, as with pad="after".'
 
 
 class SourceList:
+    """The stores and buffers that a loader was given, with their leases and locks."""
+
     def __init__(self, given: Stores, earlier: "SourceList | None" = None) -> None:
-        self.given, self.several = given, isinstance(given, list | tuple)
+        self.given, self.is_list = given, isinstance(given, list | tuple)
         listed = list(given) if isinstance(given, list | tuple) and given else [given]
         self.stores = [each for each in listed if isinstance(each, Store | ReplayBuffer)]
         if len(self.stores) < len(listed):
@@ -29,8 +31,9 @@ class SourceList:
                 "rollstore.open(path)."
             )
         buffers = {id(each): each for each in self.stores if isinstance(each, ReplayBuffer)}
+        # Always locked in one order, so that two loaders cannot deadlock.
         self._locks = [lock_of(buffers[key]) for key in sorted(buffers)]
-        self.live = bool(buffers)
+        self.has_buffer = bool(buffers)
         stores = (each for each in self.stores if isinstance(each, Store))
         self._leases = [each.lease() for each in {selection_of(store).snapshot for store in stores}]
         known = earlier._sources if earlier else {}
@@ -40,8 +43,8 @@ class SourceList:
             if isinstance(each, Store)
         }
 
-    def held(self) -> AbstractContextManager[object]:
-        """While this is entered, no buffer changes."""
+    def locked(self) -> AbstractContextManager[object]:
+        """A context that holds every buffer's lock, so that none of them changes."""
         if len(self._locks) == 1:
             return self._locks[0]
         with ExitStack() as stack:
@@ -50,22 +53,22 @@ class SourceList:
             return stack.pop_all()
 
     def sources(self) -> list[EpisodeSource]:
-        """Each is the same object for as long as its episodes are."""
+        """A source for each store or buffer. It is the same object until its episodes change."""
         return [
             self._sources[number, each] if isinstance(each, Store) else view_of(each)
             for number, each in enumerate(self.stores)
         ]
 
     def newest(self) -> "SourceList":
-        """With each store at its newest version. This very object if none has a newer one."""
+        """The list with each store at its newest version, or `self` if none has a newer one."""
         stores = [newest(each) if isinstance(each, Store) else each for each in self.stores]
         if all(new is old for new, old in zip(stores, self.stores, strict=True)):
             return self
-        return SourceList(stores if self.several else stores[0], self)
+        return SourceList(stores if self.is_list else stores[0], self)
 
     def require_episodes(self) -> None:
         for number, each in enumerate(self.stores):
-            where = f" in store {number} of the list" if self.several else ""
+            where = f" in store {number} of the list" if self.is_list else ""
             if isinstance(each, ReplayBuffer) and not each.fields:
                 raise TooFewError(f"There are no steps to draw from{where}. Add some first.")
             if isinstance(each, Store) and not len(each):
@@ -87,7 +90,7 @@ def require_windows(population: Population, window: Window) -> None:
 
 
 def warn_of_skipped(counts: Ints, window: Window) -> int:
-    """Give how many episodes have no window."""
+    """Warn if some episodes have no window, and return how many."""
     if skipped := int((counts == 0).sum()):
         warnings.warn(
             f"{skipped:,} of {len(counts):,} episodes are too short for length={window.length}, "

@@ -9,10 +9,11 @@ from rollstore.loaders.samplers.base import Adaptive, Sampler, Space
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import FILLER, Addresses
 
+# A segment's serial number has its epoch above this many bits, and its place in the epoch below.
 _EPOCH_BITS = 40
 
 
-class Order(NamedTuple):
+class BatchRequest(NamedTuple):
     """What to read for one batch on one rank."""
 
     addresses: Addresses
@@ -25,9 +26,10 @@ def first_serial(epoch: int) -> int:
 
 
 class Stream:
-    """Every rank draws the batch of all ranks, and takes its slice.
+    """One rank's sequence of batches to read, and its position in that sequence.
 
-    An epoch that has begun keeps the episodes that it began with. Any that it loses become filler.
+    Every rank draws the batch of all ranks, and takes its slice. An epoch that has begun keeps the
+    episodes that it began with. Any that it loses become filler.
     """
 
     def __init__(self, sampler: Sampler, space: Space, rank: int, world_size: int) -> None:
@@ -39,12 +41,12 @@ class Stream:
         self._outdated = False  # Whether some of those may be of episodes that have gone.
 
     @property
-    def ends(self) -> bool:
-        """Whether there are epochs."""
+    def has_epochs(self) -> bool:
+        """Whether the epoch is finite."""
         return self.draws.batches(self.epoch) is not None
 
-    def upcoming(self, distance: int) -> Order | None:
-        """The batch this far after the next. None if it belongs to another epoch."""
+    def upcoming(self, distance: int) -> BatchRequest | None:
+        """The batch `distance` after the next one, or None if it belongs to another epoch."""
         batches = self.draws.batches(self.epoch)
         if batches is not None and self.batch + distance >= batches:
             return None
@@ -52,16 +54,17 @@ class Stream:
             self._ahead.append(self.draws.draw(self.epoch, self.batch + len(self._ahead)))
         addresses = self._ahead[distance]
         if self.draws.space is not self.space:
-            addresses = self._adopted(addresses, self.draws.space.population)
+            addresses = self._translated(addresses, self.draws.space.population)
         first = first_serial(self.epoch) + (self.batch + distance) * self.space.batch_size
         if self._world_size > 1:
             addresses, skipped = self._share(addresses)
             first += skipped
         serial = np.arange(first, first + len(addresses.episode))
         may_fill = batches is not None or self._outdated
-        return Order(addresses, serial, may_fill and bool(addresses.episode.min() == FILLER))
+        return BatchRequest(addresses, serial, may_fill and bool(addresses.episode.min() == FILLER))
 
     def advance(self) -> None:
+        """Count the next batch as consumed."""
         if self._ahead:
             del self._ahead[0]
         self.batch += 1
@@ -70,21 +73,22 @@ class Stream:
 
     def begin(self, epoch: int) -> None:
         if not isinstance(self.draws, Adaptive):
-            self._catch_up(self.space)
+            self._rebind(self.space)
             self._ahead.clear()
         self.epoch, self.batch = epoch, 0
 
     def follow(self, population: Population) -> None:
-        """If the sampler refuses the new episodes, nothing changes."""
+        """Switch to a new set of episodes. If the sampler refuses them, nothing changes."""
         old, space = self.space.population, self.space.over(population)
-        if not (self.batch and self.ends):
-            self._catch_up(space)
-        else:
+        if self.batch and self.has_epochs:
             self._sampler.bind(space)  # Any refusal comes now, and not as the next epoch begins.
+        else:
+            self._rebind(space)
         self.space = space
         kept = self._ahead if isinstance(self.draws, Adaptive) else []
-        self._ahead = [self._adopted(addresses, old) for addresses in kept]
-        self._outdated |= bool(kept)
+        self._ahead = [self._translated(addresses, old) for addresses in kept]
+        if kept:
+            self._outdated = True
 
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = {"epoch": self.epoch, "batch": self.batch}
@@ -106,20 +110,23 @@ class Stream:
         elif "epoch_episodes" in state:
             self.draws = self._sampler.bind(self.space.over(Population(*state["epoch_episodes"])))
 
-    def _catch_up(self, space: Space) -> None:
+    def _rebind(self, space: Space) -> None:
         if self.draws.space is not space:
             self.draws = self.draws.follow(space, self._sampler)
 
-    def _adopted(self, addresses: Addresses, old: Population) -> Addresses:
+    def _translated(self, addresses: Addresses, old: Population) -> Addresses:
+        """Addresses that were drawn from an older population, translated to the current one."""
         window = self.space.window
         # A tile that has lost only its first steps still has to serve the rest.
-        return self.space.population.adopt(addresses, old, -window.before - (window.stride - 1))
+        lowest_start = -window.before - (window.stride - 1)
+        return self.space.population.translate(addresses, old, lowest_start)
 
     def _share(self, addresses: Addresses) -> tuple[Addresses, int]:
         """This rank's segments, and how many come before them. Filler evens out a short batch."""
         each, extra = divmod(len(addresses.episode), self._world_size)
         low = self._rank * each + min(self._rank, extra)
-        share = addresses.part(low, low + each + (self._rank < extra))
+        size = each + 1 if self._rank < extra else each
+        share = addresses.part(low, low + size)
         if 0 < extra <= self._rank:
             share = Addresses(np.append(share.episode, FILLER), np.append(share.start, 0))
         return share, low

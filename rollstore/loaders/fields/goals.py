@@ -54,9 +54,12 @@ class Goal(Derived):
         ]
 
     def _choose(self, fields: list[str], key: np.uint64, span: Span) -> tuple[Ints, Bools]:
-        """The choice depends on the segment and the step alone, so that all fields agree."""
-        steps, lengths = span.steps, span.each(span.segments.source.lengths)
-        left = reduce(np.minimum, map(span.last, fields), lengths) - steps
+        """The goal's step for each step of a span, and where there is one.
+
+        The choice depends on the segment and the step alone, so that all fields agree.
+        """
+        steps, lengths = span.steps, span.per_segment(span.segments.source.lengths)
+        left = reduce(np.minimum, map(span.last_known, fields), lengths) - steps
         distance = left
         if self.strategy != "final":
             random = bits(bits(key, span.segments.serial).reshape(lengths.shape), steps)

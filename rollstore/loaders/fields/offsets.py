@@ -21,7 +21,7 @@ class Offsets:
 def assign_offsets(
     requested: Mapping[str, ArrayLike] | None, names: Collection[str]
 ) -> dict[str, Offsets]:
-    """The fields that have offsets of their own. Equal offsets are one object."""
+    """The offsets of each field that has its own. Equal offsets share one object."""
     if requested is None:
         return {}
     if not isinstance(requested, Mapping):

@@ -1,4 +1,4 @@
-"""What a request for a field turns into."""
+"""Outputs, which are the tensors of a batch, and the stored fields that they can be made from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +12,7 @@ from rollstore.loaders.sources.base import EpisodeSource
 
 
 class Output(NamedTuple):
-    """One tensor of a batch."""
+    """How to read one tensor of a batch."""
 
     name: str
     read: Callable[[Span], MaskedValues]
@@ -37,6 +37,7 @@ class Available:
         self._known = sorted({name for source in sources for name in source.known})
 
     def knows(self, group: str) -> bool:
+        """Whether any episode has a field of this group."""
         return any(under(name, group) for name in self._known)
 
     def all_have(self, group: str) -> bool:

@@ -18,6 +18,8 @@ FieldRequests = Sequence[str | Derived]
 
 
 class OutputPlan:
+    """The outputs of a loader's batches, with their offsets and the stored fields they need."""
+
     def __init__(
         self,
         available: Available,
@@ -33,12 +35,14 @@ class OutputPlan:
         elif not isinstance(fields, Sequence) or not fields:
             raise UsageError(f"fields must be None or a list of names, not {fields!r}.")
         outputs: dict[str, Output] = {}
-        claims: dict[str, Derived | None] = {}
+        derived_by: dict[str, Derived | None] = {}
         for request in [*fields, *always]:
-            claim = request if isinstance(request, Derived) else None
-            found = claim.outputs(available, seed) if claim else _named(request, available, seed)
+            derived = request if isinstance(request, Derived) else None
+            found = (
+                derived.outputs(available, seed) if derived else _named(request, available, seed)
+            )
             for output in found:
-                if claims.setdefault(output.name, claim) != claim:
+                if derived_by.setdefault(output.name, derived) != derived:
                     raise UsageError(
                         f"Two fields are called '{output.name}'. Give the derived one another name."
                     )
@@ -46,7 +50,7 @@ class OutputPlan:
         self.outputs = list(outputs.values())
         self.offsets = assign_offsets(offsets, outputs)
         self.origins = {each.name: each.origin for each in self.outputs if each.origin}
-        # Whether it is only stored fields at the window's own steps, which takes a shorter way.
+        # Whether all outputs are stored fields at the window's own steps, which has a fast path.
         self.plain = not self.offsets and all(each.name == each.origin for each in self.outputs)
         self.horizons = {each.horizon for each in self.outputs if each.horizon}
         self.needs = Needs(
@@ -57,7 +61,7 @@ class OutputPlan:
         self._types = {name: available.numeric[name] for name in read}
 
     def check(self, sources: Sequence[EpisodeSource]) -> None:
-        """Episodes that came later must have what the plan reads."""
+        """Raise unless these sources, which may have new episodes, have every field to read."""
         for source in sources:
             for name, field in self._types.items():
                 if source.fields.get(name) != field:
@@ -68,7 +72,7 @@ class OutputPlan:
 
 
 def _named(group: object, available: Available, seed: int) -> list[Output]:
-    """A stored field that every episode has comes before a derived one of the same name."""
+    """The outputs for a name. A stored field that every episode has wins over a derived one."""
     if not isinstance(group, str):
         raise UsageError(
             f"Each of fields must be a name, or an object such as ReturnToGo(), not {group!r}."
@@ -94,7 +98,7 @@ def _next(name: str, span: Span) -> MaskedValues:
 
 
 def _timestep(span: Span) -> MaskedValues:
-    return span.computed(span.steps + span.each(span.segments.source.origins), span.mask)
+    return span.computed(span.steps + span.per_segment(span.segments.source.origins), span.mask)
 
 
 def _is_first(span: Span) -> MaskedValues:

@@ -23,7 +23,7 @@ class ReturnToGo(Derived):
     name: str = "return_to_go"
 
     def outputs(self, available: Available, seed: int) -> list[Output]:
-        _reward(available, self)
+        _reward_field(available, self)
         return [_summed(self.name, Horizon(number("discount", self.discount, 0, 1), None))]
 
 
@@ -44,7 +44,7 @@ class NStep(Derived):
 
     def outputs(self, available: Available, seed: int) -> list[Output]:
         horizon = Horizon(number("discount", self.discount, 0, 1), whole_number("n", self.n, 1))
-        dtype = sum_dtype(_reward(available, self))
+        dtype = sum_dtype(_reward_field(available, self))
         return [
             _summed(f"{self.name}_return", horizon),
             Output(f"{self.name}_discount", partial(self._discount, dtype)),
@@ -56,13 +56,13 @@ class NStep(Derived):
 
     def _discount(self, dtype: np.dtype, span: Span) -> MaskedValues:
         source = span.segments.source
-        left = span.each(source.lengths) - span.steps
-        goes_on = (left > self.n) | ~span.each(source.terminated)
-        discounts = np.float64(self.discount) ** np.minimum(left, self.n) * goes_on
+        left = span.per_segment(source.lengths) - span.steps
+        bootstraps = (left > self.n) | ~span.per_segment(source.terminated)
+        discounts = np.where(bootstraps, np.float64(self.discount) ** np.minimum(left, self.n), 0)
         return span.computed(discounts.astype(dtype), span.mask)
 
     def _later(self, field: str, span: Span) -> MaskedValues:
-        steps = np.minimum(span.steps + self.n, span.each(span.segments.source.lengths))
+        steps = np.minimum(span.steps + self.n, span.per_segment(span.segments.source.lengths))
         return span.later(field, steps, span.mask)
 
 
@@ -70,10 +70,10 @@ def _summed(name: str, horizon: Horizon) -> Output:
     return Output(name, lambda span: span.summed(horizon), horizon=horizon)
 
 
-def _reward(available: Available, user: Derived) -> Field:
+def _reward_field(available: Available, derived: Derived) -> Field:
     if "reward" not in available.numeric:
         raise UsageError(
-            f"{type(user).__name__} needs a field 'reward', which these episodes lack. If the logs "
+            f"{type(derived).__name__} needs a field 'reward', which these episodes lack. If the logs "
             "have one under another name, give it as roles.reward in a recipe."
         )
     return available.numeric["reward"]

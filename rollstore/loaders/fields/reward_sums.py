@@ -9,6 +9,7 @@ from rollstore.loaders.gather.mmap import FlatColumn
 from rollstore.loaders.sources.base import EpisodeSource
 from rollstore.loaders.sources.episode_values import EpisodeValues
 
+# Rewards are summed for about this many steps at a time, which bounds the memory.
 _BLOCK_STEPS = 1 << 20
 
 
@@ -22,27 +23,34 @@ def sum_dtype(reward: Field) -> np.dtype:
 
 
 class Sums:
+    """The discounted sum over one horizon for each step of a source, readable as a column."""
+
     column: FlatColumn
 
     def __init__(self, horizon: Horizon, reward: Field) -> None:
         self._horizon = horizon
-        self._arena = EpisodeValues(np.zeros(reward.shape, sum_dtype(reward)))
+        self._episode_values = EpisodeValues(np.zeros(reward.shape, sum_dtype(reward)))
 
     def follow(self, source: EpisodeSource) -> None:
         """Bring the sums up to date, reading only the episodes that are new or have changed."""
-        arena, lengths = self._arena, source.lengths
-        changed = arena.follow(source.ids, source.origins, source.origins + lengths, 0).episodes
-        firsts = arena.base + source.origins
+        episode_values, lengths = self._episode_values, source.lengths
+        changed = episode_values.follow(
+            source.ids, source.origins, source.origins + lengths, 0
+        ).episodes
+        firsts = episode_values.base + source.origins
         for group in groups_of(lengths[changed], _BLOCK_STEPS):
             episodes = changed[group]
             rewards = source.values("reward", episodes)
             sums = discounted_sums(rewards, lengths[episodes], self._horizon)
-            arena.values[ranges(firsts[episodes], lengths[episodes])] = sums
-        self.column = FlatColumn(arena.values, firsts)
+            episode_values.values[ranges(firsts[episodes], lengths[episodes])] = sums
+        self.column = FlatColumn(episode_values.values, firsts)
 
 
 def discounted_sums(rewards: Values, lengths: Ints, horizon: Horizon) -> Floats:
-    """For episodes end to end. Each pass doubles the steps summed, so there are about log T."""
+    """The discounted sum of the rewards ahead of each step, for episodes laid end to end.
+
+    Each pass doubles the steps summed, so there are about log T passes.
+    """
     rewards = rewards.astype(np.float64)
     left = np.repeat(np.cumsum(lengths), lengths) - np.arange(len(rewards))
     left = left.reshape(-1, *[1] * (rewards.ndim - 1))
@@ -54,11 +62,12 @@ def discounted_sums(rewards: Values, lengths: Ints, horizon: Horizon) -> Floats:
         return out
 
     longest = int(lengths.max())
-    wanted = horizon.steps or longest
-    if wanted >= longest:
-        wanted = 1 << (longest - 1).bit_length()
+    total_steps = horizon.steps or longest
+    if total_steps >= longest:
+        total_steps = 1 << (longest - 1).bit_length()
     sums, steps = rewards, 1
-    for digit in f"{wanted:b}"[1:]:
+    # As in exponentiation by squaring: each binary digit doubles the steps, and a 1 adds one more.
+    for digit in f"{total_steps:b}"[1:]:
         sums, steps = joined(sums, steps, sums), 2 * steps
         if digit == "1":
             sums, steps = joined(rewards, 1, sums), steps + 1

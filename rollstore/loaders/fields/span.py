@@ -29,6 +29,8 @@ class Segments(NamedTuple):
 
 
 class Span:
+    """The steps of some segments at one set of offsets, with the mask of those that are real."""
+
     __slots__ = ("mask", "rows", "segments")
 
     def __init__(self, segments: Segments, offsets: Offsets) -> None:
@@ -42,17 +44,17 @@ class Span:
             self.mask = self.rows.mask
             return
         shape = (-1, *[1] * offsets.values.ndim)
-        wanted = start.reshape(shape) + offsets.values
-        steps = wanted.clip(0, lengths.reshape(shape) - 1)
-        self.mask = steps == wanted
+        unclipped = start.reshape(shape) + offsets.values
+        steps = unclipped.clip(0, lengths.reshape(shape) - 1)
+        self.mask = steps == unclipped
         self.rows = Points(episode.reshape(shape), steps, self._blank(self.mask))
 
     @property
     def steps(self) -> Ints:
-        """For padding, the nearest real step."""
+        """Each step's number in its episode. Padding has that of the nearest real step."""
         return self.rows.points().steps
 
-    def each(self, per_episode: Values) -> Values:
+    def per_segment(self, per_episode: Values) -> Values:
         """An episode's value for each segment, shaped to broadcast with `steps`."""
         return np.asarray(per_episode[self.rows.points().episode])
 
@@ -63,26 +65,26 @@ class Span:
         return MaskedValues(self.segments.sums[horizon].column.read(self.rows), self.mask)
 
     def computed(self, values: Values, mask: Bools) -> MaskedValues:
-        """Values that were worked out for `steps`, padded as stored ones are."""
+        """Pad values that were computed for `steps` in the way that stored ones are padded."""
         return MaskedValues(values if self.segments.edge else values * mask, mask)
 
-    def last(self, name: str) -> Ints:
+    def last_known(self, name: str) -> Ints:
         """The last step at which a field is known: T with a final value, and else T-1."""
         source = self.segments.source
-        lengths = self.each(source.lengths)
+        lengths = self.per_segment(source.lengths)
         if NEXT + name in source.fields:
             return lengths
-        return np.asarray(lengths - 1 + self.each(source.has_final(name)))
+        return np.asarray(lengths - 1 + self.per_segment(source.has_final(name)))
 
     def later(self, name: str, steps: Ints, mask: Bools) -> MaskedValues:
         """A field at steps from 1 to T. It is masked where the log had no such value."""
-        source, last = self.segments.source, self.last(name)
+        source, last = self.segments.source, self.last_known(name)
         mask, steps = mask & (steps <= last), np.minimum(steps, last)
         episode, blank = self.rows.points().episode, self._blank(mask)
         if NEXT + name in source.fields:  # The log's own next values differ from the next rows.
             points = Points(episode, np.maximum(steps - 1, 0), blank)
             return MaskedValues(source.columns[NEXT + name].read(points), mask)
-        final = np.flatnonzero(steps == self.each(source.lengths))
+        final = np.flatnonzero(steps == self.per_segment(source.lengths))
         return MaskedValues(source.columns[name].read(Points(episode, steps, blank, final)), mask)
 
     def _blank(self, mask: Bools) -> Ints:

@@ -1,1 +1,1 @@
-"""Where a field lives while it is sampled. Each placement reads the same rows to the same bits."""
+"""Copying the rows of a batch from where a field is placed. All placements give the same bits."""

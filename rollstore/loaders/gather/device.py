@@ -20,11 +20,15 @@ from rollstore.progress import meter
 from rollstore.storage.selection import Selection
 from rollstore.units import show_bytes
 
+# Rows are copied on the device in blocks of this size, which bounds the extra memory.
 _COPY_BYTES = 64 << 20
 
 
 class DeviceLayout:
-    """Row 0 is zeros. Then come the episodes, each with room for a final value."""
+    """Where each episode lies in a field's tensor.
+
+    Row 0 is zeros. Then come the episodes, each with room for a final value.
+    """
 
     def __init__(self, ids: Ints, lengths: Ints) -> None:
         self.ids, self.sizes = ids, lengths + 1
@@ -49,11 +53,12 @@ class DeviceColumn:
 
 
 def look_up(values: Tensor, index: Ints) -> Deferred:
+    """Rows of a tensor, to be selected once the index has reached the device."""
     return Deferred(partial(select, values), (index,))
 
 
 def allocate(rows: int, field: Field, device: torch.device) -> Tensor:
-    """Only row 0 is set, to zeros. The rest takes no RAM until it is written."""
+    """A tensor for a field, with zeros in row 0. The rest takes no RAM until it is written."""
     dtype = torch.from_numpy(np.empty(0, field.dtype)).dtype
     try:
         values = torch.empty((rows, *field.shape), dtype=dtype, device=device)
@@ -74,7 +79,7 @@ def device_column(
     device: torch.device,
     earlier: DeviceColumn | None,
 ) -> DeviceColumn:
-    """Only the selected episodes are decoded, and of those only what `earlier` lacks."""
+    """Load a field of the selection onto a device. What `earlier` holds is not decoded again."""
     values = allocate(layout.rows, selection.fields[name], device)
     new = np.arange(len(layout.ids))
     if earlier is not None:

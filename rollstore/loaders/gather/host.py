@@ -1,4 +1,4 @@
-"""Reading any steps of a field from the host's side."""
+"""Reading arbitrary steps of a field on the host, and the `compressed` placement."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from rollstore.storage.selection import Selection
 
 
 class Table(NamedTuple):
-    """Rows of many episodes."""
+    """The rows of many episodes, and where each episode starts among them."""
 
     take: Callable[[Ints], Values]  # Copies the rows with these numbers.
     firsts: Ints  # Each episode's first row.

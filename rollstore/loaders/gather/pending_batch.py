@@ -1,4 +1,4 @@
-"""A batch on its way: arrays on the host, and the work that is left for the device."""
+"""An unfinished batch: arrays on the host, and the work that is left for the device."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -36,13 +36,14 @@ class PendingBatch(NamedTuple):
 
 
 def finish(pending: Pending, tensor_of: Callable[[Values], Tensor]) -> Tensor:
+    """The tensor of a pending value, after running whatever was deferred."""
     if isinstance(pending, Deferred):
         return pending.make(*(finish(each, tensor_of) for each in pending.inputs))
     return tensor_of(pending)
 
 
 def merge(size: int, places: Sequence[Ints], pieces: Sequence[Pending]) -> Pending:
-    """`size` segments, with each piece at its places and zeros elsewhere."""
+    """Merge pieces into `size` segments, with each piece at its places and zeros elsewhere."""
     arrays = [piece for piece in pieces if not isinstance(piece, Deferred)]
     if len(arrays) < len(pieces):
         return Deferred(partial(_merge_tensors, size), (*places, *pieces))
@@ -53,6 +54,7 @@ def merge(size: int, places: Sequence[Ints], pieces: Sequence[Pending]) -> Pendi
 
 
 def indexable(tensor: Tensor) -> Tensor:
+    """A view of a tensor in a dtype that torch can index."""
     return tensor.view(_SIGNED[tensor.dtype]) if tensor.dtype in _SIGNED else tensor
 
 

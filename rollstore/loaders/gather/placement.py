@@ -13,19 +13,23 @@ from rollstore.loaders import cuda
 Where = Literal["auto", "device", "mmap", "compressed"]
 Placement = Where | Mapping[str, Where]
 
-# The model and its activations are usually allocated after the loader is built.
+# The share of a device's free memory that "auto" may fill. It is small, because the model and its
+# activations are usually allocated after the loader is built.
 _SHARE_OF_DEVICE = 0.25
 
 
 class PlacementPolicy:
     def __init__(self, placement: Placement, device: torch.device) -> None:
-        named = isinstance(placement, Mapping)
-        self._named = dict(placement) if isinstance(placement, Mapping) else {}
-        self._default = "auto" if named else one_of("placement", placement, get_args(Where))
+        self._named: dict[str, Where] = {}
+        self._default = "auto"
+        if isinstance(placement, Mapping):
+            self._named = dict(placement)
+        else:
+            self._default = one_of("placement", placement, get_args(Where))
         for name, where in self._named.items():
             one_of(f"The placement of {name!r}", where, get_args(Where))
         self.device = device
-        self._room = int(cuda.free_bytes(device) * _SHARE_OF_DEVICE)
+        self._device_bytes_left = int(cuda.free_bytes(device) * _SHARE_OF_DEVICE)
 
     def check(self, fields: Collection[str]) -> None:
         for group in self._named:
@@ -36,14 +40,15 @@ class PlacementPolicy:
                 )
 
     def asked(self, name: str) -> str:
+        """The placement that the user asked for, which may be "auto"."""
         group = most_specific(name, self._named)
         return self._default if group is None else self._named[group]
 
-    def choose(self, name: str, size: int, was: str | None) -> str:
-        """For a field of `size` bytes. A field stays where it was when its store grows."""
-        where = was or self.asked(name)
+    def choose(self, name: str, size: int, previous: str | None) -> str:
+        """The placement for a field of `size` bytes. It keeps the one it had as its store grows."""
+        where = previous or self.asked(name)
         if where == "auto":
-            where = "device" if size <= self._room else "mmap"
-        if where == "device" and was is None:
-            self._room -= size
+            where = "device" if size <= self._device_bytes_left else "mmap"
+        if where == "device" and previous is None:
+            self._device_bytes_left -= size
         return where

@@ -11,7 +11,7 @@ _NONE: Ints = np.arange(0)
 
 
 class Points:
-    """Any steps of episodes. Step T of an episode of T steps is its final value."""
+    """Arbitrary steps for each segment. Step T of an episode of T steps is its final value."""
 
     __slots__ = ("_located", "blank", "episode", "final", "steps")
 

@@ -15,7 +15,7 @@ from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.replay.capacity import Capacity
 from rollstore.loaders.replay.checkpointing import Checkpointer
-from rollstore.loaders.replay.restoring import fill, restore_state
+from rollstore.loaders.replay.restoring import fill_from_store, restore_state
 from rollstore.loaders.replay.state import BufferState, Env
 from rollstore.loaders.replay.view import BufferView
 from rollstore.loaders.tensors import usable_device
@@ -56,7 +56,7 @@ class ReplayBuffer:
         usable = usable_device(device)
         self._state = BufferState(Capacity.of(capacity, unit, usable), bool(ring), usable)
         self._lock = threading.RLock()
-        self._saver = Checkpointer()
+        self._checkpointer = Checkpointer()
         self.loader_state: dict[str, Any] | None = None
         """After `restore`, the state of the loader that was given to `checkpoint`."""
 
@@ -71,7 +71,7 @@ class ReplayBuffer:
     ) -> Self:
         """A buffer with a store's episodes under their ids. It warns if only the newest fit."""
         buffer = cls(capacity, **options)
-        fill(buffer._state, store, fields)
+        fill_from_store(buffer._state, store, fields)
         return buffer
 
     @classmethod
@@ -85,7 +85,8 @@ class ReplayBuffer:
         """The buffer as it was at its newest checkpoint, or at the one given."""
         buffer = cls()
         restored = restore_state(path, version, usable_device(device))
-        buffer._state, buffer._saver, buffer.loader_state = restored
+        buffer._state, buffer._checkpointer = restored.state, restored.checkpointer
+        buffer.loader_state = restored.loader_state
         return buffer
 
     def checkpoint(self, path: str | os.PathLike[str], loader: _Stateful | None = None) -> int:
@@ -97,7 +98,7 @@ class ReplayBuffer:
             raise UsageError(f"loader must be a SegmentLoader, not {loader!r:.80}.")
         with self._lock:
             loader_state = None if loader is None else loader.state_dict()
-            return self._saver.save(self._state, path, loader_state)
+            return self._checkpointer.save(self._state, path, loader_state)
 
     def add(self, episode: Mapping[str, Any]) -> int:
         """Add a whole episode, and give its id.
@@ -128,7 +129,7 @@ class ReplayBuffer:
     def end(self, env: Env | None = None) -> None:
         """End an environment's open episode where it stands, or every environment's."""
         with self._lock:
-            for each in list(self._state.running) if env is None else [_env(env)]:
+            for each in list(self._state.open_episodes) if env is None else [_env(env)]:
                 self._state.end(each)
 
     def clear(self) -> None:
@@ -143,23 +144,23 @@ class ReplayBuffer:
 
     @property
     def ids(self) -> list[int]:
-        """Oldest first."""
+        """The ids of the episodes that are held, oldest first."""
         with self._lock:
             return list(self._state.view().ids.tolist())
 
     @property
     def num_episodes(self) -> int:
         with self._lock:
-            return self._state.contents.roll.episodes
+            return self._state.contents.episode_table.episodes
 
     @property
     def num_steps(self) -> int:
         with self._lock:
-            return self._state.contents.roll.steps
+            return self._state.contents.episode_table.steps
 
     @property
     def nbytes(self) -> int:
-        """Of the steps and final values that are held."""
+        """The size in bytes of the steps and final values that are held."""
         with self._lock:
             pool = self._state.contents.pool
             return pool.used * pool.row_bytes
@@ -168,8 +169,8 @@ class ReplayBuffer:
         """One episode, as `Store.read` gives it."""
         with self._lock:
             contents = self._state.contents
-            pool, roll = contents.pool, contents.roll
-            entry = roll.get(whole_number("An episode id", episode_id, 0))
+            pool, table = contents.pool, contents.episode_table
+            entry = table.get(whole_number("An episode id", episode_id, 0))
             if entry is None or not entry.length:
                 raise UsageError(
                     f"{self!r} has no episode with id {episode_id!r}. It may have been evicted: "
@@ -178,17 +179,17 @@ class ReplayBuffer:
 
             def read(name: str) -> Values:
                 if name in pool.fields:
-                    return pool.read(name, roll.rows(entry))
+                    return pool.read(name, table.rows(entry))
                 name = name.removeprefix(NEXT)
                 known = name in contents.finals[entry.finals]
-                final = pool.read(name, roll.final_row(entry)) if known else None
-                return shifted(pool.read(name, roll.rows(entry)[1:]), final)
+                final = pool.read(name, table.final_row(entry)) if known else None
+                return shifted(pool.read(name, table.rows(entry)[1:]), final)
 
             names = resolve_fields(fields, pool.fields, "The buffer") if fields else pool.fields
             return {name: read(name) for name in names}
 
     def __len__(self) -> int:
-        """The steps, because those are what an index counts."""
+        """The number of steps, because those are what an index counts."""
         return self.num_steps
 
     def __getitem__(self, index: int | slice | ArrayLike) -> dict[str, Values]:
@@ -204,8 +205,11 @@ class ReplayBuffer:
                         f"A buffer is indexed by integers or a slice, not by {index!r:.80}. For a "
                         "field of all steps, use buffer[:][name]."
                     )
-                for bad in positions[(positions < -count) | (positions >= count)][:1]:
-                    raise BoundsError(f"There is no step {bad}: the buffer holds {count:,} steps.")
+                outside = positions[(positions < -count) | (positions >= count)]
+                if len(outside):
+                    raise BoundsError(
+                        f"There is no step {outside[0]}: the buffer holds {count:,} steps."
+                    )
             flat = positions.astype(np.int64).ravel() % max(count, 1)
             pool, rows = self._state.contents.pool, self._state.view().rows_at(flat)
             return {
@@ -234,7 +238,7 @@ def lock_of(buffer: ReplayBuffer) -> threading.RLock:
 
 
 def view_of(buffer: ReplayBuffer) -> BufferView:
-    """The same object until the buffer changes. The caller holds the lock."""
+    """The buffer as a source, which is one object until it changes. The caller holds the lock."""
     return buffer._state.view()
 
 

@@ -17,13 +17,17 @@ _INDEX_BYTES = 48
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-class Load(NamedTuple):
+class Usage(NamedTuple):
+    """An amount of a buffer's contents, in each unit that a capacity can count."""
+
     episodes: int
     steps: int
     rows: int  # The steps, and one for each episode that has a final value.
 
 
 class Capacity(NamedTuple):
+    """A buffer's limit. Checkpoints list these fields by position, so their order is fixed."""
+
     unit: str  # "steps", "episodes" or "bytes"
     amount: int | None
     overhead: int = 0  # Bytes that count for each row besides its fields.
@@ -46,20 +50,21 @@ class Capacity(NamedTuple):
         with suppress(ValueError):
             share = float(capacity[:-1])
         size = int(number("capacity, in per cent,", share, 0, 100) / 100 * _memory(device))
-        return cls("bytes", size, _INDEX_BYTES * (device.type == "cpu"))
+        return cls("bytes", size, overhead=_INDEX_BYTES if device.type == "cpu" else 0)
 
     def most_rows(self, row_bytes: int) -> int | None:
+        """How many rows fit, or None unless the capacity is in bytes."""
         if self.unit != "bytes" or self.amount is None:
             return None
         return max(self.amount // (row_bytes + self.overhead) - 1, 0)  # One row holds zeros.
 
-    def excess(self, load: Load, row_bytes: int) -> int:
-        """By how many episodes, steps or rows a load is too much. At most 0 if it fits."""
+    def excess(self, usage: Usage, row_bytes: int) -> int:
+        """By how many episodes, steps or rows the usage is too much. At most 0 if it fits."""
         if self.amount is None:
             return 0
         if (rows := self.most_rows(row_bytes)) is not None:
-            return load.rows - rows
-        return (load.episodes if self.unit == "episodes" else load.steps) - self.amount
+            return usage.rows - rows
+        return (usage.episodes if self.unit == "episodes" else usage.steps) - self.amount
 
     def __str__(self) -> str:
         if self.amount is None:

@@ -12,7 +12,7 @@ from rollstore.errors import StoreError, UsageError
 from rollstore.loaders.kernels import find
 from rollstore.loaders.replay.episode_table import Entries
 from rollstore.loaders.replay.state import BufferState
-from rollstore.loaders.tensors import converted
+from rollstore.loaders.tensors import swap_arrays_and_tensors
 from rollstore.recipe import Recipe
 from rollstore.storage.backends import open_backend
 from rollstore.storage.backends.base import Backend
@@ -25,6 +25,7 @@ from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 
+# Episodes are written in blocks of about this size, which bounds the extra memory.
 _BLOCK_BYTES = 16 << 20
 _SOURCE = "(buffer)"
 
@@ -37,6 +38,8 @@ class LastCheckpoint(NamedTuple):
 
 
 class Checkpointer:
+    """Writes a buffer's checkpoints, and remembers the last so as to write only what changed."""
+
     def __init__(self) -> None:
         self.saved: dict[str, LastCheckpoint] = {}  # By store id.
 
@@ -69,7 +72,9 @@ class Checkpointer:
             next_episode_id=max(state.next_id, head.manifest.next_episode_id),
             append={
                 "episodes": pa.concat_tables([kept, *added]).sort_by("id"),
-                BUFFER: state_to_table({**state.outline(), "loader": converted(loader)}),
+                BUFFER: state_to_table(
+                    {**state.checkpoint_state(), "loader": swap_arrays_and_tensors(loader)}
+                ),
             },
             parts=[*head.parts.values(), *parts],
             catalog={},

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,21 +20,36 @@ from rollstore.episode import (
 )
 from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available
-from rollstore.loaders.replay.capacity import Capacity, Load
+from rollstore.loaders.replay.capacity import Capacity, Usage
 from rollstore.loaders.replay.checkpointing import Checkpointer, LastCheckpoint
-from rollstore.loaders.replay.state import BufferState, Running
+from rollstore.loaders.replay.state import BufferState, OpenEpisode
 from rollstore.loaders.sources.store import StoreSource
-from rollstore.loaders.tensors import converted
+from rollstore.loaders.tensors import swap_arrays_and_tensors
 from rollstore.steps import Steps
 from rollstore.storage.catalog.buffer_state import state_from_table
 from rollstore.storage.catalog.tables import BUFFER
 from rollstore.storage.selection import Selection
 from rollstore.storage.store import Store, open_store, selection_of
 
+# Episodes are decoded in blocks of about this size, which bounds the extra memory.
 _BLOCK_BYTES = 16 << 20
 
 
-def fill(state: BufferState, store: Store, names: Sequence[str] | None) -> None:
+class Restored(NamedTuple):
+    state: BufferState
+    checkpointer: Checkpointer
+    loader_state: dict[str, Any] | None
+
+
+class _EmptyEpisode(NamedTuple):
+    """An open episode whose steps a ring has all overwritten. A store has no row for it."""
+
+    id: int
+    origin: int
+
+
+def fill_from_store(state: BufferState, store: Store, names: Sequence[str] | None) -> None:
+    """Put a store's episodes into an empty buffer, or the newest of them that fit."""
     if not isinstance(store, Store) or not len(store):
         raise UsageError(f"A store with episodes is needed, not {store!r}. Use rollstore.open.")
     selection = selection_of(store)
@@ -48,8 +63,9 @@ def fill(state: BufferState, store: Store, names: Sequence[str] | None) -> None:
     lengths, row_bytes = selection.lengths, state.contents.pool.row_bytes
     rows = lengths + np.any([selection.has_final(name) for name in state.fields], axis=0)
     state.require_room(int(lengths[-1]), int(rows[-1]), row_bytes)
+    # What the newest episode would use, then the newest two, and so on.
     newest = np.cumsum(np.stack([np.ones_like(rows), lengths, rows], axis=1)[::-1], axis=0)
-    count = sum(state.contents.fits(Load(*load)) for load in newest.tolist())
+    count = sum(state.contents.fits(Usage(*usage)) for usage in newest.tolist())
     if count < len(store):
         warnings.warn(
             f"The buffer's capacity of {state.capacity} holds only the newest {count:,} of "
@@ -64,7 +80,8 @@ def fill(state: BufferState, store: Store, names: Sequence[str] | None) -> None:
 
 def restore_state(
     path: str | os.PathLike[str], version: int | str | None, device: torch.device
-) -> tuple[BufferState, Checkpointer, dict[str, Any] | None]:
+) -> Restored:
+    """Read a checkpoint: the buffer's state, its checkpointer, and the saved loader state."""
     selection = selection_of(open_store(path, version))
     manifest = selection.snapshot.manifest
     if BUFFER not in manifest.catalog:
@@ -75,27 +92,33 @@ def restore_state(
     saved = state_from_table(selection.snapshot.table(BUFFER))
     state = BufferState(Capacity(*saved["capacity"]), saved["ring"], device)
     state.reset(schema_from_json(saved["fields"]))
-    came, origins = np.cumsum(saved["arrivals"]), selection.ints("source_row").tolist()
-    # A ring can leave an open episode with no steps, and a store has no row for such a one.
-    empty = sorted((each["id"], each["origin"]) for each in saved["open"] if not each["length"])
+    arrivals, origins = np.cumsum(saved["arrivals"]), selection.ints("source_row").tolist()
+    empty = sorted(
+        _EmptyEpisode(each["id"], each["origin"]) for each in saved["open"] if not each["length"]
+    )
     for (episode_id, ending, steps), origin in zip(
         _episodes(selection, state.fields), origins, strict=True
     ):
-        while empty and empty[0][0] < episode_id:
-            state.contents.roll.begin(*empty.pop(0))
-        state.insert(episode_id, steps, ending, origin, came[: steps.length])
-        came = came[steps.length :]
+        while empty and empty[0].id < episode_id:
+            state.contents.episode_table.begin(*empty.pop(0))
+        state.insert(episode_id, steps, ending, origin, arrivals[: steps.length])
+        arrivals = arrivals[steps.length :]
     for each in empty:
-        state.contents.roll.begin(*each)
-    state.running = {each["env"]: Running(each["id"], each["expected"]) for each in saved["open"]}
+        state.contents.episode_table.begin(*each)
+    state.open_episodes = {
+        each["env"]: OpenEpisode(each["id"], each["expected"]) for each in saved["open"]
+    }
     state.next_id = saved["next_id"]
-    saver = Checkpointer()
-    saver.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, state.view().entries)
-    return state, saver, converted(saved["loader"])
+    checkpointer = Checkpointer()
+    checkpointer.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, state.view().entries)
+    return Restored(state, checkpointer, swap_arrays_and_tensors(saved["loader"]))
 
 
 def _episodes(selection: Selection, fields: Schema) -> Iterator[tuple[int, str, Steps]]:
-    """Many are decoded at once, because short ones share their chunks."""
+    """Yield each episode's id, ending and steps.
+
+    Many are decoded at once, because short ones share their chunks.
+    """
     if not len(selection.ids):
         return
     lengths, ids = selection.lengths, selection.ids.tolist()

@@ -1,4 +1,4 @@
-"""A buffer at one moment, as a loader's source. It is good until the buffer next changes."""
+"""A buffer at one moment, as a loader's source. It is valid until the buffer next changes."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -29,8 +29,12 @@ class _Column(NamedTuple):
 
 class BufferView:
     def __init__(self, contents: BufferContents) -> None:
-        self._pool, self._index, self._finals = contents.pool, contents.roll.index, contents.finals
-        self.entries = entries = contents.roll.entries()
+        self._pool, self._index, self._finals = (
+            contents.pool,
+            contents.episode_table.index,
+            contents.finals,
+        )
+        self.entries = entries = contents.episode_table.entries()
         self.ids, self.lengths, self.origins = entries.id, entries.length, entries.origin
         self.fields: Mapping[str, Field] = self._pool.fields
         self.known: Collection[str] = self.fields.keys()
@@ -62,9 +66,8 @@ class BufferView:
 
     def has_final(self, name: str) -> Bools:
         if name not in self._has_final:
-            self._has_final[name] = np.array([name in each for each in self._finals])[
-                self.entries.finals
-            ]
+            sets_with_name = np.array([name in each for each in self._finals])
+            self._has_final[name] = sets_with_name[self.entries.finals]
         return self._has_final[name]
 
     def values(self, name: str, episodes: Ints) -> Values:

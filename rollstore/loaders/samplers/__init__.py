@@ -1,4 +1,7 @@
-"""Samplers draw addresses. Each is a small spec object in a module of its own."""
+"""Samplers, which choose the episode and start of each segment.
+
+A sampler is a frozen dataclass of settings. Its `bind` gives the `Draws` that do the work.
+"""
 
 from rollstore.loaders.samplers.base import Sampler
 from rollstore.loaders.samplers.by_episode import ByEpisode

@@ -1,4 +1,4 @@
-"""What every sampler offers the loader."""
+"""The base classes of samplers and of their draws."""
 
 from abc import ABC, abstractmethod
 from dataclasses import Field, fields, is_dataclass
@@ -12,7 +12,7 @@ from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Addresses, Window
 
 # Addresses are drawn up to this many at a time, which spreads the cost of each NumPy call.
-_AHEAD = 8192
+_BLOCK_ADDRESSES = 8192
 
 
 class Space:
@@ -28,7 +28,7 @@ class Space:
 
 
 class Draws(ABC):
-    """A sampler at work on a space that has at least one window."""
+    """A sampler bound to a space, which draws its addresses. The space has at least one window."""
 
     length: int | None = None  # The batches in an epoch, if every epoch has as many.
 
@@ -36,12 +36,15 @@ class Draws(ABC):
         self.space = space
 
     def batches(self, epoch: int) -> int | None:
-        """None if the epoch never ends."""
+        """The number of batches in this epoch, or None if it never ends."""
         return self.length
 
     @abstractmethod
     def draw(self, epoch: int, batch: int) -> Addresses:
-        """Unless the sampler is `Adaptive`, this is a function of its arguments and the space."""
+        """The addresses of one batch, for all ranks together.
+
+        Unless the draws are `Adaptive`, this depends only on its arguments and the space.
+        """
 
     def follow(self, space: Space, sampler: "Sampler") -> "Draws":
         """The draws that go on from here, once episodes have come or gone."""
@@ -49,14 +52,14 @@ class Draws(ABC):
 
 
 class Numbered(Draws):
-    """Each address of an epoch is a function of its number, so any batch can be reached at once."""
+    """Draws in which an address depends only on its number, so any batch can be reached at once."""
 
     total: int | None = None  # The addresses in an epoch.
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         self._epoch, self._low, self._high = -1, 0, 0
-        self._size = space.batch_size
+        self._block_size = space.batch_size
 
     @abstractmethod
     def pick(self, epoch: int, numbers: Ints) -> Addresses: ...
@@ -65,16 +68,19 @@ class Numbered(Draws):
         size = self.space.batch_size
         low = batch * size
         if epoch != self._epoch or not self._low <= low < self._high:
-            high = min(low + self._size, self.total or low + self._size)
+            high = low + self._block_size
+            if self.total:
+                high = min(high, self.total)
             self._block = self.pick(epoch, np.arange(low, high))
             self._epoch, self._low, self._high = epoch, low, high
-            if self._size < _AHEAD:  # A buffer that changes all the time wastes no draws.
-                self._size *= 2
+            # Blocks start small, so that a buffer that changes all the time wastes no draws.
+            if self._block_size < _BLOCK_ADDRESSES:
+                self._block_size *= 2
         return self._block.part(low - self._low, low - self._low + size)
 
 
 class Adaptive(Draws):
-    """Each draw depends on what came before, so they are made in order and the state is saved."""
+    """Draws that depend on what came before, so they are made in order and their state is saved."""
 
     @abstractmethod
     def state(self) -> dict[str, Any]: ...
@@ -96,7 +102,7 @@ class Sampler(ABC):
         return {each.name: _as_text(getattr(self, each.name)) for each in _declared(self)}
 
     def defaults(self) -> dict[str, str]:
-        """Each argument's default, likewise. One that is added later must keep the old draws."""
+        """Each argument's default as text. One that is added later must keep the old draws."""
         return {each.name: _as_text(each.default) for each in _declared(self)}
 
     def describe(self) -> str:
@@ -109,7 +115,7 @@ def _declared(sampler: object) -> tuple[Field[Any], ...]:
 
 
 def _as_text(value: object) -> str:
-    """Saved states hold this text, so it must never change. It tells long arrays apart."""
+    """An argument as text, with a hash for an array. Saved states hold it, so it never changes."""
     if isinstance(value, np.ndarray):
         return f"<{len(value):,} numbers, {xxhash.xxh32_hexdigest(value.data)}>"
     return repr(value)

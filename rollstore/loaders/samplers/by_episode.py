@@ -50,6 +50,8 @@ class ByEpisode(Sampler):
 
 
 class _GivenDraws(WeightedDraws):
+    """Draws by a user's weight for each episode, which refuse any change of episodes."""
+
     def follow(self, space: Space, sampler: Sampler) -> Draws:
         if not np.array_equal(space.population.keys, self.space.population.keys):
             raise UsageError(

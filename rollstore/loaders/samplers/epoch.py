@@ -38,7 +38,7 @@ class _EpochDraws(Numbered):
         self._index, self._shuffle = WindowIndex(space.counts), shuffle
         self.total = self._index.total
         whole, rest = divmod(self.total, space.batch_size)
-        self.length = whole + (rest > 0 and not drop_last)
+        self.length = whole + 1 if rest and not drop_last else whole
         if not self.length:
             raise TooFewError(
                 f"There are {self.total:,} windows, too few for one batch of {space.batch_size:,}, "

@@ -48,19 +48,19 @@ class _Timetable:
         episodes, served = self._episodes[latest], times - self._times[latest]
         running = served < self._space.counts[episodes]
         starts = self._space.window.starts(served)
-        return Addresses(np.where(running, episodes, FILLER), starts * running)
+        return Addresses(np.where(running, episodes, FILLER), np.where(running, starts, 0))
 
 
 class _LaneDraws(Draws):
     _timetable: _Timetable | None = None
 
     def batches(self, epoch: int) -> int:
-        return self._of(epoch).batches
+        return self._timetable_of(epoch).batches
 
     def draw(self, epoch: int, batch: int) -> Addresses:
-        return self._of(epoch).at(batch)
+        return self._timetable_of(epoch).at(batch)
 
-    def _of(self, epoch: int) -> _Timetable:
+    def _timetable_of(self, epoch: int) -> _Timetable:
         if self._timetable is None or self._timetable.epoch != epoch:
             self._timetable = _Timetable(self.space, epoch)
         return self._timetable

@@ -7,7 +7,7 @@ import numpy as np
 
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
-from rollstore.loaders.samplers.population import unjoin_key
+from rollstore.loaders.samplers.population import source_and_id
 from rollstore.loaders.samplers.weighted import WeightedDraws, checked_weights
 
 
@@ -31,11 +31,12 @@ class Mixture(Sampler):
                 f"Mixture has {len(weights)} weights, and the loader has {count} to draw from. "
                 "Give the loader a list of stores, with one weight for each."
             )
-        sources, _ = unjoin_key(space.population.keys)
+        sources, _ = source_and_id(space.population.keys)
         windows = np.bincount(sources, space.counts, count)
-        for source in np.flatnonzero((windows == 0) & (weights > 0)):
+        empty = np.flatnonzero((windows == 0) & (weights > 0))
+        if len(empty):
             raise TooFewError(
-                f"Store {source} of the mixture has no episode that is long enough, so it cannot "
+                f"Store {empty[0]} of the mixture has no episode that is long enough, so it cannot "
                 "have its share. Leave it out, use a smaller length, or allow more padding."
             )
         return WeightedDraws(space, space.counts * (weights / np.maximum(windows, 1))[sources])

@@ -13,47 +13,49 @@ from rollstore.randomness import Bits, bits, key_of
 
 
 class PerWindow(Adaptive):
-    """The numbers are the leaves of trees, and they stay with their episodes."""
+    """Draws that keep a value for each window, as the leaves of a weight tree."""
 
     def __init__(self, space: Space, vacant: float, fresh: float) -> None:
         super().__init__(space)
-        self.arena = EpisodeValues(np.array(vacant))
+        self.episode_values = EpisodeValues(np.array(vacant))
         self.fresh = fresh  # What a new window starts with.
-        self.drawn = 0  # Batches.
-        self._take(space)
+        self.drawn = 0  # How many batches have been drawn.
+        self._set_space(space)
 
     @abstractmethod
-    def plant(self) -> None:
-        """Build the trees on `arena.values`."""
+    def build_tree(self) -> None:
+        """Build the tree on `episode_values.values`."""
 
     @abstractmethod
-    def changed(self, places: Ints) -> None:
-        """Tell the trees that these leaves were written."""
+    def update_tree(self, places: Ints) -> None:
+        """Tell the tree that these leaves were written."""
 
     def follow(self, space: Space, sampler: Sampler) -> Self:
-        self._take(space)
+        self._set_space(space)
         return self
 
     def random(self, count: int, attempt: int = 0) -> Bits:
         return bits(key_of(self.space.seed, "leaf", self.drawn, attempt), np.arange(count))
 
     def addresses(self, places: Ints, weight: Values | None = None) -> Addresses:
-        episodes, numbers = self.arena.owners(places)
+        episodes, numbers = self.episode_values.owners(places)
         return Addresses(episodes, self.space.window.starts(numbers), weight)
 
     def state(self) -> dict[str, Any]:
-        return {"drawn": self.drawn, "fresh": self.fresh, "windows": self.arena.state()}
+        return {"drawn": self.drawn, "fresh": self.fresh, "windows": self.episode_values.state()}
 
     def load(self, state: dict[str, Any]) -> None:
         self.drawn, self.fresh = state["drawn"], state["fresh"]
-        self.arena.load(state["windows"])
-        self.plant()
+        self.episode_values.load(state["windows"])
+        self.build_tree()
 
-    def _take(self, space: Space) -> None:
+    def _set_space(self, space: Space) -> None:
         self.space = space
-        keys, _, origins, _ = space.population
-        places = self.arena.follow(keys, origins, origins + space.counts, self.fresh).places
+        keys, origins = space.population.keys, space.population.origins
+        places = self.episode_values.follow(
+            keys, origins, origins + space.counts, self.fresh
+        ).places
         if places is None:
-            self.plant()
+            self.build_tree()
         else:
-            self.changed(places)
+            self.update_tree(places)

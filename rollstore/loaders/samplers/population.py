@@ -10,6 +10,7 @@ from rollstore.loaders.kernels import find
 from rollstore.loaders.samplers.window import FILLER, Addresses
 from rollstore.loaders.sources.base import EpisodeSource
 
+# A key has the episode's id in this many low bits, and the number of its source above them.
 _ID_BITS = 48
 
 
@@ -32,18 +33,20 @@ class Population(NamedTuple):
             len(sources),
         )
 
-    def adopt(self, addresses: Addresses, old: "Population", lowest: int) -> Addresses:
+    def translate(self, addresses: Addresses, old: "Population", lowest_start: int) -> Addresses:
         """Addresses in an older population, as they are in this one. Lost ones become filler."""
         episode, found = find(self.keys, old.keys[addresses.episode])
         start = addresses.start + old.origins[addresses.episode] - self.origins[episode]
-        found &= (addresses.episode != FILLER) & (start >= lowest)
-        return Addresses(np.where(found, episode, FILLER), start * found, addresses.weight)
+        found &= (addresses.episode != FILLER) & (start >= lowest_start)
+        return Addresses(
+            np.where(found, episode, FILLER), np.where(found, start, 0), addresses.weight
+        )
 
 
 def join_key(source: int | Ints, ids: Ints) -> Ints:
     return np.asarray((source << _ID_BITS) + ids)
 
 
-def unjoin_key(keys: Ints) -> tuple[Ints, Ints]:
-    """The sources and the ids."""
+def source_and_id(keys: Ints) -> tuple[Ints, Ints]:
+    """Undo `join_key`."""
     return keys >> _ID_BITS, keys & ((1 << _ID_BITS) - 1)

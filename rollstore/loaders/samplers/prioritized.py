@@ -17,7 +17,7 @@ from rollstore.loaders.samplers.weight_trees import SumTree
 from rollstore.loaders.samplers.window import Addresses
 
 # With alpha up to 4, no sum of weights then overflows.
-_HIGHEST = 1e70
+_HIGHEST_PRIORITY = 1e70
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,16 @@ class Prioritized(Sampler):
 
 
 class PriorityDraws(PerWindow):
-    """A leaf holds `priority ** alpha`."""
+    """The draws of `Prioritized`. Each window's leaf holds `priority ** alpha`."""
 
     def __init__(self, space: Space, spec: Prioritized) -> None:
         self._spec = spec
         super().__init__(space, vacant=0.0, fresh=1.0)
 
-    def plant(self) -> None:
-        self._tree = SumTree(self.arena.values)
+    def build_tree(self) -> None:
+        self._tree = SumTree(self.episode_values.values)
 
-    def changed(self, places: Ints) -> None:
+    def update_tree(self, places: Ints) -> None:
         self._tree.update(places)
 
     def draw(self, epoch: int, batch: int) -> Addresses:
@@ -70,30 +70,34 @@ class PriorityDraws(PerWindow):
             beta += (1 - beta) * min(self.drawn / self._spec.anneal, 1)
         places = self._tree.draw(self.random(self.space.batch_size))
         self.drawn += 1
-        weight = (least / self.arena.values[places]) ** beta
+        weight = (least / self.episode_values.values[places]) ** beta
         return self.addresses(places, weight.astype(np.float32))
 
     def update(self, keys: Ints, starts: Ints, priorities: Floats) -> int:
         """Set the priorities of those addresses that have a window, and give their number."""
-        arena = self.arena
-        episodes, found = find(arena.keys, keys)
+        episode_values = self.episode_values
+        episodes, found = find(episode_values.keys, keys)
         numbers = starts + self.space.window.before
-        found &= (numbers >= arena.low[episodes]) & (numbers < arena.high[episodes])
-        places, priorities = (arena.base[episodes] + numbers)[found], priorities[found]
-        if not (priorities.min(initial=0) >= 0 and priorities.max(initial=0) < _HIGHEST):
+        found &= (numbers >= episode_values.low[episodes]) & (
+            numbers < episode_values.high[episodes]
+        )
+        places, priorities = (episode_values.base[episodes] + numbers)[found], priorities[found]
+        if not (priorities.min(initial=0) >= 0 and priorities.max(initial=0) < _HIGHEST_PRIORITY):
             raise UsageError(
                 "Priorities must be finite and not negative, and these run from "
                 f"{priorities.min()} to {priorities.max()}. None was set. Give absolute errors, "
                 "and check that the loss has not diverged."
             )
-        leaves = priorities**self._spec.alpha * (priorities > 0)
-        arena.values[places] = leaves
+        # A priority of 0 stays 0 even with alpha=0, where the power would be 1.
+        leaves = np.where(priorities > 0, priorities**self._spec.alpha, 0.0)
+        episode_values.values[places] = leaves
         self.fresh = float(leaves.max(initial=self.fresh))
-        self.changed(places)
+        self.update_tree(places)
         return len(places)
 
 
 def set_priorities(draws: Draws, source: Any, episode: Any, start: Any, priority: Any) -> int:
+    """Check the arguments of `SegmentLoader.update_priorities`, and apply them."""
     if not isinstance(draws, PriorityDraws):
         raise UsageError("Only a loader with sampler=Prioritized() has priorities.")
     if source is None and draws.space.population.source_count > 1:
@@ -109,7 +113,7 @@ def set_priorities(draws: Draws, source: Any, episode: Any, start: Any, priority
             "each step with max or mean."
         )
     keys = join_key(sources.astype(np.int64), episodes.astype(np.int64))
-    priorities = priorities + np.zeros(keys.shape)
+    priorities = priorities + np.zeros(keys.shape)  # As float64, and one for each address.
     return draws.update(keys, starts.astype(np.int64), priorities)
 
 

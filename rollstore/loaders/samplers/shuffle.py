@@ -5,13 +5,13 @@ import numpy as np
 from rollstore.episode import Ints
 from rollstore.randomness import Bits, bits, key_of
 
-# A network on few bits shuffles unevenly, and so few numbers can just be sorted.
+# A Feistel network on few bits shuffles unevenly, and so few numbers can just be sorted.
 _MOST_SORTED = 1 << 14
-_ROUNDS = 6
+_ROUNDS = 6  # Of the Feistel network. Changing it would change every seeded order.
 
 
 def shuffled(numbers: Ints, total: int, seed: int, epoch: int) -> Ints:
-    """What stands at these places when the numbers below `total` are shuffled."""
+    """The values at positions `numbers` of a seeded shuffle of `range(total)`."""
     keys = [key_of(seed, "shuffle", epoch, number) for number in range(_ROUNDS)]
     if total <= _MOST_SORTED:
         return np.argsort(bits(keys[0], np.arange(total)), kind="stable")[numbers]

@@ -38,10 +38,10 @@ class _VisitDraws(PerWindow):
         _require_windows(space)
         super().__init__(space, vacant=np.inf, fresh=0.0)
 
-    def plant(self) -> None:
-        self._tree = VisitTree(self.arena.values, self._temperature)
+    def build_tree(self) -> None:
+        self._tree = VisitTree(self.episode_values.values, self._temperature)
 
-    def changed(self, places: Ints) -> None:
+    def update_tree(self, places: Ints) -> None:
         self._tree.update(places)
 
     def follow(self, space: Space, sampler: Sampler) -> "_VisitDraws":
@@ -49,22 +49,23 @@ class _VisitDraws(PerWindow):
         return super().follow(space, sampler)
 
     def draw(self, epoch: int, batch: int) -> Addresses:
-        """Draws with replacement and throws repeats away, which is the same as drawing without."""
-        visits, missing = self.arena.values, self.space.batch_size
+        """Draw with replacement and throw repeats away, which is the same as drawing without."""
+        visits, missing = self.episode_values.values, self.space.batch_size
         chosen: list[tuple[Ints, Floats]] = []
         try:
             while missing:
                 places = self._tree.draw(self.random(missing, len(chosen)))
                 places = places[np.sort(np.unique(places, return_index=True)[1])]
                 chosen.append((places, visits[places]))
-                if missing := missing - len(places):
+                missing -= len(places)
+                if missing:
                     visits[places] = np.inf
-                    self.changed(places)
+                    self.update_tree(places)
         finally:  # Not even Ctrl-C may leave a window shut out.
             for places, before in chosen:
                 visits[places] = before + 1
         places = np.concatenate([places for places, _ in chosen])
-        self.changed(places)
+        self.update_tree(places)
         self.drawn += 1
         return self.addresses(places)
 

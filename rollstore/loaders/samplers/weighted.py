@@ -10,14 +10,19 @@ from rollstore.loaders.samplers.window import Addresses
 from rollstore.loaders.samplers.window_index import WindowIndex
 from rollstore.randomness import Bits, below, bits, key_of
 
-# Weights become whole shares of this many tickets.
+# Weights become whole shares of this many tickets, which float64 still counts exactly.
 _TICKETS = 2.0**52
 
 
 def checked_weights(owner: str, given: ArrayLike) -> Floats:
     try:
         weights = np.array(given, np.float64)
-        if weights.ndim == 1 and np.isfinite(weights).all() and weights.min() >= 0 < weights.max():
+        if (
+            weights.ndim == 1
+            and np.isfinite(weights).all()
+            and weights.min() >= 0
+            and weights.any()
+        ):
             return weights
     except (TypeError, ValueError):
         pass
@@ -28,9 +33,11 @@ def checked_weights(owner: str, given: ArrayLike) -> Floats:
 
 
 class WeightedDraws(Numbered):
+    """Draws an episode by its weight, and then a window in it. See `ByEpisode.around_step`."""
+
     def __init__(self, space: Space, weights: Floats, around_step: bool = False) -> None:
         super().__init__(space)
-        weights = weights * (space.counts > 0)
+        weights = weights * (space.counts > 0)  # An episode with no window is never drawn.
         if not weights.any():
             raise UsageError(
                 "Every episode that is long enough has weight 0. Change the weights, use a "

@@ -16,7 +16,7 @@ FILLER = -1
 
 
 class Addresses(NamedTuple):
-    """One segment each. An episode is its position in the population, and not its id."""
+    """Where some segments start. An episode is its position in the population, and not its id."""
 
     episode: Ints
     start: Ints  # Negative when the segment begins with padding.
@@ -53,7 +53,9 @@ class Window:
             "pad, unless it is a pair of numbers,", pad, ("none", "before", "after", "both")
         )
         most = length - 1
-        return cls(length, most * (name in ("before", "both")), most * (name in ("after", "both")))
+        before = most if name in ("before", "both") else 0
+        after = most if name in ("after", "both") else 0
+        return cls(length, before, after)
 
     def tiled(self) -> Self:
         """Windows that cover each step once: starts 0, L, 2L and so on, with the last padded."""

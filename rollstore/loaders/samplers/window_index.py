@@ -5,9 +5,9 @@ import numpy as np
 from rollstore.episode import Ints
 from rollstore.loaders.samplers.window import Addresses, Window
 
-_BUCKETS_PER_EPISODE = 16
-_MOST_BUCKETS = 1 << 22
-_WORTH_A_TABLE = 4096
+_BUCKETS_PER_EPISODE = 16  # So that an episode ends in only a few of the buckets.
+_MOST_BUCKETS = 1 << 22  # Bounds the table at 32 MiB.
+_WORTH_A_TABLE = 4096  # Fewer look-ups at once than this do not repay building the table.
 
 
 class WindowIndex:

@@ -24,13 +24,13 @@ class Needs(NamedTuple):
 
 
 class EpisodeSource(Protocol):
-    """Some episodes at one moment. Arrays have an entry for each, in order of id."""
+    """The episodes of a store or buffer at one moment. Arrays list them in order of id."""
 
     ids: Ints
     lengths: Ints
     origins: Ints  # The steps that each has lost from its start.
-    fields: Mapping[str, Field]  # Those that all have.
-    known: Collection[str]  # Those that any has.
+    fields: Mapping[str, Field]  # The fields that every episode has.
+    known: Collection[str]  # The names of the fields that any episode has.
     columns: dict[str, Column]  # Filled by `place`.
     placement: dict[str, str]
 
@@ -38,7 +38,7 @@ class EpisodeSource(Protocol):
     def terminated(self) -> Bools: ...
 
     def identity(self) -> dict[str, Any]:
-        """What a checkpoint says of it, besides its episodes."""
+        """What a loader's saved state records to recognise this source, besides its episodes."""
 
     def split(self, needs: Needs) -> list[tuple[Ints, Self]]:
         """Groups of episodes that are read alike, each with its positions."""

@@ -1,4 +1,4 @@
-"""Values for each step or window that stay with their episode while episodes come, grow and go."""
+"""A value for each step or window, kept as episodes are added, grow and are evicted."""
 
 from typing import Any, NamedTuple
 
@@ -9,19 +9,24 @@ from rollstore.loaders.kernels import find, last_up_to
 
 # The size is a multiple of this, so that a tree can take the values as its leaves.
 BLOCK = 32
+# These attributes are also keys of saved loader states, so they cannot be renamed.
 _ARRAYS = ("values", "keys", "low", "high", "base", "limit")
 
 
 class ValueChanges(NamedTuple):
+    """What a call of `EpisodeValues.follow` changed."""
+
     episodes: Ints  # Those that are new, or have gained or lost numbers.
     places: Ints | None  # Those that were written. None means that `values` is a new array.
 
 
 class EpisodeValues:
-    """An episode has the numbers from `low` up to `high`, and number n is at `values[base + n]`.
+    """One array of values, in which each episode has a stretch for its steps or windows.
 
-    Both bounds only ever rise. Places that no episode has hold `vacant`. An episode that outgrows
-    its room moves to twice as much, so the work follows what changed, and not what is held.
+    An episode's entries are numbered from `low` up to `high`, with room up to `limit`, and number n
+    is at `values[base + n]`. Both bounds only ever rise. Places that no episode has hold `vacant`.
+    An episode that outgrows its room moves to twice as much, so the work follows what changed, and
+    not what is held.
     """
 
     def __init__(self, vacant: Values) -> None:
@@ -32,7 +37,7 @@ class EpisodeValues:
         self._sorted: tuple[Ints, Ints] | None = None
 
     def follow(self, keys: Ints, low: Ints, high: Ints, fresh: float) -> ValueChanges:
-        """Move on to these episodes. Numbers that are new get the value `fresh`."""
+        """Switch to these episodes and bounds. Numbers that are new get the value `fresh`."""
         self._sorted = None
         old, known = find(self.keys, keys)
         if not known.any():
@@ -52,9 +57,12 @@ class EpisodeValues:
             ranges(base[changed] + was_low[changed], lost),
         ]
 
-        room = (high - low) << (known & (high != was_high))
+        growing = known & (high != was_high)
+        room = high - low
+        room[growing] *= 2
         moved, values = np.flatnonzero(high > limit), self.values
         if self._used + room[moved].sum() > len(values):
+            # The array is full, so every episode moves to a new one.
             moved, cleared, self._used = np.arange(len(keys)), [], 0
             self.values = self._empty(2 * int(room.sum()))
         sizes = kept[moved] - low[moved]
@@ -85,7 +93,7 @@ class EpisodeValues:
         return episodes[nearest], places - begins[nearest]
 
     def state(self) -> dict[str, Any]:
-        """With the layout, because what a random number draws depends on it."""
+        """The values and also their layout, which decides what a random number draws."""
         return {"used": self._used, **{name: getattr(self, name) for name in _ARRAYS}}
 
     def load(self, state: dict[str, Any]) -> None:

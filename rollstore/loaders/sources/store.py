@@ -42,7 +42,10 @@ class StoreSource:
         return {"store": manifest.store_id, "version": manifest.version}
 
     def split(self, needs: Needs) -> list[tuple[Ints, "StoreSource"]]:
-        """Some logs keep next values of their own, which are served in place of derived ones."""
+        """Group the episodes by which `next_` fields they store.
+
+        Some logs keep next values of their own, which are served in place of derived ones.
+        """
         names, indices = self.selection.parts
         parts, twins = self.selection.snapshot.parts, sorted(NEXT + name for name in needs.later)
         kinds = [tuple(parts[name].signature.fields.get(twin) for twin in twins) for name in names]
@@ -68,15 +71,15 @@ class StoreSource:
         for name in sorted(names, key=lambda name: (self.fields[name].row_bytes, name)):
             finals = name in later and bool(self.has_final(name).any())
             size = layout.rows * self.fields[name].row_bytes
-            was = earlier.placement.get(name) if earlier else None
-            self.placement[name] = where = policy.choose(name, size, was)
+            previous = earlier.placement.get(name) if earlier else None
+            self.placement[name] = where = policy.choose(name, size, previous)
             if where == "device":
                 old = earlier.columns.get(name) if earlier else None
                 reused = old if isinstance(old, DeviceColumn) else None
                 self.columns[name] = device_column(
                     self.selection, name, finals, layout, policy.device, reused
                 )
-            elif where == "compressed" or not self._map(name, finals, policy):
+            elif where == "compressed" or not self._try_mmap(name, finals, policy):
                 self.placement[name] = "compressed"
                 self.columns[name] = compressed_column(self.selection, name, finals)
 
@@ -88,7 +91,8 @@ class StoreSource:
     def values(self, name: str, episodes: Ints) -> Values:
         return np.concatenate(list(self.selection.narrow(episodes).blocks(name)))
 
-    def _map(self, name: str, finals: bool, policy: PlacementPolicy) -> bool:
+    def _try_mmap(self, name: str, finals: bool, policy: PlacementPolicy) -> bool:
+        """Map a field from the cache. Returns False if the cache is full and "auto" was asked."""
         try:
             self.columns[name] = mapped_column(self.selection, name, finals)
         except CacheFullError as error:

@@ -236,7 +236,9 @@ def test_visit_counts_set_the_chances_without_repeats(temperature):
         state = draws.state()
         draws.load(state | {"windows": state["windows"] | {"values": visits.copy()}})
         seen.append(tuple(draws.draw(0, 0).start.tolist()))
-        assert (draws.arena.values[:4] - visits[:4]).tolist() == [i in seen[-1] for i in range(4)]
+        assert (draws.episode_values.values[:4] - visits[:4]).tolist() == [
+            i in seen[-1] for i in range(4)
+        ]
     w = np.exp(-visits[:4] / temperature)
     pairs = {(a, b): w[a] * w[b] / (w.sum() - w[a]) for a, b in permutations(range(4), 2)}
     assert_distribution(seen, pairs)

@@ -9,7 +9,7 @@ CHANGE = st.tuples(st.integers(0, 7), st.integers(0, 9), st.integers(-1, 40))
 
 @given(st.lists(st.lists(CHANGE, max_size=4), max_size=25))
 def test_values_stay_with_their_numbers(rounds):
-    arena, spans, model = EpisodeValues(np.array(-1.0)), {}, {}
+    episode_values, spans, model = EpisodeValues(np.array(-1.0)), {}, {}
     for changes in rounds:
         for key, lost, gained in changes:
             low, high = spans.get(key, (0, 0))
@@ -18,15 +18,15 @@ def test_values_stay_with_their_numbers(rounds):
                 break
         spans = {key: span for key, span in sorted(spans.items()) if span}
         keys, low, high = np.array([(k, *s) for k, s in spans.items()], np.int64).reshape(-1, 3).T
-        before = arena.values.copy()
-        places = arena.follow(keys, low, high, 0.5).places
+        before = episode_values.values.copy()
+        places = episode_values.follow(keys, low, high, 0.5).places
         if places is not None:
-            assert set(np.flatnonzero(before != arena.values)) <= set(places)
+            assert set(np.flatnonzero(before != episode_values.values)) <= set(places)
 
-        held = np.flatnonzero(arena.values != -1)
-        episodes, numbers = arena.owners(held)
+        held = np.flatnonzero(episode_values.values != -1)
+        episodes, numbers = episode_values.owners(held)
         owners = list(zip(keys[episodes].tolist(), (low[episodes] + numbers).tolist(), strict=True))
         expected = {(k, n): model.get((k, n), 0.5) for k, s in spans.items() for n in range(*s)}
-        assert dict(zip(owners, arena.values[held].tolist(), strict=True)) == expected
-        arena.values[held] = [1000 * key + number for key, number in owners]
-        model = dict(zip(owners, arena.values[held].tolist(), strict=True))
+        assert dict(zip(owners, episode_values.values[held].tolist(), strict=True)) == expected
+        episode_values.values[held] = [1000 * key + number for key, number in owners]
+        model = dict(zip(owners, episode_values.values[held].tolist(), strict=True))
