@@ -73,7 +73,7 @@ def _summed(name: str, horizon: Horizon) -> Output:
 def _reward_field(available: Available, derived: Derived) -> Field:
     if "reward" not in available.numeric:
         raise UsageError(
-            f"{type(derived).__name__} needs a field 'reward', which these episodes lack. If the logs "
-            "have one under another name, give it as roles.reward in a recipe."
+            f"{type(derived).__name__} needs a field 'reward', which these episodes lack. If the "
+            "logs have one under another name, give it as roles.reward in a recipe."
         )
     return available.numeric["reward"]
