@@ -15,7 +15,7 @@ import pytest
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from rollstore import flows
-from rollstore.deployments.serving import _ALONE, _take_over
+from rollstore.deployments.serving import _ONE_RUN_AT_A_TIME, _take_over
 from rollstore.errors import UsageError
 from tests.support import ROOT, ask, blocks, cli, episodes, python, wait_for
 
@@ -98,7 +98,7 @@ def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work
         return reply["state"]["type"]
 
     with temporary_settings({PREFECT_API_URL: prefect_api}):
-        options = {"cron": "0 0 1 1 *", "concurrency_limit": _ALONE}
+        options = {"cron": "0 0 1 1 *", "concurrency_limit": _ONE_RUN_AT_A_TIME}
         parameters = {"sources": ["/logs"], "into": "/store"}
         deployment = flows.ingest.to_deployment("held", parameters=parameters, **options).apply()
         assert [propose(), propose()] == ["PENDING", "CANCELLED"]
