@@ -31,7 +31,11 @@ Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]
 # `opens` marks the first episode of a stream of steps, whose start a ring may have overwritten.
 FOUND = pa.schema(
     [
-        *(f for f in TABLES["episodes"] if f.name not in ("id", "source", "excluded")),
+        *(
+            f
+            for f in TABLES["episodes"]
+            if f.name not in ("id", "source", "excluded", "labels", "derived")
+        ),
         ("opens", pa.bool_()),
     ]
 )

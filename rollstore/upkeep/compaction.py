@@ -1,14 +1,12 @@
 """Merging small parts, and rewriting those that are mostly unused. No episode changes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import TypedDict
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.episode import Episodes, groups_of, step_bytes
+from rollstore.episode import step_bytes
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.catalog.tables import (
@@ -17,7 +15,8 @@ from rollstore.storage.catalog.tables import (
     with_column,
 )
 from rollstore.storage.commit import Change, commit
-from rollstore.storage.parts.part import Part, PartInfo, Place
+from rollstore.storage.parts.blocks import episode_blocks
+from rollstore.storage.parts.part import PartInfo, Place
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.units import counted
@@ -25,7 +24,6 @@ from rollstore.units import counted
 # Before compression. A merged part is merged again until it has this size, and then left alone.
 SMALL_BYTES = 64 << 20
 _LEAST_IN_USE = 0.5  # A part with a smaller share of its rows in use is rewritten.
-_BLOCK_BYTES = 16 << 20  # Episodes are copied this much at a time, which bounds memory.
 
 Moves = dict[Place, Place]
 
@@ -92,20 +90,10 @@ def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[Par
     meter().begin("Compacting", sum(map(len, chosen)))
     with EpisodeWriter(head.backend) as writer:
         for places in chosen:
-            for block, episodes in _blocks(Part(head.backend, head.parts[places[0].part]), places):
-                moves.update(zip(block, writer.append(episodes), strict=True))
-                meter().advance(len(block))
+            for which, episodes in episode_blocks(head.part, places):
+                moves.update(zip(places[which], writer.append(episodes), strict=True))
+                meter().advance(len(episodes))
     return moves, writer.parts
-
-
-def _blocks(part: Part, places: list[Place]) -> Iterator[tuple[list[Place], Episodes]]:
-    """Read the episodes at these places, in blocks of consecutive ones."""
-    positions, lengths = np.array([(place.position, place.length) for place in places]).T
-    gaps = np.flatnonzero(np.diff(positions) != 1) + 1
-    for run in np.split(np.arange(len(places)), gaps):
-        for group in groups_of(lengths[run] * step_bytes(part.info.signature.fields), _BLOCK_BYTES):
-            block = [places[i] for i in run[group]]
-            yield block, part.episodes(block[0].position, block[0].offset, lengths[run[group]])
 
 
 def _relocation(head: Snapshot, moves: Moves, written: list[PartInfo]) -> Change | None:

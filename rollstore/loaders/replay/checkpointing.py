@@ -19,7 +19,7 @@ from rollstore.storage.backends.base import Backend
 from rollstore.storage.catalog.buffer_state import state_to_table
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.splits import split_key, splits
-from rollstore.storage.catalog.tables import BUFFER, TABLES, place_columns
+from rollstore.storage.catalog.tables import BUFFER, as_rows, place_columns
 from rollstore.storage.commit import Change, commit
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
@@ -112,9 +112,8 @@ def _write(
                 "split_key": keys,
                 "source": [_SOURCE] * len(block),
                 "source_row": entries.origin[block],
-                "excluded": [None] * len(block),
             }
-            tables.append(pa.table(columns, TABLES["episodes"]))
+            tables.append(as_rows(columns, "episodes"))
     return tables, writer.parts
 
 

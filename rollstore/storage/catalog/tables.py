@@ -1,7 +1,7 @@
 """The catalog: a few tables, each the concatenation of some immutable Parquet files."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -26,26 +26,29 @@ FILE_ROWS = 1 << 16
 INDEXED_ROWS = 1 << 12
 
 _INT, _TEXT = pa.int64(), pa.string()
+_EPISODES = pa.schema(
+    {
+        "id": _INT,
+        "length": _INT,
+        "return": pa.float64(),
+        "ending": _TEXT,
+        "split": _TEXT,
+        "source": _TEXT,
+        "digest": pa.binary(DIGEST_BYTES),
+        "split_key": pa.uint64(),
+        "first_step": pa.uint64(),
+        "last_step": pa.uint64(),
+        "source_row": _INT,
+        "part": _TEXT,
+        "position": _INT,
+        "offset": _INT,
+        "excluded": _TEXT,
+        "labels": _TEXT,
+        "derived": _TEXT,
+    }
+)
 TABLES = {
-    "episodes": pa.schema(
-        {
-            "id": _INT,
-            "length": _INT,
-            "return": pa.float64(),
-            "ending": _TEXT,
-            "split": _TEXT,
-            "source": _TEXT,
-            "digest": pa.binary(DIGEST_BYTES),
-            "split_key": pa.uint64(),
-            "first_step": pa.uint64(),
-            "last_step": pa.uint64(),
-            "source_row": _INT,
-            "part": _TEXT,
-            "position": _INT,
-            "offset": _INT,
-            "excluded": _TEXT,
-        }
-    ),
+    "episodes": _EPISODES,
     "parts": pa.schema(
         {
             "name": _TEXT,
@@ -95,7 +98,7 @@ Edit = Callable[[pa.Table], pa.Table]
 
 
 def read_table(backend: Backend, table: str, files: Sequence[CatalogFile]) -> pa.Table:
-    return concat([_read(backend, file) for file in files] or [TABLES[table].empty_table()])
+    return concat([_read(backend, table, file) for file in files] or [TABLES[table].empty_table()])
 
 
 def revise_table(
@@ -111,7 +114,7 @@ def revise_table(
         if edit is None:
             revised.append(file)
             continue
-        before = _read(backend, file)
+        before = _read(backend, table, file)
         after = edit(before)
         if after is before:
             revised.append(file)
@@ -121,7 +124,7 @@ def revise_table(
         return revised
     # Merging files of like size keeps their number logarithmic in the number of commits.
     while revised and revised[-1].rows <= min(2 * len(new), FILE_ROWS - len(new)):
-        new = concat([_read(backend, revised.pop()), new])
+        new = concat([_read(backend, table, revised.pop()), new])
     starts = range(0, len(new), FILE_ROWS)
     return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
 
@@ -151,10 +154,24 @@ def without(table: pa.Table, column: str, values: Collection[Any]) -> pa.Table:
     return table.filter(pc.invert(hit)) if pc.any(hit).as_py() else table
 
 
-def _read(backend: Backend, file: CatalogFile) -> pa.Table:
+def as_rows(columns: Mapping[str, Any], table: str) -> pa.Table:
+    """Rows of a table from some of its columns. The others are null."""
+    schema, count = TABLES[table], len(next(iter(columns.values())))
+    return pa.table({f.name: columns.get(f.name, pa.nulls(count, f.type)) for f in schema}, schema)
+
+
+def _completed(rows: pa.Table, table: str) -> pa.Table:
+    """The rows with all of a table's columns, in order, and then any others. New ones are null."""
+    schema = TABLES.get(table)
+    if schema is None or rows.column_names[: len(schema)] == schema.names:
+        return rows
+    return concat([schema.empty_table(), rows])
+
+
+def _read(backend: Backend, table: str, file: CatalogFile) -> pa.Table:
     data = read_sealed(backend, file.path, Seal(file.size, file.checksum))
     # No threads: a trainer may fork after it has opened a store.
-    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    return _completed(pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False), table)
 
 
 def _write(backend: Backend, table: str, rows: pa.Table) -> CatalogFile:
