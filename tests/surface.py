@@ -29,6 +29,7 @@ NAMED_BY_LOGS = {"roles", "why", "dropped", "recipe"}
 COMMANDS = [
     *("inspect {logs}", "ingest {logs} --into {store} --direct", "info {store}", "verify {store}"),
     *("exclude {store} 0", "quarantine {store}", "restore {store} 0", "versions {store}"),
+    "label {store} {store}.csv",
     *("diff {store} 1", "tag {store} a", "rollback {store} 2", "compact {store}", "gc {store}"),
     *(
         "report {store} --out {store}.html",
@@ -97,6 +98,7 @@ def keys(value, path=""):
 def outputs(folder):
     (folder / "logs").mkdir()
     write_logs(folder / "logs")
+    (folder / "s.csv").write_text("id,checked\n0,true\n")
     for command in COMMANDS:
         words = [word.format(logs=folder / "logs", store=folder / "s") for word in command.split()]
         found = keys(json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout))

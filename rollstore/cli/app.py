@@ -11,6 +11,7 @@ from rollstore.cli.history import diff, rollback, tag, versions
 from rollstore.cli.info import info
 from rollstore.cli.ingest import ingest
 from rollstore.cli.inspect import inspect
+from rollstore.cli.label import label
 from rollstore.cli.report import report
 from rollstore.cli.serve import serve
 from rollstore.cli.space import compact, gc
@@ -28,7 +29,7 @@ app = typer.Typer(
 for command in (
     *(inspect, ingest, serve),
     *(info, report, export, verify),
-    *(quarantine, exclude, restore),
+    *(quarantine, exclude, restore, label),
     *(versions, diff, rollback, tag),
     *(compact, gc, cache),
 ):

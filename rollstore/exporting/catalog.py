@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollstore.episode import Bools, Values
 from rollstore.errors import listing
 from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.keys import Keys, names_a_role
+from rollstore.storage.catalog.meta_columns import as_array
 from rollstore.storage.catalog.tables import META
 from rollstore.units import counted
 
@@ -36,7 +35,7 @@ def per_episode(
     meta = [(name.removeprefix(META), name) for name in _meta_names(contents)]
     for key, name in [*_OWN.items(), *meta]:
         column = contents.selection.column(name)
-        present, values = column.is_valid().to_numpy(), _as_array(column.drop_null())
+        present, values = column.is_valid().to_numpy(), as_array(column.drop_null())
         if values is None:
             contents.warnings.append(
                 f"Left out '{name}': its lists are empty, uneven or have gaps."
@@ -83,19 +82,3 @@ def _meta_names(contents: ExportContents) -> list[str]:
     selection = contents.selection
     names = [n for n in selection.snapshot.table("episodes").column_names if n.startswith(META)]
     return [name for name in sorted(names) if selection.column(name).null_count < contents.episodes]
-
-
-def _as_array(column: pa.ChunkedArray) -> Values | None:
-    shape = [len(column)]
-    while pa.types.is_list(column.type):
-        widths = pc.list_value_length(column).unique().to_pylist()
-        column = pc.list_flatten(column)
-        if len(widths) > 1 or not len(column) or column.null_count:
-            return None
-        shape += widths
-    if pa.types.is_string(column.type):  # Episodes with the same text share one object.
-        texts = column.unique()
-        values = texts.to_numpy(zero_copy_only=False)[pc.index_in(column, texts).to_numpy()]
-    else:
-        values = column.to_numpy()
-    return np.asarray(values).reshape(shape)

@@ -34,7 +34,10 @@ class _Structure(NamedTuple):
 
 
 class Batch(MutableMapping[str, Tensor]):
-    """Field names to tensors of shape (segments, length, ...). Later batches never change it."""
+    """Field names to tensors of shape (segments, length, ...). Later batches never change it.
+
+    A `meta.*` value has no time axis. Text is no tensor, but a list with a str for each segment.
+    """
 
     __slots__ = ("_fields", "_masks", "_notes", "episode", "mask", "source", "start", "weight")
 
@@ -51,7 +54,8 @@ class Batch(MutableMapping[str, Tensor]):
         weight: Tensor | None = None,
     ) -> None:
         """Loaders make batches. The constructor is not public."""
-        self._fields, self._masks, self._notes = fields, masks, notes
+        self._fields: dict[str, Any] = fields
+        self._masks, self._notes = masks, notes
         self.mask = mask  # bool (segments, length): true where the step is real.
         self.episode = episode  # int64 (segments,): episode ids, or -1 for filler.
         self.start = start  # int64 (segments,): negative if the segment begins with padding.
@@ -76,7 +80,10 @@ class Batch(MutableMapping[str, Tensor]):
         out = self.copy()
         for name, mask in self.masks.items():
             if mask.shape[1:] == (1,):
-                out[name] = self[name].squeeze(1)
+                values: Any = self[name]
+                out._fields[name] = (
+                    [row[0] for row in values] if is_text(values) else values.squeeze(1)
+                )
         out._masks = {name: _squeezed(mask) for name, mask in self._masks.items()}
         out.mask = _squeezed(self.mask)
         return out
@@ -84,7 +91,7 @@ class Batch(MutableMapping[str, Tensor]):
     def to_tensordict(self) -> "TensorDict":
         """A `TensorDict` of the fields, with the masks and addresses under "segment"."""
         try:
-            from tensordict import TensorDict
+            from tensordict import NonTensorStack, TensorDict
         except ImportError:
             raise UsageError("This needs the package tensordict. Install it with pip.") from None
         if "segment" in self:
@@ -92,7 +99,11 @@ class Batch(MutableMapping[str, Tensor]):
         attributes = {
             name: getattr(self, name) for name in _ATTRIBUTES if getattr(self, name) is not None
         }
-        tree: dict[Any, Any] = {**self, "segment": {**attributes, "masks": self.masks}}
+        tree: dict[Any, Any] = {
+            name: NonTensorStack.from_list(values) if is_text(values) else values
+            for name, values in self._fields.items()
+        }
+        tree["segment"] = {**attributes, "masks": self.masks}
         return TensorDict(tree, batch_size=self.episode.shape, device=self.mask.device)
 
     def copy(self) -> "Batch":
@@ -103,7 +114,8 @@ class Batch(MutableMapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         try:
-            return self._fields[name]
+            values: Tensor = self._fields[name]
+            return values
         except KeyError:
             raise KeyError(f"The batch has no field {name!r}, only {listing(self, 40)}.") from None
 
@@ -137,9 +149,16 @@ def notes_of(batch: Batch) -> Notes:
     return batch._notes
 
 
+def is_text(values: object) -> bool:
+    """Whether this is a str, or a list of them at any depth."""
+    if isinstance(values, list):
+        return bool(values) and is_text(values[0])
+    return isinstance(values, str)
+
+
 def _map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     tensors, structure = _flatten(batch)
-    return _unflatten([change(tensor) for tensor in tensors], structure)
+    return _unflatten([each if is_text(each) else change(each) for each in tensors], structure)
 
 
 def _squeezed(mask: Tensor) -> Tensor:

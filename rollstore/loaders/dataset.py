@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from rollstore.arguments import one_of, whole_number
 from rollstore.episode import Ints
 from rollstore.errors import BoundsError, UsageError
-from rollstore.loaders.batch import Batch
+from rollstore.loaders.batch import Batch, is_text
 from rollstore.loaders.delivery.reader import Reader, ReadOptions
 from rollstore.loaders.delivery.source_list import SourceList, require_windows, warn_of_skipped
 from rollstore.loaders.delivery.stream import first_serial
@@ -122,14 +121,19 @@ class _Items(Sequence[Batch]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
-        return pytree.tree_map(operator.itemgetter(index), self.batch)
+        return pytree.tree_map(operator.itemgetter(index), self.batch, is_leaf=is_text)
 
 
 def _collate(items: Sequence[Batch], *, collate_fn_map: Any = None) -> Batch:
     if isinstance(items, _Items):
         return items.batch
-    stack = partial(collate, collate_fn_map=collate_fn_map)
-    batch: Batch = pytree.tree_map(lambda *tensors: stack(tensors), *items)
+
+    def stack(*values: Any) -> Any:
+        return (
+            list(values) if is_text(values[0]) else collate(values, collate_fn_map=collate_fn_map)
+        )
+
+    batch: Batch = pytree.tree_map(stack, *items, is_leaf=is_text)
     return batch
 
 

@@ -24,14 +24,14 @@ except ImportError as error:
 
 __all__ = ["SegmentDataModule"]
 
-_StoreOrPath = Store | str | os.PathLike[str]
+_StoreOrPath = Store | str | os.PathLike[str] | Mapping[str, Any]
 
 
 class SegmentDataModule(LightningDataModule):
     """Loaders for a store's train, val and test splits, which a checkpoint resumes exactly.
 
     Args:
-        store: A store, a selection or the path of a store, or a list of these. A resumed run opens
+        store: A store, a selection, a path or a reference, or a list of these. A resumed run opens
             a path at the version that its checkpoint names.
         sampler: For training. The default is `Epoch()`.
         eval_sampler: For val and test. The default serves each window once, in order, or is the
@@ -58,7 +58,9 @@ class SegmentDataModule(LightningDataModule):
             name = next(iter(unknown))
             raise UsageError(f"SegmentLoader has no argument '{name}'.{suggestion(name, known)}")
         self._is_list = isinstance(store, list | tuple)
-        self._given: list[Any] = list(store) if isinstance(store, list | tuple) else [store]
+        given: list[Any] = list(store) if isinstance(store, list | tuple) else [store]
+        # A reference fixes its version, as an open store does.
+        self._given = [open_store(each) if isinstance(each, Mapping) else each for each in given]
         self._open([None] * len(self._given))
         self._sampler = sampler or Epoch()
         in_order = sampler if isinstance(sampler, Lanes | Sweep) else Epoch(shuffle=False)

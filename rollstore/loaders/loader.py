@@ -38,8 +38,9 @@ class SegmentLoader(IterableDataset[Batch]):
         length: Steps in a segment. None gives whole episodes, padded to the batch's longest.
         batch_size: Segments in a batch, on each rank.
         seed: Decides everything that is drawn. Give all ranks the same one.
-        fields: Names, groups such as "observation", and derived fields. By default, every numeric
-            field that all the episodes have.
+        fields: Names, groups such as "observation", derived fields and `meta.*` values. By default,
+            every numeric field that all the episodes have. Text comes as a list, with a str for
+            each segment.
         offsets: For some fields, the steps to read instead of `range(length)`, counted from the
             segment's start. Their shape takes the place of the time axis.
         pad: Where a segment may run past its episode: "none", "before", "after", "both", or the
@@ -218,12 +219,16 @@ class SegmentLoader(IterableDataset[Batch]):
             return self._source_list is not old
 
     def state_dict(self) -> dict[str, Any]:
-        """The loader's position, for `load_state_dict`. Prefetched batches count as unread."""
+        """The loader's position, for `load_state_dict`. Prefetched batches count as unread.
+
+        Under "references" it has the `Store.reference` of each store, and None for a buffer.
+        """
         with self._source_list.locked():
             if not self.ready:
                 return dict(WAITING)
             pipeline = self._current()
-            return save_state(pipeline.stream, self._settings.sampler, pipeline.sources)
+            state = save_state(pipeline.stream, self._settings.sampler, pipeline.sources)
+            return {**state, "references": self._source_list.references()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume with exactly the batches that the saved loader would have given next."""

@@ -116,16 +116,26 @@ class Selection:
             [name in (each.finals if final else each.fields) for each in signatures], bool
         )
 
+    def packed(self) -> bytes:
+        """A compressed bit for each row of the episodes table. References hold this form."""
+        rows = np.arange(len(self.ids)) if self._rows is None else self._rows
+        chosen = np.zeros(rows.max(initial=0) + 1, bool)
+        chosen[rows] = True
+        return zlib.compress(np.packbits(chosen).data)
+
+    @staticmethod
+    def unpacked(snapshot: Snapshot, packed: bytes) -> "Selection":
+        return _unpack(snapshot, packed)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as a compressed bit for each episode, which is cheap to send to every worker."""
+        """Pickle in the packed form, which is cheap to send to every worker."""
         if self._rows is None:
             return Selection, (self.snapshot,)
-        chosen = np.zeros(self._rows.max(initial=0) + 1, bool)
-        chosen[self._rows] = True
-        return _unpack, (self.snapshot, zlib.compress(np.packbits(chosen).data))
+        return _unpack, (self.snapshot, self.packed())
 
 
 def _unpack(snapshot: Snapshot, packed: bytes) -> Selection:
+    """Saved pickles name this function, so it cannot be renamed."""
     chosen = np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8))
     return Selection(snapshot, np.flatnonzero(chosen))
 

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,12 +19,13 @@ from rollstore.storage.catalog.digests import DIGEST_BYTES
 from rollstore.storage.catalog.tables import BUFFER, META
 from rollstore.storage.conditions import Choice, as_flags
 from rollstore.storage.parts.part import Part, Place
+from rollstore.storage.reference import make_reference, open_reference
 from rollstore.storage.selection import Selection, resolve_fields
 from rollstore.storage.snapshot import Snapshot
 from rollstore.storage.statistics import Statistics, field_statistics
 from rollstore.units import counted, show_fields
 
-_PUBLIC_COLUMNS = ("id", "length", "return", "ending", "split", "source", "digest")
+PUBLIC_COLUMNS = ("id", "length", "return", "ending", "split", "source", "digest")
 
 
 class Store:
@@ -54,7 +55,7 @@ class Store:
     def episodes(self) -> pa.Table:
         """One row per episode, in id order."""
         stored = self._snapshot.table("episodes").column_names
-        names = [*_PUBLIC_COLUMNS, *sorted(name for name in stored if name.startswith(META))]
+        names = [*PUBLIC_COLUMNS, *sorted(name for name in stored if name.startswith(META))]
         columns = {name: self._selection.column(name) for name in names}
         return pa.table({**columns, "digest": _as_hex(columns["digest"])})
 
@@ -62,6 +63,11 @@ class Store:
     def quarantine(self) -> pa.Table:
         """One row per episode that was set aside, in the whole version."""
         return self._snapshot.table("quarantine")
+
+    @property
+    def reference(self) -> dict[str, Any]:
+        """Plain JSON values from which `rollstore.open` gives these episodes at this version."""
+        return make_reference(self._selection, self._choices)
 
     def select(
         self,
@@ -158,9 +164,18 @@ class Store:
         return row
 
 
-def open_store(path: str | os.PathLike[str], version: int | str | None = None) -> Store:
-    """Open a store at its newest version, or at the one with this number or tag."""
-    return Store(Selection.served(Snapshot.open(open_backend(path), version)))
+def open_store(
+    path: str | os.PathLike[str] | Mapping[str, Any], version: int | str | None = None
+) -> Store:
+    """Open a store at its newest version, or at the one with this number or tag.
+
+    In place of a path, a `Store.reference` opens the very episodes that it was made of.
+    """
+    if not isinstance(path, Mapping):
+        return Store(Selection.served(Snapshot.open(open_backend(path), version)))
+    if version is not None:
+        raise UsageError('A reference has its own version. For another, open reference["path"].')
+    return Store(*open_reference(path))
 
 
 def newest(store: Store) -> Store:

@@ -4,6 +4,7 @@ from rollstore.upkeep.compaction import compact
 from rollstore.upkeep.exclusion import exclude, restore
 from rollstore.upkeep.garbage_collection import gc
 from rollstore.upkeep.history import diff, rollback, tag, untag, versions
+from rollstore.upkeep.labelling import label
 from rollstore.upkeep.verification import verify
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "diff",
     "exclude",
     "gc",
+    "label",
     "restore",
     "rollback",
     "tag",

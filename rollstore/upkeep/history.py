@@ -47,6 +47,7 @@ class Difference(TypedDict):
     excluded: list[int]
     restored: list[int]
     resplit: list[int]
+    labelled: list[int]  # Those whose labels differ.
     sources: list[str]  # Those whose state in the ledger differs.
     recipe_changed: bool
 
@@ -85,6 +86,8 @@ def diff(store: Location, old: int | str, new: int | str | None = None) -> Diffe
     now_excluded = now.column("excluded").is_valid().to_numpy()[now_rows]
     was_split = was.column("split").to_numpy()[was_rows]
     now_split = now.column("split").to_numpy()[now_rows]
+    was_labels = was.column("labels").to_numpy()[was_rows]
+    now_labels = now.column("labels").to_numpy()[now_rows]
     changed_sources = _source_states(before) ^ _source_states(after)
     return Difference(
         old=before.manifest.version,
@@ -94,6 +97,7 @@ def diff(store: Location, old: int | str, new: int | str | None = None) -> Diffe
         excluded=common[now_excluded & ~was_excluded].tolist(),
         restored=common[was_excluded & ~now_excluded].tolist(),
         resplit=common[was_split != now_split].tolist(),
+        labelled=common[was_labels != now_labels].tolist(),
         sources=sorted({state.path for state in changed_sources}),
         recipe_changed=before.manifest.recipe != after.manifest.recipe,
     )

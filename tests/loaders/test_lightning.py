@@ -115,3 +115,18 @@ def test_a_state_names_the_version_that_a_refresh_moved_to(work):
     assert addresses_of(next(iter(resumed.train_dataloader()))) == addresses_of(
         next(data.train_loader)
     )
+
+
+def test_text_reaches_the_model_and_a_reference_resumes(work):
+    work.read([each | {"note": f"do {n}"} for n, each in enumerate(episodes(*[4] * 16))], SPLITS)
+    seen = []
+
+    class Probe(Model):
+        def training_step(self, batch):
+            seen.append(batch["meta.note"] == [f"do {n}" for n in batch.episode.tolist()])
+            self.trainer.should_stop = True
+
+    data = SegmentDataModule(work.store.reference, 2, 2, fields=["observation", "meta.note"])
+    data.load_state_dict(data.state_dict())
+    trainer(precision="bf16-true").fit(Probe(None), datamodule=data)
+    assert seen == [True]

@@ -17,7 +17,14 @@ from rollstore.loaders.fields.output import Available
 from rollstore.loaders.fields.plan import FieldRequests, OutputPlan
 from rollstore.loaders.fields.reward_sums import Horizon, Sums
 from rollstore.loaders.fields.span import Segments, Span
-from rollstore.loaders.gather.pending_batch import Deferred, Pending, PendingBatch, finish, merge
+from rollstore.loaders.gather.pending_batch import (
+    Deferred,
+    Pending,
+    PendingBatch,
+    as_lists,
+    finish,
+    merge,
+)
 from rollstore.loaders.gather.placement import Placement, PlacementPolicy
 from rollstore.loaders.samplers.population import Population, source_and_id
 from rollstore.loaders.samplers.window import FILLER, Addresses, Window
@@ -106,6 +113,8 @@ class Reader:
             pending = self._read_group(self._groups[0], episode, start, serial, offsets)
         else:
             pending = self._read_mixed(episode, start, serial, offsets)
+        for name in self.plan.texts:
+            pending.fields[name] = as_lists(pending.fields[name])
 
         attributes = {
             "episode": population.keys[episode],

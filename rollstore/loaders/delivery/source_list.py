@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 from rollstore.episode import Ints
 from rollstore.errors import TooFewError, UsageError
@@ -58,6 +59,10 @@ class SourceList:
             self._sources[number, each] if isinstance(each, Store) else view_of(each)
             for number, each in enumerate(self.stores)
         ]
+
+    def references(self) -> list[dict[str, Any] | None]:
+        """The reference of each store, and None for each buffer."""
+        return [each.reference if isinstance(each, Store) else None for each in self.stores]
 
     def newest(self) -> "SourceList":
         """The list with each store at its newest version, or `self` if none has a newer one."""

@@ -25,16 +25,18 @@ class Available:
     """The stored fields that can be batched from some sources."""
 
     def __init__(self, sources: Sequence[EpisodeSource]) -> None:
+        self.sources = sources
         first, *others = (source.fields for source in sources if source.fields)
-        self._common = {
+        self.common = {
             name: field
             for name, field in first.items()
             if all(other.get(name) == field for other in others)
         }
         self.numeric: Mapping[str, Field] = {
-            name: field for name, field in self._common.items() if field.kind is Kind.NUMBERS
+            name: field for name, field in self.common.items() if field.kind is Kind.NUMBERS
         }
         self._known = sorted({name for source in sources for name in source.known})
+        self.meta = sorted({name for source in sources for name in source.meta.names})
 
     def knows(self, group: str) -> bool:
         """Whether any episode has a field of this group."""
@@ -42,21 +44,30 @@ class Available:
 
     def all_have(self, group: str) -> bool:
         found = [name for name in self._known if under(name, group)]
-        return bool(found) and all(name in self._common for name in found)
+        return bool(found) and all(name in self.common for name in found)
 
-    def expand(self, group: str, others: Collection[str] = ()) -> list[str]:
-        """The fields of a group. `others` are further names that a mistake may have meant."""
+    def expand(self, group: str, others: Collection[str] = (), text: bool = False) -> list[str]:
+        """The fields of a group, which may be text only if `text` is true.
+
+        `others` are further names that a mistake may have meant.
+        """
+        usable = self.common if text else self.numeric
         found = [name for name in self._known if under(name, str(group))]
         if not found:
             raise UsageError(
-                f"There is no field {group!r}.{suggestion(str(group), [*self.numeric, *others])} "
-                f"The stored fields are {listing(self.numeric, 40)}."
+                f"There is no field {group!r}.{suggestion(str(group), [*usable, *others])} "
+                f"The stored fields are {listing(usable, 40)}."
             )
         for name in found:
-            if name not in self.numeric:
-                why = "is text" if name in self._common else "is not the same in every episode"
+            if name not in self.common:
                 raise UsageError(
-                    f"'{name}' {why}, so it cannot be batched. Read it with store.read."
+                    f"'{name}' is not the same in every episode, so it cannot be batched. Read it "
+                    "with store.read."
+                )
+            if name not in usable:
+                raise UsageError(
+                    f"'{name}' is text, so nothing can be derived from it. Name fields of numbers "
+                    "here, and give it under its own name in a loader's fields."
                 )
         return found
 

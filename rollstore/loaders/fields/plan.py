@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollstore.episode import NEXT
-from rollstore.errors import UsageError
+from rollstore.episode import NEXT, Kind, under
+from rollstore.errors import UsageError, listing, suggestion
+from rollstore.loaders.fields.meta import MetaValue
 from rollstore.loaders.fields.offsets import assign_offsets
 from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.returns import ReturnToGo
@@ -34,31 +35,41 @@ class OutputPlan:
             fields = [fields]
         elif not isinstance(fields, Sequence) or not fields:
             raise UsageError(f"fields must be None or a list of names, not {fields!r}.")
+        self._meta: dict[str, MetaValue] = {}
         outputs: dict[str, Output] = {}
         derived_by: dict[str, Derived | None] = {}
         for request in [*fields, *always]:
             derived = request if isinstance(request, Derived) else None
-            found = (
-                derived.outputs(available, seed) if derived else _named(request, available, seed)
-            )
+            if derived:
+                found = derived.outputs(available, seed)
+            else:
+                found = self._meta_outputs(request, available) or _named(request, available, seed)
             for output in found:
                 if derived_by.setdefault(output.name, derived) != derived:
                     raise UsageError(
                         f"Two fields are called '{output.name}'. Give the derived one another name."
                     )
                 outputs[output.name] = output
-        self.outputs = list(outputs.values())
         self.offsets = assign_offsets(offsets, outputs)
-        self.origins = {each.name: each.origin for each in self.outputs if each.origin}
+        if timeless := self.offsets.keys() & self._meta.keys():
+            raise UsageError(f"'{min(timeless)}' is one value for an episode, so drop its offsets.")
+        self.origins = {each.name: each.origin for each in outputs.values() if each.origin}
+        types = {name: available.common[origin] for name, origin in self.origins.items()}
+        types |= {name: meta.field for name, meta in self._meta.items()}
+        self.texts = [name for name, field in types.items() if field.kind is Kind.TEXT]
+        for name in set(self.texts) - self._meta.keys() - self.offsets.keys():
+            outputs[name] = Output(name, partial(_first, name), name)
+        self.outputs = list(outputs.values())
         # Whether all outputs are stored fields at the window's own steps, which has a fast path.
-        self.plain = not self.offsets and all(each.name == each.origin for each in self.outputs)
+        stored = all(each.name == each.origin for each in self.outputs)
+        self.plain = stored and not self.offsets and not self.texts
         self.horizons = {each.horizon for each in self.outputs if each.horizon}
         self.needs = Needs(
             now=frozenset(each.origin for each in self.outputs if each.origin and not each.later),
             later=frozenset(each.origin for each in self.outputs if each.origin and each.later),
         )
         read = [*self.origins.values(), *(["reward"] if self.horizons else [])]
-        self._types = {name: available.numeric[name] for name in read}
+        self._types = {name: available.common[name] for name in read}
 
     def check(self, sources: Sequence[EpisodeSource]) -> None:
         """Raise unless these sources, which may have new episodes, have every field to read."""
@@ -69,6 +80,17 @@ class OutputPlan:
                         f"The loader reads '{name}' as {field}, which not all the new episodes "
                         "have. Build another, with the fields that they share."
                     )
+        for meta in self._meta.values():
+            meta.check(sources)
+
+    def _meta_outputs(self, group: object, available: Available) -> list[Output]:
+        """The outputs for the `meta.*` values under a name, unless a stored field has that name."""
+        if not isinstance(group, str) or available.knows(group):
+            return []
+        names = [name for name in available.meta if under(name, group)]
+        for name in names:
+            self._meta[name] = MetaValue(name, available.sources)
+        return [Output(name, self._meta[name].read) for name in names]
 
 
 def _named(group: object, available: Available, seed: int) -> list[Output]:
@@ -85,12 +107,22 @@ def _named(group: object, available: Available, seed: int) -> list[Output]:
         if group.startswith(NEXT) and available.knows(group.removeprefix(NEXT)):
             names = available.expand(group.removeprefix(NEXT))
             return [Output(NEXT + name, partial(_next, name), name, later=True) for name in names]
+    if under(group, "meta") and not available.knows(group):
+        raise UsageError(
+            f"No episode has a value for {group!r}.{suggestion(group, available.meta)} The "
+            f"per-episode values are {listing(available.meta, 40)}. A buffer has none."
+        )
     derived = [*_COMPUTED, ReturnToGo.name, *(NEXT + name for name in available.numeric)]
-    return [Output(name, partial(_stored, name), name) for name in available.expand(group, derived)]
+    names = available.expand(group, [*derived, *available.meta], text=True)
+    return [Output(name, partial(_stored, name), name) for name in names]
 
 
 def _stored(name: str, span: Span) -> MaskedValues:
     return span.stored(name)
+
+
+def _first(name: str, span: Span) -> MaskedValues:
+    return span.first(name)
 
 
 def _next(name: str, span: Span) -> MaskedValues:

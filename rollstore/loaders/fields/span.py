@@ -61,6 +61,13 @@ class Span:
     def stored(self, name: str) -> MaskedValues:
         return MaskedValues(self.segments.source.columns[name].read(self.rows), self.mask)
 
+    def first(self, name: str) -> MaskedValues:
+        """A field at the first real step of each segment."""
+        source, episode = self.segments.source, self.segments.episode
+        steps = self.segments.start.clip(0, source.lengths[episode] - 1)
+        values = source.columns[name].read(Points(episode, steps, np.arange(0)))
+        return MaskedValues(values, np.ones(len(episode), bool))
+
     def summed(self, horizon: Horizon) -> MaskedValues:
         return MaskedValues(self.segments.sums[horizon].column.read(self.rows), self.mask)
 

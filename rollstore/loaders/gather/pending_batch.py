@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -43,14 +43,25 @@ def finish(pending: Pending, tensor_of: Callable[[Values], Tensor]) -> Tensor:
 
 
 def merge(size: int, places: Sequence[Ints], pieces: Sequence[Pending]) -> Pending:
-    """Merge pieces into `size` segments, with each piece at its places and zeros elsewhere."""
+    """Merge pieces into `size` segments, with each piece at its places and blanks elsewhere."""
     arrays = [piece for piece in pieces if not isinstance(piece, Deferred)]
     if len(arrays) < len(pieces):
         return Deferred(partial(_merge_tensors, size), (*places, *pieces))
-    out = np.zeros((size, *arrays[0].shape[1:]), arrays[0].dtype)
+    out = blank((size, *arrays[0].shape[1:]), arrays[0].dtype)
     for at, array in zip(places, arrays, strict=True):
         out[at] = array
     return out
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Values:
+    """Zeros, or empty text."""
+    return np.full(shape, "", dtype) if dtype.hasobject else np.zeros(shape, dtype)
+
+
+def as_lists(text: Pending) -> Deferred:
+    """An array of text, which is to stay on the host and arrive as lists of `str`."""
+    assert not isinstance(text, Deferred)
+    return Deferred(text.tolist, ())
 
 
 def indexable(tensor: Tensor) -> Tensor:

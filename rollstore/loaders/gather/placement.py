@@ -35,7 +35,7 @@ class PlacementPolicy:
         for group in self._named:
             if not any(under(name, str(group)) for name in fields):
                 raise UsageError(
-                    f"placement names {group!r}, which is not a stored field."
+                    f"placement names {group!r}, which is not a stored field of numbers."
                     f"{suggestion(str(group), fields)} The fields are {listing(fields, 40)}."
                 )
 

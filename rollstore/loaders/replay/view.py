@@ -14,6 +14,7 @@ from rollstore.loaders.gather.rows import Locate, Points, Rows
 from rollstore.loaders.replay.contents import BufferContents
 from rollstore.loaders.replay.pool import Pool
 from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
+from rollstore.loaders.sources.meta import MetaColumns
 
 _TERMINAL = np.isin(ENDINGS, ["terminated", "done"])
 
@@ -28,6 +29,8 @@ class _Column(NamedTuple):
 
 
 class BufferView:
+    meta = MetaColumns()  # A buffer keeps no per-episode values.
+
     def __init__(self, contents: BufferContents) -> None:
         self._pool, self._index, self._finals = (
             contents.pool,

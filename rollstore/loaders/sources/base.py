@@ -7,6 +7,7 @@ from rollstore.episode import Bools, Field, Ints, Values
 from rollstore.loaders.gather.pending_batch import Pending
 from rollstore.loaders.gather.placement import PlacementPolicy
 from rollstore.loaders.gather.rows import Rows
+from rollstore.loaders.sources.meta import MetaColumns
 
 
 class Column(Protocol):
@@ -31,6 +32,7 @@ class EpisodeSource(Protocol):
     origins: Ints  # The steps that each has lost from its start.
     fields: Mapping[str, Field]  # The fields that every episode has.
     known: Collection[str]  # The names of the fields that any episode has.
+    meta: MetaColumns
     columns: dict[str, Column]  # Filled by `place`.
     placement: dict[str, str]
 

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.episode import NEXT, Bools, Field, Ints, Values
+from rollstore.episode import NEXT, Bools, Field, Ints, Kind, Values
 from rollstore.errors import CacheFullError, UsageError
 from rollstore.loaders.gather.device import DeviceColumn, DeviceLayout, device_column
 from rollstore.loaders.gather.host import compressed_column
 from rollstore.loaders.gather.mmap import mapped_column
 from rollstore.loaders.gather.placement import PlacementPolicy
+from rollstore.loaders.gather.text import TextColumn
 from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
+from rollstore.loaders.sources.meta import MetaColumns
 from rollstore.storage.selection import Selection
 
 
@@ -28,6 +30,7 @@ class StoreSource:
         self.known: Collection[str] = {
             name for signature in selection.signatures for name in signature.fields
         }
+        self.meta = MetaColumns(selection)
         self.columns: dict[str, Column] = {}
         self.placement: dict[str, str] = {}
         self._finals: dict[str, Bools] = {}
@@ -69,6 +72,9 @@ class StoreSource:
         layout = DeviceLayout(self.ids, self.lengths)
         # Smallest first, so that it is the images that miss the device or the cache.
         for name in sorted(names, key=lambda name: (self.fields[name].row_bytes, name)):
+            if self.fields[name].kind is Kind.TEXT:
+                self.columns[name] = TextColumn(self.selection, name)
+                continue
             finals = name in later and bool(self.has_final(name).any())
             size = layout.rows * self.fields[name].row_bytes
             previous = earlier.placement.get(name) if earlier else None

@@ -9,7 +9,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollstore.episode import Values
 
 _WIDTHS = [pa.null(), pa.bool_(), pa.int64(), pa.float64()]
 
@@ -42,6 +46,23 @@ def as_json(value: Any) -> str:
         return f"[{', '.join(map(as_json, value))}]"
     whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
     return json.dumps(int(value) if whole else value)
+
+
+def as_array(column: pa.ChunkedArray) -> Values | None:
+    """A column without nulls as an array. None if its lists are empty, uneven or have gaps."""
+    shape = [len(column)]
+    while pa.types.is_list(column.type):
+        widths = pc.list_value_length(column).unique().to_pylist()
+        column = pc.list_flatten(column)
+        if len(widths) > 1 or not len(column) or column.null_count:
+            return None
+        shape += widths
+    if pa.types.is_string(column.type):  # Episodes with the same text share one object.
+        texts = column.unique()
+        values = texts.to_numpy(zero_copy_only=False)[pc.index_in(column, texts).to_numpy()]
+    else:
+        values = column.to_numpy()
+    return np.asarray(values).reshape(shape)
 
 
 def _chunks(piece: pa.Array | pa.ChunkedArray) -> list[pa.Array]:

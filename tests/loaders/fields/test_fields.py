@@ -250,7 +250,7 @@ def test_the_default_fields_are_the_numeric_ones_that_all_episodes_have(work):
     common = ["action", "observation", "reward", "terminated", "truncated"]
     assert list(next(SegmentLoader(work.store, 1, 1))) == common
     assert list(next(SegmentLoader(work.store.select(ids=[0]), 1, 1))) == [*common, "value"]
-    for field, words in {"note": "is text", "value": "not the same in every episode"}.items():
+    for field, words in {"next_note": "is text", "value": "not the same in every episode"}.items():
         with pytest.raises(rollstore.RollstoreError, match=words):
             SegmentLoader(work.store, 1, 1, fields=[field])
 
