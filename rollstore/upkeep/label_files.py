@@ -16,8 +16,11 @@ Row = dict[str, Any]
 # No zero leads in these, because "007" is a code whose zeros would be lost.
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,18})")
 _FLOAT = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*|(?=e))|\.[0-9]+)(e[+-]?[0-9]+)?", re.I)
+# As a spreadsheet shows numbers: 1,234 has two readings, and so has 50%.
+_FORMATTED = re.compile(r"[+-]?[$€£]?[0-9.]+(,[0-9.,]+|(,[0-9]+)? ?[%€])|[+-]?[$€£][0-9.]+")
 _BOOLEANS = {"true": True, "false": False}
 _UNNAMED = re.compile(r"(Unnamed: [0-9]+)?")  # How pandas writes its index, and reads it back.
+_IF_TEXT = "If they are text, give them as strings in a JSON file."
 _JSON_FORM = (
     'Write a list such as [{"id": 3, "success": true}], as pandas does with orient="records".'
 )
@@ -115,6 +118,11 @@ def _csv_rows(path: Path, text_columns: Collection[str]) -> list[Row]:
 
 def _typed(name: str, cells: dict[int, str]) -> dict[int, Any]:
     """A column's values by line: all booleans, all numbers or all text."""
+    if cells and all(map(_FORMATTED.fullmatch, cells.values())):
+        raise UsageError(
+            f"The column '{name}' has formatted numbers, such as {cells[min(cells)]!r:.40}. Write "
+            f"them like 1234.5. {_IF_TEXT}"
+        )
     values = {line: _parsed(cell) for line, cell in cells.items()}
     line_of_type = {float if type(v) is int else type(v): line for line, v in values.items()}
     if len(line_of_type) <= 1:
@@ -124,7 +132,7 @@ def _typed(name: str, cells: dict[int, str]) -> dict[int, Any]:
     found = " and ".join(f"{cells[line]!r:.40} in line {line}" for line in line_of_type.values())
     raise UsageError(
         f"The column '{name}' mixes types: it has {found}. Write them alike, and leave a cell "
-        "blank if there is no value. If all are text, give them as strings in a JSON file."
+        f"blank if there is no value. {_IF_TEXT}"
     )
 
 

@@ -93,6 +93,11 @@ def _fitted(name: str, by_episode: ByEpisode, episodes: pa.Table) -> list[Any]:
             "numbers or all text, in lists of one depth if any is a list."
         )
     if name not in episodes.column_names:
+        if alike := [each for each in episodes.column_names if each.lower() == name.lower()]:
+            raise UsageError(
+                f"The label '{name}' differs from the store's '{alike[0]}' only in case. Spell it "
+                "like that to replace its values, or choose another key."
+            )
         return list(column.to_pylist())
     stored = episodes[name]
     with suppress(pa.ArrowException):

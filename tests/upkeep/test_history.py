@@ -42,6 +42,7 @@ def test_a_difference_names_episodes_sources_and_the_recipe(three):
         "excluded": [0],
         "restored": [],
         "resplit": [0],
+        "labelled": [],
         "sources": ["1.pkl", "2.pkl"],
         "recipe_changed": True,
     }

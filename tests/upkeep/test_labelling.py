@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -12,7 +13,7 @@ import zarr
 import rollstore
 from rollstore import upkeep
 from rollstore.storage.catalog import tables
-from tests.support import episode, episodes
+from tests.support import ROOT, episode, episodes
 
 
 @pytest.fixture
@@ -139,3 +140,12 @@ def test_racing_labellers_lose_nothing(logged):
     assert [logged.column(f"meta.k{n}")[0] for n in range(8)] == list(range(8))
     manifest = json.loads((logged.path / "versions/00000009.json").read_text())
     assert manifest["format_version"] == 1
+
+
+def test_a_store_from_before_there_were_labels_takes_them(work):
+    shutil.copytree(ROOT / "tests/formats/1/store", work.path)
+    before, first = work.store, work.column("id")[0]
+    upkeep.label(work.path, {first: {"checked": True}})
+    assert work.store.episodes.drop("meta.checked") == before.episodes
+    assert work.column("meta.checked") == [True] + [None] * (len(before) - 1)
+    assert upkeep.diff(work.path, before.version)["labelled"] == [first]
