@@ -34,6 +34,10 @@ def _describe(facts: dict[str, Any]) -> str:
             for name in ("quarantined", "excluded")
             if facts[name]
         },
+        "derived": ", ".join(
+            f"{name} ({waiting:,} waiting)" if waiting else name
+            for name, waiting in facts["waiting"].items()
+        ),
         "on disk": show_bytes(facts["stored_bytes"]),
         "per episode": ", ".join(facts["meta"]),
     }

@@ -20,6 +20,7 @@ from rollstore.storage.catalog.tables import (
 )
 from rollstore.storage.manifest import (
     CatalogFile,
+    Derivation,
     Manifest,
     list_versions,
     new_id,
@@ -36,7 +37,8 @@ Catalog = Mapping[str, list[CatalogFile]]
 class Change:
     """What the next version does to each table of the catalog.
 
-    The table of parts follows from that of episodes: it lists those that some episode uses.
+    The table of parts follows from that of episodes: it lists those that some episode uses,
+    and those under them.
     """
 
     operation: str
@@ -47,6 +49,7 @@ class Change:
     edit: Mapping[str, Edit] = field(default_factory=dict)
     parts: Iterable[PartInfo] = ()  # Durable already, and perhaps not listed yet.
     catalog: Catalog | None = None  # The catalog to start from, if not the newest version's.
+    derivations: tuple[Derivation, ...] | None = None  # None keeps the newest version's.
     commit_id: str = field(default_factory=new_id)
 
     @classmethod
@@ -130,6 +133,7 @@ def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
         for key in file.objects
     ]
     backend.flush(written)
+    derivations = head.manifest.derivations if change.derivations is None else change.derivations
     manifest = Manifest(
         version=head.manifest.version + 1,
         store_id=head.manifest.store_id,
@@ -139,6 +143,7 @@ def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
         schema=change.schema,
         recipe=change.recipe,
         catalog=catalog,
+        derivations=derivations,
     )
     if publish(backend, manifest):
         return manifest
@@ -169,7 +174,11 @@ def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
         edit["parts"] = lambda parts: without(parts, "name", set(parts["name"].to_pylist()) - used)
     others = [table for table in {**TABLES, **before, **append} if table != "parts"]
     catalog = {table: revised(table) for table in others}
-    new = [part for part in change.parts if part.name in used]
+    offered = list(change.parts)
+    # Listed parts matter only after an edit, which drops those that are not in `used`.
+    listed = head.parts.values() if "episodes" in edit else ()
+    used.update(_parts_under(used, [*listed, *offered]))
+    new = [part for part in offered if part.name in used]
     _require_parts_exist(head, new)
     append["parts"] = parts_to_table(new)
     return {**catalog, "parts": revised("parts")}
@@ -177,6 +186,14 @@ def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
 
 def _parts_of(episodes: pa.Table) -> set[str]:
     return set(episodes["part"].unique().to_pylist())
+
+
+def _parts_under(names: set[str], parts: Iterable[PartInfo]) -> set[str]:
+    bases = {part.name: part.base for part in parts if part.base}
+    under: set[str] = set()
+    while names := {bases[name] for name in names & bases.keys()}:
+        under |= names
+    return under
 
 
 def _require_parts_exist(head: Snapshot, parts: Sequence[PartInfo]) -> None:

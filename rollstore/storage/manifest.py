@@ -15,7 +15,7 @@ from rollstore.errors import DamagedStoreError, StoreError
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The highest that this release reads.
 _INDEX_BYTES_PER_ROW = 4  # An index holds a 32-bit prefix of each episode's digest.
 
 
@@ -41,6 +41,14 @@ class CatalogFile(NamedTuple):
         return objects
 
 
+class Derivation(NamedTuple):
+    """A function that `upkeep.derive` has run on a store. Nothing here says how to import it."""
+
+    name: str
+    id: str  # Random. It tells apart two that had one name, before and after a rollback.
+    fields: Schema  # The per-step fields that it gives.
+
+
 def new_id() -> str:
     return uuid.uuid4().hex
 
@@ -61,7 +69,13 @@ class Manifest:
     schema: Schema = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
     catalog: Mapping[str, list[CatalogFile]] = field(default_factory=dict)
+    derivations: tuple[Derivation, ...] = ()  # Oldest first. Empty until one gives a field.
     unknown: tuple[str, ...] = ()  # Keys from a later release, which readers ignore.
+
+    @property
+    def format_version(self) -> int:
+        """The lowest that can describe this version, so that older releases read all they can."""
+        return 2 if self.derivations else 1
 
 
 _KEYS = [key.name for key in fields(Manifest) if key.name != "unknown"]
@@ -102,6 +116,10 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
         next_episode_id=document["next_episode_id"],
         schema=schema_from_json(document["schema"]),
         recipe=document["recipe"],
+        derivations=tuple(
+            Derivation(entry["name"], entry["id"], schema_from_json(entry["fields"]))
+            for entry in document.get("derivations", [])
+        ),
         unknown=tuple(sorted(_unknown_keys(document))),
         catalog={
             table: [_catalog_file(entry) for entry in files]
@@ -113,13 +131,19 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
 def publish(backend: Backend, manifest: Manifest) -> bool:
     """Make a manifest the next version. Returns False if another writer took the number."""
     document = {
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         **{key: getattr(manifest, key) for key in _KEYS},
         "schema": schema_to_json(manifest.schema),
         "catalog": {
             table: [file._asdict() for file in files] for table, files in manifest.catalog.items()
         },
+        "derivations": [
+            {**each._asdict(), "fields": schema_to_json(each.fields)}
+            for each in manifest.derivations
+        ],
     }
+    if not manifest.derivations:  # Format 1 has no such key.
+        del document["derivations"]
     document["checksum"] = _checksum(document)
     if backend.publish(manifest_key(manifest.version), json.dumps(document, indent=1).encode()):
         return True
@@ -139,6 +163,8 @@ def _unknown_keys(document: Mapping[str, Any]) -> set[str]:
             unknown |= {f"catalog.{key}" for key in entry if key not in CatalogFile._fields}
     for entry in document["schema"].values():
         unknown |= {f"schema.{key}" for key in entry if key not in Field._fields}
+    for entry in document.get("derivations", []):
+        unknown |= {f"derivations.{key}" for key in entry if key not in Derivation._fields}
     return unknown
 
 

@@ -32,6 +32,7 @@ def overview(store: Store) -> dict[str, Any]:
         "fields": schema_to_json(store.fields),
         "partial_fields": sorted(every_field - store.fields.keys()),
         "meta": sorted(name for name in episodes.column_names if name.startswith(META)),
+        "waiting": {name: int((~done).sum()) for name, done in selection.derived.items()},
         "sources": {status: statuses[status] for status in ("ingested", "refused")},
         "quarantined": len(store.quarantine),
         "excluded": pc.count(snapshot.table("episodes")["excluded"]).as_py(),

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Values, under
 from rollstore.errors import UsageError, listing, suggestion
+from rollstore.storage.catalog.derivations import DERIVED, done_by_name, giver
 from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.snapshot import Snapshot
@@ -85,8 +86,47 @@ class Selection:
         return self._parts_having(name, final=True)[self.parts.indices]
 
     def part_names(self, name: str, final: bool) -> list[str]:
-        """The parts in use that have a field, or its final values. No part is opened."""
-        return list(compress(self.parts.names, self._parts_having(name, final)))
+        """For each part in use that has a field, or its final values, the part that holds them.
+
+        Every read of many episodes starts here, so this is what keeps logged and derived values of
+        a field apart. No part is opened.
+        """
+        self.require_derived(name)
+        having = compress(self.parts.names, self._parts_having(name, final))
+        return [self.snapshot.part(part).holder(name).info.name for part in having]
+
+    def require_derived(self, name: str) -> None:
+        """Raise if a derivation gives this field, and some of these episodes still wait for it."""
+        derivations = self.snapshot.manifest.derivations
+        if not (number := giver(derivations, name)):
+            return
+        stacks = (self.snapshot.part(part).stack for part in self.parts.names)
+        done = np.array([any(p.info.derivation == number for p in stack) for stack in stacks], bool)
+        if not done.all():
+            waiting, by = self.ids[~done[self.parts.indices]], derivations[number - 1].name
+            raise UsageError(
+                f"'{name}' comes from the derivation '{by}', which has not yet run on "
+                f"{len(waiting):,} of these {len(self.ids):,} episodes (ids {listing(waiting, 3)})"
+                f". Run `rollstore derive` again with --name {by}, or leave them out with "
+                f'store.select(where=pyarrow.compute.field("{DERIVED}{by}")).'
+            )
+
+    def revisions(self, name: str) -> Ints:
+        """A number for each episode that changes whenever a derivation changes this field of it.
+
+        An id and a digest stay as they are, so whatever keeps values must compare this too.
+        """
+        holders = (self.snapshot.part(part).holder(name).info for part in self.parts.names)
+        # A part's name is random hexadecimal digits, of which 15 fit in an int64.
+        numbers = [int(info.name[:15], 16) if info.derivation else 0 for info in holders]
+        return np.array(numbers, np.int64)[self.parts.indices]
+
+    @cached_property
+    def derived(self) -> dict[str, Bools]:
+        """For each derivation of the version, which of these episodes have had it."""
+        column = self.snapshot.table("episodes")["derived"]
+        done = done_by_name(self.snapshot.manifest.derivations, column)
+        return done if self._rows is None else {name: done[name][self._rows] for name in done}
 
     def arrays(self, name: str, final: bool = False) -> list[StoredArray]:
         """A field's steps, or its final values, in each of the parts in use that has them."""

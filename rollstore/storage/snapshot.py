@@ -21,7 +21,7 @@ from rollstore.storage.catalog.digest_index import (
 from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.catalog.tables import BUFFER, TABLES, parts_from_table, read_table
 from rollstore.storage.manifest import CatalogFile, Manifest, list_versions, read_manifest
-from rollstore.storage.parts.part import Part, PartInfo
+from rollstore.storage.parts.part import Part, PartInfo, Place
 from rollstore.storage.retention.kept_versions import is_expired, read_tags
 from rollstore.storage.retention.leases import FOLDER as LEASES
 from rollstore.storage.retention.leases import Lease
@@ -124,8 +124,16 @@ class Snapshot:
 
     def part(self, name: str) -> Part:
         if name not in self._open_parts:
-            self._open_parts[name] = Part(self.backend, self.parts[name])
+            info = self.parts[name]
+            base = None if info.base is None else self.part(info.base)
+            self._open_parts[name] = Part(self.backend, info, base)
         return self._open_parts[name]
+
+    def logged(self, place: Place) -> Place:
+        """Where an episode's values lie as its log gave them."""
+        if not self.manifest.derivations:  # So the table of parts need not be read.
+            return place
+        return place._replace(part=self.part(place.part).logged.info.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.backend, self.manifest)

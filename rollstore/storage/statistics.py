@@ -43,6 +43,8 @@ def field_statistics(
     selections: Sequence[Selection], name: str, quantiles: Iterable[float], axes: Iterable[int]
 ) -> Statistics:
     """Measure a field over the selections together, or take the result from the cache."""
+    for selection in selections:
+        selection.require_derived(str(name))
     field = _numeric_field(selections, name)
     levels, pooled = _levels(quantiles), _axes(axes, name, field)
     shape = tuple(1 if axis in pooled else size for axis, size in enumerate(field.shape))
@@ -52,6 +54,8 @@ def field_statistics(
     key = xxhash.xxh3_128(repr((name, levels, pooled)).encode())
     for selection in selections:
         key.update(digest_bytes(selection.column("digest")))
+        if (revisions := selection.revisions(name)).any():
+            key.update(revisions.tobytes())
     cache = Cache()
     path = cache.folder / f"{key.hexdigest()}.npz"
     try:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import StoreError, UsageError
 from rollstore.storage.backends import open_backend
+from rollstore.storage.catalog.derivations import DERIVED
 from rollstore.storage.catalog.digest_index import digest_bytes
 from rollstore.storage.catalog.digests import DIGEST_BYTES
 from rollstore.storage.catalog.tables import BUFFER, META
@@ -57,7 +58,8 @@ class Store:
         stored = self._snapshot.table("episodes").column_names
         names = [*PUBLIC_COLUMNS, *sorted(name for name in stored if name.startswith(META))]
         columns = {name: self._selection.column(name) for name in names}
-        return pa.table({**columns, "digest": _as_hex(columns["digest"])})
+        derived = {DERIVED + name: done for name, done in self._selection.derived.items()}
+        return pa.table({**columns, "digest": _as_hex(columns["digest"]), **derived})
 
     @property
     def quarantine(self) -> pa.Table:

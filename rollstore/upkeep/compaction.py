@@ -15,7 +15,7 @@ from rollstore.storage.catalog.tables import (
     with_column,
 )
 from rollstore.storage.commit import Change, commit
-from rollstore.storage.parts.blocks import episode_blocks
+from rollstore.storage.parts.blocks import layered_blocks
 from rollstore.storage.parts.part import PartInfo, Place
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
@@ -64,23 +64,22 @@ def describe_compaction(outcome: Compaction) -> str:
 def _worth_rewriting(head: Snapshot) -> list[list[Place]]:
     """Choose the parts to rewrite, and give for each the places that are in use.
 
-    A small part is chosen only if another of its signature is, so that there is something to merge
-    it with. Copies of an episode share a place.
+    A small part is chosen only if another with the same signature and layers is, so that there is
+    something to merge it with. Copies of an episode share a place.
     """
     used: dict[str, set[Place]] = defaultdict(set)
     for place in places_of(head.table("episodes")):
         used[place.part].add(place)
-    chosen, wasteful = defaultdict(list), set()  # By signature.
+    chosen, wasteful = defaultdict(list), set()  # By kind.
     for name, places in used.items():
         part = head.parts[name]
+        kind = tuple((p.info.derivation, p.info.signature.text) for p in head.part(name).stack)
         sparse = sum(place.length for place in places) < _LEAST_IN_USE * part.rows
         if sparse:
-            wasteful.add(part.signature.text)
+            wasteful.add(kind)
         if sparse or part.rows * step_bytes(part.signature.fields) < SMALL_BYTES:
-            chosen[part.signature.text].append(sorted(places))
-    groups = (
-        group for signature, group in chosen.items() if len(group) > 1 or signature in wasteful
-    )
+            chosen[kind].append(sorted(places))
+    groups = (group for kind, group in chosen.items() if len(group) > 1 or kind in wasteful)
     return [places for group in groups for places in group]
 
 
@@ -90,9 +89,9 @@ def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[Par
     meter().begin("Compacting", sum(map(len, chosen)))
     with EpisodeWriter(head.backend) as writer:
         for places in chosen:
-            for which, episodes in episode_blocks(head.part, places):
-                moves.update(zip(places[which], writer.append(episodes), strict=True))
-                meter().advance(len(episodes))
+            for which, logged, layers in layered_blocks(head.part, places):
+                moves.update(zip(places[which], writer.append(logged, layers), strict=True))
+                meter().advance(len(logged))
     return moves, writer.parts
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from rollstore.arguments import whole_number
+from rollstore.episode import Bools
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.catalog.ledger import Ledger
@@ -48,6 +49,7 @@ class Difference(TypedDict):
     restored: list[int]
     resplit: list[int]
     labelled: list[int]  # Those whose labels differ.
+    derived: list[int]  # Those that have had other derivations.
     sources: list[str]  # Those whose state in the ledger differs.
     recipe_changed: bool
 
@@ -98,6 +100,7 @@ def diff(store: Location, old: int | str, new: int | str | None = None) -> Diffe
         restored=common[was_excluded & ~now_excluded].tolist(),
         resplit=common[was_split != now_split].tolist(),
         labelled=common[was_labels != now_labels].tolist(),
+        derived=common[_derived_otherwise(was.narrow(was_rows), now.narrow(now_rows))].tolist(),
         sources=sorted({state.path for state in changed_sources}),
         recipe_changed=before.manifest.recipe != after.manifest.recipe,
     )
@@ -121,6 +124,7 @@ def rollback(store: Location, version: int | str) -> Commit:
             recipe=wanted.recipe,
             next_episode_id=head.manifest.next_episode_id,
             catalog=wanted.catalog,
+            derivations=wanted.derivations,
         )
 
     with target.lease(), writer_lease(target.backend):
@@ -146,6 +150,17 @@ def untag(store: Location, name: str) -> Tag:
         raise UsageError(f"There is no tag '{name}'. The tags are {listing(tags)}.")
     backend.remove(key)
     return Tag(tag=name, version=tags[name])
+
+
+def _derived_otherwise(was: Selection, now: Selection) -> Bools:
+    """Which of the same episodes differ in their derivations, between two versions."""
+    old, new = (each.column("derived").fill_null("{}").to_numpy() for each in (was, now))
+    differs: Bools = old != new
+    old_ids = {each.name: each.id for each in was.snapshot.manifest.derivations}
+    for each in now.snapshot.manifest.derivations:
+        if old_ids.get(each.name, each.id) != each.id:  # The name was used again after a rollback.
+            differs |= now.derived[each.name]
+    return differs
 
 
 class _ComparedState(NamedTuple):

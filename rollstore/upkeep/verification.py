@@ -40,7 +40,7 @@ class _ListedEpisode(NamedTuple):
 
     id: int
     place: Place
-    digest: bytes
+    digest: bytes | None  # None in a layer, because a digest covers only the logged values.
 
 
 def verify(store: Location) -> Verdict:
@@ -62,12 +62,12 @@ def verify(store: Location) -> Verdict:
                     read_sealed(backend, key, seal)
         by_part = _episodes_by_part(snapshot)
         verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(by_part)
-        meter().begin("Verifying", verdict["episodes"])
+        meter().begin("Verifying", sum(map(len, by_part.values())))
         for name, listed in by_part.items():
             with _recording_damage(problems):
                 if name not in snapshot.parts:
                     raise DamagedStoreError(backend.location, part_key(name), "is not listed")
-                part = Part(backend, snapshot.parts[name])
+                part = Part(backend, snapshot.parts[name].alone())
                 if _objects_are_whole(backend, part, problems):
                     _check_episodes(backend, part, listed)
             meter().advance(len(listed))
@@ -98,10 +98,14 @@ def _recording_damage(problems: list[Problem]) -> Iterator[None]:
 
 
 def _episodes_by_part(snapshot: Snapshot) -> dict[str, list[_ListedEpisode]]:
+    """The episodes that each part should hold. One with layers is listed for each of them."""
     table = snapshot.table("episodes")
     columns = [table[name].to_pylist() for name in ("id", "digest", *Place._fields)]
     by_part = defaultdict(list)
     for episode, digest, part, *span in zip(*columns, strict=True):
+        while (info := snapshot.parts.get(part)) and info.base:
+            by_part[part].append(_ListedEpisode(episode, Place(part, *span), None))
+            part = info.base
         by_part[part].append(_ListedEpisode(episode, Place(part, *span), digest))
     return by_part
 
@@ -120,9 +124,10 @@ def _check_episodes(backend: Backend, part: Part, listed: list[_ListedEpisode]) 
     ends = part.episode_ends()
     lengths = np.diff(ends, prepend=0)
     starts = ends - lengths
-    found: list[bytes] = []
+    found: list[bytes | None] = []
     for group in groups_of(lengths * step_bytes(info.signature.fields), BLOCK_BYTES):
-        found += digests(part.episodes(group.start, int(starts[group.start]), lengths[group]))
+        episodes = part.episodes(group.start, int(starts[group.start]), lengths[group])
+        found += [None] * len(episodes) if info.derivation else digests(episodes)
     held = set(zip(range(len(ends)), starts.tolist(), lengths.tolist(), found, strict=True))
     for episode, place, digest in listed:
         if (place.position, place.offset, place.length, digest) not in held:

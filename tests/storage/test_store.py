@@ -89,9 +89,9 @@ def test_mistakes_are_explained(work, call, words):
 
 def test_a_newer_format_is_refused_by_name(work):
     work.read(episodes(2))
-    (work.path / "versions/00000002.json").write_text(json.dumps({"format_version": 2}))
+    (work.path / "versions/00000002.json").write_text(json.dumps({"format_version": 3}))
     for call in (lambda: work.store, lambda: rollstore.ingest(work.logs, work.path)):
-        with pytest.raises(rollstore.RollstoreError, match="format version 2"):
+        with pytest.raises(rollstore.RollstoreError, match="format version 3"):
             call()
 
 

@@ -60,6 +60,7 @@ class Pipeline:
         if sources == self.sources:
             return
         source_list.require_episodes()
+        self.reader.check_derived(source_list)
         self.reader.plan.check(sources)
         population = Population.of(sources)
         require_windows(population, self.stream.space.window)

@@ -75,13 +75,26 @@ class Reader:
         """Check the options. No field is decoded until `follow`."""
         source_list.require_episodes()
         available, length = Available(source_list.sources()), options.window.length
+        # First, because the plan would only say that some episodes lack a field.
+        source_list.require_derived(options.fields)
         self.plan = OutputPlan(available, options.fields, options.offsets, options.seed, always)
+        self._checked: SourceList | None = None
+        self.check_derived(source_list)
         self._policy = PlacementPolicy(options.placement, options.device)
         self._policy.check(available.numeric)
         self._is_list, self._edge = source_list.is_list, options.edge
         self._offsets = None if length is None else Offsets(np.arange(length))
         self._notes = Notes(tuple(self.plan.origins.items()), options.edge)
         self._placed: dict[int, _Placed] = {}
+
+    def check_derived(self, source_list: SourceList) -> None:
+        """Make sure that no field to be read silently mixes derived values with others."""
+        if source_list is not self._checked:
+            needs = self.plan.needs
+            names = sorted({*needs.now, *needs.later, *(["reward"] if self.plan.horizons else [])})
+            source_list.require_derived(names)
+            source_list.warn_if_derived_unlike(names)
+            self._checked = source_list
 
     def follow(self, sources: Sequence[EpisodeSource], population: Population) -> None:
         """Read from these sources from now on. Those that have not changed are left as they are."""
@@ -199,7 +212,9 @@ class Reader:
                 (group for group in earlier if twins(group.source) == twins(part)), None
             )
             part.place(needs, self._policy, previous.source if previous else None)
-            sums = previous.sums if previous else {}
+            sums = {}
+            if previous and previous.sums and part.keeps_values("reward", previous.source):
+                sums = previous.sums
             for horizon in self.plan.horizons:
                 if horizon not in sums:
                     sums[horizon] = Sums(horizon, part.fields["reward"])

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-from rollstore.episode import Ints
+from rollstore.episode import NEXT, Ints, under
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.replay.buffer import ReplayBuffer, lock_of, view_of
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Window
 from rollstore.loaders.sources.base import EpisodeSource
 from rollstore.loaders.sources.store import StoreSource
+from rollstore.storage.catalog.derivations import giver
 from rollstore.storage.store import Store, newest, selection_of
 
 Stores = Store | ReplayBuffer | Sequence[Store | ReplayBuffer]
@@ -81,6 +82,44 @@ class SourceList:
                     f"There are no episodes to draw from{where}. `rollstore info` shows the size "
                     "of each split; select another, or ingest more."
                 )
+
+    def require_derived(self, requested: object) -> None:
+        """Raise if episodes still wait for the derivation of a field that a loader asks for.
+
+        `requested` is a loader's `fields`. None asks for those that every episode has.
+        """
+        listed = requested if isinstance(requested, list | tuple) else [requested]
+        groups = [each for each in listed if isinstance(each, str)]
+        for source in self._sources.values():
+            selection = source.selection
+            for derivation in selection.snapshot.manifest.derivations:
+                for name in derivation.fields:
+                    if requested is None:
+                        asked = all(name in each.fields for each in selection.signatures)
+                    else:
+                        asked = any(under(name, g) or under(NEXT + name, g) for g in groups)
+                    if asked:
+                        selection.require_derived(name)
+
+    def warn_if_derived_unlike(self, names: Sequence[str]) -> None:
+        """Warn of a field that one store of a list has from a derivation, and another has not."""
+        for name in names:
+            origins = [_origin(each, name) for each in self.stores]
+            if len(set(origins)) > 1:
+                warnings.warn(
+                    f"Batches will mix '{name}' from {' and from '.join(dict.fromkeys(origins))}. "
+                    "Unless those mean the same, run one derivation on every store of the list.",
+                    stacklevel=2,
+                )
+
+
+def _origin(store: Store | ReplayBuffer, name: str) -> str:
+    """Where a field's values come from, in words."""
+    if isinstance(store, Store):
+        derivations = selection_of(store).snapshot.manifest.derivations
+        if number := giver(derivations, name):
+            return f"the derivation '{derivations[number - 1].name}'"
+    return "the steps as they were recorded"
 
 
 def require_windows(population: Population, window: Window) -> None:

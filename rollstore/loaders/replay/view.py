@@ -67,6 +67,9 @@ class BufferView:
         if device.type != "cpu" and device != policy.device:
             raise UsageError(f'The buffer is on {device}, so give the loader device="{device}".')
 
+    def keeps_values(self, name: str, earlier: EpisodeSource) -> bool:
+        return True
+
     def has_final(self, name: str) -> Bools:
         if name not in self._has_final:
             sets_with_name = np.array([name in each for each in self._finals])

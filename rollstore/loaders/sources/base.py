@@ -48,6 +48,9 @@ class EpisodeSource(Protocol):
     def place(self, needs: Needs, policy: PlacementPolicy, earlier: "EpisodeSource | None") -> None:
         """Make the columns, reusing what an earlier moment of the same source holds."""
 
+    def keeps_values(self, name: str, earlier: "EpisodeSource") -> bool:
+        """Whether the steps that an earlier moment had too still have its values of a field."""
+
     def has_final(self, name: str) -> Bools: ...
 
     def values(self, name: str, episodes: Ints) -> Values:

@@ -16,6 +16,7 @@ from rollstore.loaders.gather.host import compressed_column
 from rollstore.loaders.gather.mmap import mapped_column
 from rollstore.loaders.gather.placement import PlacementPolicy
 from rollstore.loaders.gather.text import TextColumn
+from rollstore.loaders.kernels import find
 from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
 from rollstore.loaders.sources.meta import MetaColumns
 from rollstore.storage.selection import Selection
@@ -80,7 +81,9 @@ class StoreSource:
             previous = earlier.placement.get(name) if earlier else None
             self.placement[name] = where = policy.choose(name, size, previous)
             if where == "device":
-                old = earlier.columns.get(name) if earlier else None
+                old = None
+                if earlier and self.keeps_values(name, earlier):
+                    old = earlier.columns.get(name)
                 reused = old if isinstance(old, DeviceColumn) else None
                 self.columns[name] = device_column(
                     self.selection, name, finals, layout, policy.device, reused
@@ -88,6 +91,12 @@ class StoreSource:
             elif where == "compressed" or not self._try_mmap(name, finals, policy):
                 self.placement[name] = "compressed"
                 self.columns[name] = compressed_column(self.selection, name, finals)
+
+    def keeps_values(self, name: str, earlier: EpisodeSource) -> bool:
+        assert isinstance(earlier, StoreSource)
+        old, kept = find(earlier.ids, self.ids)
+        was, now = earlier.selection.revisions(name), self.selection.revisions(name)
+        return np.array_equal(was[old[kept]], now[kept])
 
     def has_final(self, name: str) -> Bools:
         if name not in self._finals:

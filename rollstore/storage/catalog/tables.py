@@ -58,6 +58,9 @@ TABLES = {
             "stored_bytes": _INT,
             "inventory_size": _INT,
             "inventory_checksum": _TEXT,
+            "base": _TEXT,
+            "derivation": _INT,
+            "own": _TEXT,
         }
     ),
     "sources": pa.schema(
@@ -195,6 +198,8 @@ def parts_to_table(parts: Iterable[PartInfo]) -> pa.Table:
             "signature": part.signature.text,
             "inventory_size": part.inventory.size,
             "inventory_checksum": part.inventory.checksum,
+            "derivation": part.derivation or None,
+            "own": part.own and part.own.text,
         }
         for part in parts
     ]
@@ -211,6 +216,9 @@ def parts_from_table(table: pa.Table) -> dict[str, PartInfo]:
             rows=row["rows"],
             stored_bytes=row["stored_bytes"],
             inventory=Seal(row["inventory_size"], row["inventory_checksum"]),
+            base=row["base"],
+            derivation=row["derivation"] or 0,
+            own=row["own"] and parse(row["own"]),
         )
         for row in table.to_pylist()
     }

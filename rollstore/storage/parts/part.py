@@ -1,10 +1,12 @@
 """A part: an immutable Zarr group of whole episodes that share a signature.
 
-This is the one place that knows in which arrays a field lies.
+A layer is a part that holds only what a derivation gave. It lies over another part, whose positions
+and offsets it shares. This is the one place that knows in which arrays a field lies.
 """
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,11 +34,39 @@ class PartInfo:
     """A part, as the catalog lists it."""
 
     name: str
-    signature: Signature
+    signature: Signature  # What it serves. For a layer, that includes the parts under it.
     episodes: int
     rows: int
     stored_bytes: int
     inventory: Seal
+    # Only a layer has these:
+    base: str | None = None  # The part under it, which may be a layer too.
+    derivation: int = 0  # Its derivation's number in the manifest, from 1.
+    own: Signature | None = None  # The arrays that it holds itself.
+
+    def alone(self) -> "PartInfo":
+        """The part without any that are under it."""
+        return replace(self, signature=self.own, base=None, own=None) if self.own else self
+
+    def laid_over(self, base: str, under: Iterable["PartInfo"], derivation: int) -> "PartInfo":
+        """This newly written part as a layer. `under` is `base` and every part below that."""
+        layer = replace(self, base=base, derivation=derivation, own=self.signature)
+        fields: dict[str, Field] = {}
+        finals: set[str] = set()
+        for each in sorted([*under, layer], key=lambda each: each.derivation):
+            own = each.alone().signature
+            fields |= own.fields
+            finals = finals.difference(own.fields).union(own.finals)
+        return replace(
+            layer, signature=Signature(dict(sorted(fields.items())), tuple(sorted(finals)))
+        )
+
+
+def downwards(parts: Mapping[str, PartInfo], name: str) -> Iterator[PartInfo]:
+    """A part, and then each one under it. The last has the logged values."""
+    yield (info := parts[name])
+    if info.base is not None:
+        yield from downwards(parts, info.base)
 
 
 class Place(NamedTuple):
@@ -51,14 +81,38 @@ class Place(NamedTuple):
 class Part:
     """A part that is open for reading. Nothing is fetched until it is needed."""
 
-    def __init__(self, backend: Backend, info: PartInfo) -> None:
-        self.info = info
+    def __init__(self, backend: Backend, info: PartInfo, base: "Part | None" = None) -> None:
+        """A layer needs its `base`, which `Snapshot.part` gives it."""
+        assert info.base == (base.info.name if base else None)
+        self.info: PartInfo = info
         self._backend = backend
         self._root = part_key(info.name)
+        stack = [*base.stack, Part(backend, info.alone())] if base else []
+        self._stack = sorted(stack, key=lambda part: part.info.derivation)
+
+    @property
+    def stack(self) -> list["Part"]:
+        """The logged part and then its layers, in the order of their derivations.
+
+        Each of these serves only the arrays that it holds itself.
+        """
+        return self._stack or [self]
+
+    @property
+    def logged(self) -> "Part":
+        """The part with the values as the log gave them."""
+        return self.stack[0]
+
+    def holder(self, field: str) -> "Part":
+        """The part of the stack from which a field is served: the last that has it."""
+        for layer in reversed(self._stack):
+            if field in layer.info.signature.fields:
+                return layer
+        return self
 
     def array(self, field: str, final: bool = False) -> StoredArray:
         """A field's steps, or with `final` its value after each episode's last step."""
-        return self._arrays[array_name(field, final)]
+        return self.holder(field)._arrays[array_name(field, final)]
 
     def steps(self, field: str, place: Place) -> Values:
         """A field of one episode."""

@@ -1,5 +1,6 @@
 """The one way to write episodes into parts."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from rollstore.episode import Episodes
@@ -9,6 +10,9 @@ from rollstore.storage.parts.part import PartInfo, Place, part_key
 from rollstore.storage.parts.part_writer import PartWriter
 
 PART_BYTES = 1 << 30  # A part is closed at this size, before compression.
+
+# The signature of each part of a stack, with its derivation's number. The logged part's is 0.
+_Kind = tuple[tuple[int, str], ...]
 
 
 class EpisodeWriter:
@@ -21,19 +25,27 @@ class EpisodeWriter:
     def __init__(self, backend: Backend) -> None:
         self.parts: list[PartInfo] = []
         self._backend = backend
-        self._open: dict[str, PartWriter] = {}  # By signature.
+        self._open: dict[_Kind, list[PartWriter]] = {}
         self._begun: list[str] = []
 
-    def append(self, episodes: Episodes) -> list[Place]:
-        signature = episodes.signature
-        if signature.text not in self._open:
-            self._open[signature.text] = PartWriter(self._backend, signature)
-            self._begun.append(self._open[signature.text].name)
-        writer = self._open[signature.text]
+    def append(
+        self, episodes: Episodes, layers: Mapping[int, Episodes] | None = None
+    ) -> list[Place]:
+        """Write logged values, and over them any `layers`, which go by their derivations' numbers.
+
+        The places that are returned are in the top layer.
+        """
+        stack = {0: episodes, **dict(sorted((layers or {}).items()))}
+        kind = tuple((number, each.signature.text) for number, each in stack.items())
+        if kind not in self._open:
+            self._open[kind] = [PartWriter(self._backend, e.signature) for e in stack.values()]
+            self._begun += [writer.name for writer in self._open[kind]]
+        writers = self._open[kind]
         try:
-            places = writer.append(episodes)
-            if writer.raw_bytes >= PART_BYTES:
-                self.parts.append(self._open.pop(signature.text).close())
+            for writer, each in zip(writers, stack.values(), strict=True):
+                places = writer.append(each)
+            if sum(writer.raw_bytes for writer in writers) >= PART_BYTES:
+                self._close(kind)
         except StoreError:
             raise
         except Exception as error:
@@ -53,10 +65,18 @@ class EpisodeWriter:
             self._discard()
             return
         try:
-            self.parts += [writer.close() for writer in self._open.values()]
+            for each in list(self._open):
+                self._close(each)
         except BaseException:
             self._discard()
             raise
+
+    def _close(self, kind: _Kind) -> None:
+        stack: list[PartInfo] = []
+        for (number, _), writer in zip(kind, self._open.pop(kind), strict=True):
+            info = writer.close()
+            stack.append(info.laid_over(stack[-1].name, stack, number) if stack else info)
+        self.parts += stack
 
     def _discard(self) -> None:
         for name in self._begun:

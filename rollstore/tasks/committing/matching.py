@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.catalog.tables import tuples
-from rollstore.storage.parts.part import Part, PartInfo, Place
+from rollstore.storage.parts.part import Part, PartInfo, Place, downwards
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.committing.lineage import Lineage, Row
 from rollstore.tasks.committing.overlap import Stored
@@ -170,5 +170,6 @@ class Matcher:
 
     def _stored(self, place: Place) -> Stored:
         if place.part not in self._open_parts:
-            self._open_parts[place.part] = Part(self._head.backend, self._parts[place.part])
+            *_, logged = downwards(self._parts, place.part)
+            self._open_parts[place.part] = Part(self._head.backend, logged)
         return Stored(self._open_parts[place.part], place)
