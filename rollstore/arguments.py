@@ -21,6 +21,11 @@ def whole_number(name: str, value: Any, least: int) -> int:
     raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def worker_count(workers: int | None) -> int:
+    """How many batches run at once: by default one for each core, up to 4."""
+    return min(os.cpu_count() or 1, 4) if workers is None else whole_number("workers", workers, 1)
+
+
 def number(name: str, value: Any, least: float, most: float = math.inf) -> float:
     if isinstance(value, numbers.Real) and least <= float(value) <= most:
         return float(value)

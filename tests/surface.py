@@ -36,6 +36,7 @@ COMMANDS = [
         "export {store} --format npz --out {store}.npz",
         "cache",
     ),
+    "derive {store} tests.upkeep.derivation.functions:relabel --name r --direct",
 ]
 
 

@@ -1,5 +1,6 @@
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OUTCOMES = {
     "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "architecture.md": lambda names: next(loader_with(names["Short"]())).mask.all(),
+    "editing.md": lambda names: names["batch"]["reward"].max() <= 0,
     "exporting.md": lambda names: names["exported"]["episodes"] > 0,
     "format.md": lambda names: names["first_episode"].shape == (40, 2),
     "labelling.md": lambda names: names["good"].episodes["id"].to_pylist() == [3, 5],
@@ -47,7 +49,9 @@ def run_commands(block):
         if name == "serve":
             typer.main.get_command(app).commands[name].make_context(name, words)
             continue
-        result = CliRunner().invoke(app, [name, *words, *["--direct"] * (name == "ingest")])
+        result = CliRunner().invoke(
+            app, [name, *words, *["--direct"] * (name in ("ingest", "derive"))]
+        )
         assert result.exit_code in (0, 3), result.output
         output += result.stdout
         if target:
@@ -59,6 +63,7 @@ def run_commands(block):
 def test_the_blocks_run_in_order_and_the_links_lead_somewhere(work, monkeypatch, page):
     monkeypatch.setattr(plugins, "_registered", {"layouts": {}, "checks": {}})
     monkeypatch.chdir(work.folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     if page.name == "tutorial.md":
         work.logs.rmdir()
     else:
@@ -66,10 +71,10 @@ def test_the_blocks_run_in_order_and_the_links_lead_somewhere(work, monkeypatch,
         work.read(episodes(*[40] * 20))
     names, printed = {}, None
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if named := re.match(r"# (\w+\.(toml|py))\n", block):
+            Path(named[1]).write_text(block)
         if language == "python":
             exec(block, names)
-        elif language == "toml" and (named := re.match(r"# (\w+\.toml)\n", block)):
-            Path(named[1]).write_text(block)
         elif language == "text" and printed:
             assert printed == block
         printed = run_commands(block) if language == "sh" else None

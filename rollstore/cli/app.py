@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rollstore.cli.cache import cache
+from rollstore.cli.derive import derive
 from rollstore.cli.episodes import exclude, quarantine, restore
 from rollstore.cli.export import export
 from rollstore.cli.history import diff, rollback, tag, versions
@@ -29,7 +30,7 @@ app = typer.Typer(
 for command in (
     *(inspect, ingest, serve),
     *(info, report, export, verify),
-    *(quarantine, exclude, restore, label),
+    *(quarantine, exclude, restore, label, derive),
     *(versions, diff, rollback, tag),
     *(compact, gc, cache),
 ):

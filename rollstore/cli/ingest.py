@@ -1,12 +1,12 @@
 """`rollstore ingest`."""
 
-import os
 from typing import Annotated
 
 import typer
 
 from rollstore.cli.options import (
     DaskOption,
+    DirectFlag,
     IntoOption,
     JsonFlag,
     MirrorFlag,
@@ -15,7 +15,7 @@ from rollstore.cli.options import (
     SourcesArgument,
     WorkersOption,
 )
-from rollstore.cli.output import SET_ASIDE, importing_prefect, show, working
+from rollstore.cli.output import SET_ASIDE, running_flows, show, working
 from rollstore.summary import Summary, describe, set_aside
 from rollstore.tasks.direct import run_request
 from rollstore.tasks.request import Request
@@ -25,9 +25,7 @@ def ingest(
     sources: SourcesArgument,
     into: IntoOption,
     recipe: RecipeOption = None,
-    direct: Annotated[
-        bool, typer.Option("--direct", help="Run without Prefect, which starts faster.")
-    ] = False,
+    direct: DirectFlag = False,
     workers: WorkersOption = None,
     mirror: MirrorFlag = False,
     retry: Annotated[
@@ -51,13 +49,7 @@ def ingest(
             summary = run_request(request)
         else:
             request.check()  # A mistyped path should not wait for a server.
-            # The server keeps the run's log. The terminal gets the progress bar and the summary.
-            os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-            with importing_prefect():
-                from rollstore import flows
-                from rollstore.flows.server import prefect_server
-
-            with prefect_server():
+            with running_flows() as flows:
                 summary = flows.ingest(sources, into, recipe, workers, mirror, retry, settle, dask)
     show(summary, describe(summary), as_json)
     raise typer.Exit(SET_ASIDE if set_aside(summary) else 0)

@@ -42,9 +42,12 @@ IntoOption = Annotated[
 RecipeOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="A TOML recipe. The default is the store's own.")
 ]
+DirectFlag = Annotated[
+    bool, typer.Option("--direct", help="Run without Prefect, which starts faster.")
+]
 WorkersOption = Annotated[
     int | None,
-    typer.Option(metavar="N", min=1, help="Batches read at once. The default is up to 4."),
+    typer.Option(metavar="N", min=1, help="Batches run at once. The default is up to 4."),
 ]
 MirrorFlag = Annotated[
     bool, typer.Option("--mirror", help="Remove the episodes that the sources no longer hold.")
@@ -59,7 +62,7 @@ SettleOption = Annotated[
 ]
 DaskOption = Annotated[
     str | None,
-    typer.Option(metavar="ADDRESS", help='Read on Dask: "local", or the address of a scheduler.'),
+    typer.Option(metavar="ADDRESS", help='Run on Dask: "local", or the address of a scheduler.'),
 ]
 VersionOption = Annotated[
     str | None,

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, TextIO
 
 import typer
@@ -63,6 +64,19 @@ def importing_prefect() -> Iterator[None]:
             f"Prefect cannot use {error.filename}: {error.strerror}. Set PREFECT_HOME to a folder "
             "of your own, or use `rollstore ingest --direct`."
         ) from error
+
+
+@contextmanager
+def running_flows() -> Iterator[ModuleType]:
+    """Give `rollstore.flows`, with a Prefect server for them to run on."""
+    # The server keeps the run's log. The terminal gets the progress bar and the summary.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    with importing_prefect():
+        from rollstore import flows
+        from rollstore.flows.server import prefect_server
+
+    with prefect_server():
+        yield flows
 
 
 def columns(rows: Sequence[Mapping[str, object]]) -> str:

@@ -11,7 +11,8 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+from rollstore.flows.derivation import derive  # noqa: E402
 from rollstore.flows.ingestion import ingest  # noqa: E402
 from rollstore.flows.maintenance import maintain, verify  # noqa: E402
 
-__all__ = ["ingest", "maintain", "verify"]
+__all__ = ["derive", "ingest", "maintain", "verify"]

@@ -13,6 +13,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 
 from rollstore.errors import IngestError
+from rollstore.storage.backends.base import Backend
 from rollstore.storage.manifest import read_manifest
 from rollstore.storage.snapshot import stored_recipe
 from rollstore.summary import Summary, counts, headline
@@ -20,6 +21,7 @@ from rollstore.tasks.plan import Plan
 from rollstore.text import visible
 
 EVENT = "rollstore.episodes.changed"
+DERIVED_EVENT = "rollstore.episodes.derived"
 _MOST_ROWS = 500  # In one table of an artifact.
 
 
@@ -97,20 +99,24 @@ def report_failure(store: str) -> Iterator[None]:
 
 
 def announce(plan: Plan, summary: Summary) -> None:
-    """Emit `EVENT` if a commit changed what a trainer would see. Its id is the commit's."""
+    """Emit `EVENT` if a commit changed what a trainer would see."""
     episodes, version = summary["episodes"], summary["version"]
     resplit = plan.recipe.split != stored_recipe(plan.base).split
     changed = episodes["added"] or episodes["replaced"] or episodes["removed"] or resplit
     if version and summary["committed"] and changed:
-        backend = plan.base.backend
-        with best_effort():
-            manifest = read_manifest(backend, version)
-            emit_event(
-                EVENT,
-                resource={
-                    "prefect.resource.id": f"rollstore.store.{manifest.store_id}",
-                    "prefect.resource.name": backend.location,
-                },
-                payload={"store": backend.location, "version": version, "episodes": episodes},
-                id=uuid.UUID(manifest.commit_id),
-            )
+        emit(EVENT, plan.base.backend, version, episodes=episodes)
+
+
+def emit(event: str, backend: Backend, version: int, **details: object) -> None:
+    """Emit an event about a commit. Its id is the commit's."""
+    with best_effort():
+        manifest = read_manifest(backend, version)
+        emit_event(
+            event,
+            resource={
+                "prefect.resource.id": f"rollstore.store.{manifest.store_id}",
+                "prefect.resource.name": backend.location,
+            },
+            payload={"store": backend.location, "version": version, **details},
+            id=uuid.UUID(manifest.commit_id),
+        )

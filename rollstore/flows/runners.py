@@ -54,6 +54,6 @@ def task_runner(dask: str | None, workers: int) -> Iterator[Runner]:
             yield runner
         except KilledWorker as error:
             raise RollstoreError(
-                "One batch of sources killed every Dask worker that tried it, so nothing was "
+                "One batch killed every Dask worker that tried it, so nothing was "
                 "committed. Give the workers more memory, and see their logs."
             ) from error

@@ -1,7 +1,7 @@
 """The steps as Prefect tasks. The ledger decides what is redone, so nothing is cached."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
@@ -13,6 +13,8 @@ from rollstore.tasks.plan import SourceBatch, make_plan
 from rollstore.tasks.worker import Receipt, read_batch
 
 TASK_PAUSES = [1.0, 10.0, 60.0]  # Between tries of a task, in seconds.
+
+_Work = TypeVar("_Work")
 
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
@@ -35,14 +37,14 @@ def step(name: str, function: Callable[..., Any]) -> Task[..., Any]:
     )
 
 
-class OpaqueBatch:
+class OpaqueBatch(Generic[_Work]):
     """A batch that Prefect and Dask do not search for futures. Dask would unpack a `quote`."""
 
-    def __init__(self, batch: SourceBatch) -> None:
+    def __init__(self, batch: _Work) -> None:
         self.batch = batch
 
 
-def _read(sealed: OpaqueBatch) -> Receipt:
+def _read(sealed: OpaqueBatch[SourceBatch]) -> Receipt:
     return read_batch(sealed.batch)
 
 

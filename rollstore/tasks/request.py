@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from rollstore.arguments import PathLike
-from rollstore.errors import UsageError
+from rollstore.arguments import PathLike, worker_count
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import load_recipe
 from rollstore.storage.backends import open_backend
@@ -38,10 +37,7 @@ class Request:
         retry: bool = False,
         settle: str | float | None = None,
     ) -> Self:
-        if workers is None:
-            workers = min(os.cpu_count() or 1, 4)
-        if not isinstance(workers, int) or workers < 1:
-            raise UsageError(f"workers must be a whole number of at least 1, not {workers!r}.")
+        workers = worker_count(workers)
         patterns = [os.fspath(each) for each in as_patterns(sources)]
         seconds = None if settle is None else parse_seconds("settle", settle)
         return cls(patterns, into, recipe, workers, bool(mirror), bool(retry), seconds)

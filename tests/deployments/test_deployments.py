@@ -18,6 +18,7 @@ from rollstore import flows
 from rollstore.deployments.serving import _ONE_RUN_AT_A_TIME, _take_over
 from rollstore.errors import UsageError
 from tests.support import ROOT, ask, blocks, cli, episodes, python, wait_for
+from tests.upkeep.derivation import functions
 
 
 @contextmanager
@@ -175,3 +176,31 @@ def test_the_documented_trigger_starts_training_on_the_new_version(work, prefect
     assert cli("ingest", work.logs, "--into", work.path, env=env).returncode == 0
     wait_for(lambda: runs(prefect_api, "train"))
     assert [int(run["parameters"]["version"]) for run in runs(prefect_api, "train")] == [1]
+
+
+def test_new_episodes_trigger_the_derive_deployment(work, prefect_api):
+    work.save("a.pkl", episodes(2, 3))
+    document = python("-m", "rollstore.deployments", "--derive").stdout
+    (work.folder / "prefect.yaml").write_text(document)
+    env = {
+        "PREFECT_API_URL": prefect_api,
+        "PREFECT_WORKER_QUERY_SECONDS": "1",
+        "PYTHONPATH": str(ROOT),
+        "ROLLSTORE_STORE": str(work.path),
+        "ROLLSTORE_POOL": "derivers",
+        "ROLLSTORE_FUNCTION": f"{functions.__name__}:relabel",
+        "ROLLSTORE_DERIVATION": "reward-v1",
+    }
+    ask(prefect_api, "work_pools/", {"name": "derivers", "type": "process"})
+    start = ["worker", "start", "--pool", "derivers", "--install-policy", "never"]
+    with running("prefect", *start, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        query = {"work_pools": {"name": {"any_": ["derivers"]}}}
+        wait_for(lambda: ask(prefect_api, "work_pools/filter", query)[0]["base_job_template"])
+        deploy = ["--no-prompt", "deploy", "--name", "derive"]
+        result = python("-m", "prefect", *deploy, env=env, cwd=work.folder)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert cli("ingest", work.logs, "--into", work.path, env=env).returncode == 0
+        wait_for(lambda: "COMPLETED" in states(prefect_api, "derive"), seconds=120)
+    functions.assert_relabelled(work.store)
+    [run] = [run for run in runs(prefect_api, "derive") if run["state_type"] == "COMPLETED"]
+    assert run["created_by"]["type"] == "AUTOMATION"
