@@ -184,7 +184,7 @@ def test_an_append_reads_only_the_files_that_may_hold_its_episodes(work, monkeyp
     upkeep.gc(work.path, grace=0)
     real, read = tables._read, set()
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "_read", lambda backend, file: read.add(file) or real(backend, file))
+        patch.setattr(tables, "_read", lambda *given: read.add(given[-1]) or real(*given))
         path = work.save("more.pkl", episodes(2, first=45) + episodes(2, first=90))
         counts = rollstore.ingest(path, work.path)["episodes"]
     assert (counts["added"], counts["duplicate"], read & set(files)) == (1, 1, {files[2]})

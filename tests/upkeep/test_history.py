@@ -43,6 +43,7 @@ def test_a_difference_names_episodes_sources_and_the_recipe(three):
         "restored": [],
         "resplit": [0],
         "labelled": [],
+        "derived": [],
         "sources": ["1.pkl", "2.pkl"],
         "recipe_changed": True,
     }
