@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -60,6 +60,17 @@ def shifted(later: Values, final: Values | None) -> Values:
     mask = np.zeros(rows.shape, bool)
     mask[-1] = True
     return np.ma.MaskedArray(rows, mask)
+
+
+class Edge(IntEnum):
+    """Bits that say what a log leaves open about an episode's two ends."""
+
+    MAY_LACK_START = 1  # As the first of a log may, if the log keeps only its newest steps.
+    LACKS_START = 2  # A ring has overwritten the steps before it. The bit above is set too.
+    MAY_LACK_END = 4  # As the last of a log may, if its writer flags the row where it stops saving.
+    LACKS_END = 8  # It is unfinished. The bit above is set too.
+    UNBOUNDED = 16  # It is a whole log in which no episode ends.
+    BY_PIECES = 32  # It is unbounded, and each piece of it counts as a recording of its own.
 
 
 class Kind(Enum):

@@ -8,17 +8,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollstore.collecting.checking import Admitted
-from rollstore.episode import Schema, schema_difference
+from rollstore.episode import Edge, Ints, Schema, schema_difference
 from rollstore.errors import StoreError
 from rollstore.recipe import Recipe
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.catalog.meta_columns import concat, meta_column
+from rollstore.storage.catalog.row_edits import updated
 from rollstore.storage.catalog.splits import label_splits
-from rollstore.storage.catalog.tables import META, TABLES, WRITER, Edit, without
+from rollstore.storage.catalog.tables import META, TABLES, WRITER, Edit, with_column, without
 from rollstore.storage.commit import Change
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
+from rollstore.storage.recordings.lookup import related_rows
+from rollstore.storage.recordings.retiring import as_retired
+from rollstore.storage.recordings.upgrade import take_columns
 from rollstore.storage.snapshot import Snapshot
+
+_OF_RECORDING = ("recording", "split_key", "split", "excluded")
 
 
 class Cap(NamedTuple):
@@ -66,11 +72,25 @@ def appended(head: Snapshot, staged: Staged, schema: Schema, recipe: Recipe, cap
             "Give the two the same fields, or a store each."
         )
     ids = manifest.next_episode_id + np.arange(len(staged.episodes))
-    added = label_splits(staged.episodes.set_column(0, "id", pa.array(ids)), recipe.split)
+    added = label_splits(_with_recordings(head, staged.episodes, ids), recipe.split)
     append, edit = {"episodes": added}, dict[str, Edit]()
     if cap.steps is not None or cap.episodes is not None:
         append, edit = _capped(head, added, cap)
     return Change("write", schema, recipe.settings(), int(ids[-1]) + 1, append, edit, staged.parts)
+
+
+def _with_recordings(head: Snapshot, rows: pa.Table, ids: Ints) -> pa.Table:
+    """Number the rows. Each shares the split and exclusion of the first one with its steps."""
+    for name in ("id", "take", "recording"):
+        rows = with_column(rows, name, pa.array(ids))
+    names = ["take_hash", *_OF_RECORDING]
+    known = related_rows(head, rows)
+    known = known.filter(known["take_edges"].to_numpy() & Edge.BY_PIECES == 0)
+    every = pa.concat_tables([known.select(names), rows.select(names)])
+    firsts = every.take(pc.index_in(rows["take_hash"], every["take_hash"].combine_chunks()))
+    for name in _OF_RECORDING:
+        rows = with_column(rows, name, firsts[name])
+    return rows
 
 
 def _capped(
@@ -81,6 +101,9 @@ def _capped(
     if not (count := cap.first_kept(lengths)):
         return {"episodes": added}, {}
     gone = stored.slice(0, count)
-    of_logs = gone.filter(pc.not_equal(gone["source"], WRITER)).select(TABLES["retired"].names)
-    append = {"episodes": added.slice(count - len(gone)), "retired": of_logs}
+    # A log may bring its episodes again, and an exclusion has to outlast any.
+    known = gone.filter(pc.or_(pc.not_equal(gone["source"], WRITER), gone["excluded"].is_valid()))
+    if known["take_hash"].null_count:
+        known = updated(known, take_columns(head, known.filter(known["take_hash"].is_null()), {}))
+    append = {"episodes": added.slice(count - len(gone)), "retired": as_retired(known, capped=True)}
     return append, {"episodes": lambda table: without(table, "id", gone["id"].to_pylist())}

@@ -29,6 +29,7 @@ from rollstore.steps import arrays_of, as_array, leaves, whole_episode
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.splits import split_keys
 from rollstore.storage.catalog.tables import META, WRITER
+from rollstore.storage.catalog.take_hashes import uncut_hashes
 
 
 class Admitted(NamedTuple):
@@ -81,6 +82,8 @@ def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted
         entry = findings.quarantine[0]
         raise _refusal(entry["check"], entry["field"], entry["expected"], entry["found"])
     row = {name: value for name, [value] in content_columns(episode, hashes).items()}
+    row |= {name: int(value) for name, [value] in uncut_hashes(episode).items()}
+    row |= {"take_offset": 0, "take_edges": 0}
     row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
     row |= {"source": WRITER, "source_row": 0, **{META + k: v for k, v in meta.items()}}
     return Admitted(episode, meta, row, [*findings.warnings, *_role_name_warnings(data)])

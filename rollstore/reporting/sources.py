@@ -41,7 +41,7 @@ def read_sources(snapshot: Snapshot) -> list[SourceRow]:
     ledger, sources = Ledger(snapshot.table("sources")), []
     for location, state in ledger.latest.items():
         if state.status not in LEFT:
-            read = ledger.last_ingested(location) or state
+            read = ledger.ingested.get(location, state)
             outcome = json.loads(read.outcome) if read.outcome else _UNREAD
             sources.append(SourceRow(state, tuple(read.episodes), outcome))
     return sources

@@ -33,6 +33,10 @@ class CatalogFile(NamedTuple):
         return self.path.removesuffix(".parquet") + ".digests"
 
     @property
+    def take_index_path(self) -> str:
+        return self.path.removesuffix(".parquet") + ".takes"
+
+    @property
     def objects(self) -> dict[str, Seal]:
         """The file, and its index if it has one, by their keys in the store."""
         objects = {self.path: Seal(self.size, self.checksum)}

@@ -19,7 +19,14 @@ from rollstore.storage.catalog.digest_index import (
     sorted_prefixes,
 )
 from rollstore.storage.catalog.meta_columns import concat
-from rollstore.storage.catalog.tables import BUFFER, TABLES, parts_from_table, read_table
+from rollstore.storage.catalog.tables import (
+    BUFFER,
+    INDEXED_ROWS,
+    TABLES,
+    parts_from_table,
+    read_table,
+)
+from rollstore.storage.catalog.take_index import TakeKeys, read_take_index
 from rollstore.storage.manifest import CatalogFile, Manifest, list_versions, read_manifest
 from rollstore.storage.parts.part import Part, PartInfo, Place
 from rollstore.storage.retention.kept_versions import is_expired, read_tags
@@ -38,7 +45,9 @@ class Snapshot:
         self._tables: dict[str, pa.Table] = {}
         self._open_parts: dict[str, Part] = {}
         self._prefixes = cache(partial(_read_prefixes, backend))
-        self._indexed = cache(partial(_read_indexed, backend))
+        self._digest_indexes: dict[CatalogFile, DigestIndex] = {}
+        self._files: dict[CatalogFile, pa.Table] = {}
+        self._take_indexes: dict[CatalogFile, TakeKeys | None] = {}
 
     @classmethod
     def open(cls, backend: Backend, version: int | str | None = None) -> Self:
@@ -101,8 +110,20 @@ class Snapshot:
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:
             files = self.manifest.catalog.get(name, [])
-            self._tables[name] = read_table(self.backend, name, files)
+            self._tables[name] = concat(
+                [self.file_rows(name, file) for file in files] or [TABLES[name].empty_table()]
+            )
         return self._tables[name]
+
+    def file_rows(self, table: str, file: CatalogFile) -> pa.Table:
+        if file not in self._files:
+            self._files[file] = read_table(self.backend, table, [file])
+        return self._files[file]
+
+    def take_index(self, file: CatalogFile) -> TakeKeys | None:
+        if file.rows >= INDEXED_ROWS and file not in self._take_indexes:
+            self._take_indexes[file] = read_take_index(self.backend, file)
+        return self._take_indexes.get(file)
 
     @cached_property
     def parts(self) -> dict[str, PartInfo]:
@@ -118,8 +139,10 @@ class Snapshot:
             return concat(found)
         for file in self.manifest.catalog.get("episodes", []):
             if file.index_checksum is None or any_shared(self._prefixes(file), prefixes):
-                table, index = self._indexed(file)
-                found.append(table.take(index.rows(wanted)))
+                table = self.file_rows("episodes", file).select(TABLES["episodes"].names)
+                if file not in self._digest_indexes:
+                    self._digest_indexes[file] = DigestIndex(table["digest"])
+                found.append(table.take(self._digest_indexes[file].rows(wanted)))
         return concat(found)
 
     def part(self, name: str) -> Part:
@@ -168,11 +191,6 @@ def _read_prefixes(backend: Backend, file: CatalogFile) -> NDArray[np.uint32]:
     return np.frombuffer(
         read_sealed(backend, file.index_path, file.objects[file.index_path]), "<u4"
     )
-
-
-def _read_indexed(backend: Backend, file: CatalogFile) -> tuple[pa.Table, DigestIndex]:
-    table = read_table(backend, "episodes", [file]).select(TABLES["episodes"].names)
-    return table, DigestIndex(table["digest"])
 
 
 def stored_recipe(snapshot: Snapshot) -> Recipe:

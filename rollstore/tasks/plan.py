@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from rollstore.logs import plugins
 from rollstore.logs.recipe_names import check_names
-from rollstore.recipe import Recipe, load_recipe
+from rollstore.recipe import Recipe, load_recipe, recipe_of
 from rollstore.release import __version__
 from rollstore.storage.backends import is_remote, open_backend
 from rollstore.storage.catalog.ledger import LEFT, Ledger, SourceState
@@ -104,7 +104,7 @@ def make_plan(request: Request) -> Plan:
     others = [  # A recipe applies to every known source.
         examine(state.root, state.path)
         for location in ledger.ingested.keys() - locations
-        if (state := ledger.latest[location]).recipe != reading(state.root, state.path)
+        if not is_current(state := ledger.latest[location], reading(state.root, state.path))
         and not is_gone(location)
     ]
     if others:
@@ -126,7 +126,7 @@ def make_plan(request: Request) -> Plan:
     vacated = _vacated(ledger, {source.size for source in unread})
     batches = []
     for group in _group(unread, request.workers):
-        states = filter(None, (ledger.last_ingested(source.location) for source in group))
+        states = filter(None, (ledger.ingested.get(source.location) for source in group))
         batches.append(SourceBatch(base, recipe, group, {s.location: s for s in states}, vacated))
     return Plan(request, base, ledger, recipe, sources, batches, warnings)
 
@@ -135,6 +135,17 @@ def is_intact(state: SourceState) -> bool:
     """Whether a file is still as the ledger describes it."""
     now = examine(state.root, state.path)
     return (now.size, now.mtime_ns) == (state.size, state.mtime_ns)
+
+
+def is_current(state: SourceState, reading: str) -> bool:
+    """Whether reading the same bytes with these settings would tell nothing new.
+
+    Release 0.1.0 did not note which pieces `cut.max_length` had made of one episode.
+    """
+    if state.recipe != reading:
+        return False
+    from_first_release = state.former is None and state.status == "ingested"
+    return not (from_first_release and recipe_of(reading).cut.max_length)
 
 
 def name_sources(
@@ -172,7 +183,9 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
     """Give a source its verdict, if the ledger shows that reading it would add nothing."""
     if source.verdict is not None or state is None or state.status in LEFT:
         return source
-    if state.size != source.size or state.mtime_ns != source.mtime_ns or state.recipe != reading:
+    if state.size != source.size or state.mtime_ns != source.mtime_ns:
+        return source
+    if not is_current(state, reading):
         return source
     if state.status == "ingested":
         return source._replace(verdict=_UNCHANGED)
@@ -197,7 +210,7 @@ def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:
     """
     if not sizes:
         return {}
-    states = [states[-1] for states in ledger.ingested.values() if states[-1].size in sizes]
+    states = [state for state in ledger.ingested.values() if state.size in sizes]
     remaining = {state.digest for state in states if is_intact(state)}
     vacated = defaultdict(list)
     for state in states:

@@ -1,5 +1,6 @@
 """Taking one source through the steps: read, cut, filter, validate and write."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollstore.episode import Episodes
+from rollstore.episode import Bools, Edge, Episodes, Ints, Values
 from rollstore.logs.checks import validate
 from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.checks.constant import ConstantFields
@@ -21,24 +22,16 @@ from rollstore.recipe import Recipe
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.meta_columns import concat, meta_column
 from rollstore.storage.catalog.splits import split_keys
-from rollstore.storage.catalog.tables import META, TABLES, place_columns
+from rollstore.storage.catalog.tables import META, TABLES, as_rows, place_columns
+from rollstore.storage.catalog.take_hashes import TakeHasher
 from rollstore.storage.parts.part import Place
 
 # Takes episodes and their digests, and says where they lie.
 Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]
 
-# The catalog's columns but those that are given at commit. `split` is null unless it is fixed.
-# `opens` marks the first episode of a stream of steps, whose start a ring may have overwritten.
-FOUND = pa.schema(
-    [
-        *(
-            f
-            for f in TABLES["episodes"]
-            if f.name not in ("id", "source", "excluded", "labels", "derived")
-        ),
-        ("opens", pa.bool_()),
-    ]
-)
+# The catalog's columns, before a commit has given them their values. `id` and `source` are null,
+# and so is `split` unless it is fixed. `recording` and `take` number only those of one source.
+FOUND = TABLES["episodes"]
 
 
 def read_source(
@@ -54,9 +47,7 @@ def read_source(
     with container.open(path, recipe.limits, findings.warn) as tree:
         for tape in read_tapes(tree, recipe, findings):
             for cut in cut_tape(tape, recipe, findings):
-                table = _Table(
-                    cut, int(tape.source_rows(np.zeros(1, np.int64))[0]), recipe, findings
-                )
+                table = _Table(cut, recipe, findings)
                 for which, episodes in cut.blocks():
                     constants.watch(episodes)
                     table.add(which, episodes, sink)
@@ -75,10 +66,14 @@ def read_source(
 class _Table:
     """Collects the catalog rows of one cut."""
 
-    def __init__(self, cut: Cut, first_row: int, recipe: Recipe, findings: Findings) -> None:
-        self._cut, self._first_row, self._recipe, self._findings = cut, first_row, recipe, findings
+    def __init__(self, cut: Cut, recipe: Recipe, findings: Findings) -> None:
+        self._cut, self._recipe, self._findings = cut, recipe, findings
         self._kept = np.zeros(len(cut.lengths), bool)
-        self._columns: dict[str, list[Any]] = {name: [] for name in FOUND.names}
+        self._columns: dict[str, list[Any]] = defaultdict(list)
+        self._hasher = TakeHasher()
+        # For each piece: the row at which its episode starts, and whether that has the next one.
+        self._episode_rows = cut.source_rows - cut.skipped
+        self._goes_on = np.append(self._episode_rows[1:] == self._episode_rows[:-1], False)
 
     def add(self, which: slice, episodes: Episodes, sink: Sink) -> None:
         cut, columns = self._cut, self._columns
@@ -94,18 +89,37 @@ class _Table:
         key = (rule.group or "").removeprefix(META)
         meta = {k: [values[i] for i in kept] if k == key else [] for k, values in cut.meta.items()}
         columns["split_key"] += split_keys(episodes, hashes, rule, self._findings.source, meta)
+        self._hasher.add(episodes, self._continues(kept) if self._recipe.cut.max_length else None)
 
     def finish(self) -> pa.Table:
-        rows, count = self._cut.source_rows[self._kept], int(self._kept.sum())
+        cut, kept = self._cut, np.flatnonzero(self._kept)
         rest = {
-            "ending": self._cut.endings.names[self._kept].tolist(),
-            "split": pa.repeat(pa.scalar(self._recipe.split.fixed, pa.string()), count),
-            "source_row": rows,
-            "opens": rows == self._first_row,
+            "ending": cut.endings.names[kept].tolist(),
+            "split": pa.repeat(pa.scalar(self._recipe.split.fixed, pa.string()), len(kept)),
+            "source_row": cut.source_rows[kept],
         }
-        table = pa.table(self._columns | rest, schema=FOUND)
-        for key, values in self._cut.meta.items():
-            table = table.append_column(
-                META + key, meta_column(values).filter(pa.array(self._kept))
-            )
+        table = as_rows(self._columns | rest | self._take_columns(kept), "episodes")
+        for key, values in cut.meta.items():
+            table = table.append_column(META + key, meta_column(values).take(kept))
         return table
+
+    def _continues(self, pieces: Ints) -> Bools:
+        """Which of these pieces go on from one that was kept."""
+        return np.asarray(self._goes_on[pieces - 1] & self._kept[pieces - 1])
+
+    def _take_columns(self, kept: Ints) -> dict[str, Values]:
+        """A take is a run of kept pieces. It is open where a piece beside it was set aside."""
+        cut, opens = self._cut, ~self._continues(kept)
+        take = np.cumsum(opens) - 1
+        first, last = kept[opens][take], kept[np.roll(opens, -1)][take]
+        edges = cut.edges[kept]
+        edges[cut.skipped[first] > 0] |= Edge.MAY_LACK_START
+        edges[self._goes_on[last]] |= Edge.MAY_LACK_END
+        rows = cut.source_rows
+        return {
+            "recording": np.where(edges & Edge.BY_PIECES, rows[kept], self._episode_rows[kept]),
+            "take": rows[first],
+            "take_offset": rows[kept] - rows[first],
+            "take_edges": edges,
+            **self._hasher.columns(),
+        }

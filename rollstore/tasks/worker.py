@@ -18,7 +18,8 @@ from rollstore.recipe import recipe_of
 from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
-from rollstore.tasks.plan import SourceBatch, code_name, cost, is_intact, reader_name
+from rollstore.storage.snapshot import stored_recipe
+from rollstore.tasks.plan import SourceBatch, code_name, cost, is_current, is_intact, reader_name
 from rollstore.tasks.read import read_source
 from rollstore.tasks.sources.discover import on_disk
 from rollstore.tasks.sources.refusals import FAULTS, Refusal, container_of, refusal_for
@@ -39,8 +40,8 @@ class Reading:
     lasting: bool = True  # False if another try may go differently, with the same file.
     # Earlier states with these very bytes: its own, or those of files that it may have moved from.
     same_as: list[SourceState] = field(default_factory=list)
-    # When file and recipe have both changed: the new file under the old recipe. It shows which
-    # stored episodes the file still holds, and so which of them the new recipe may replace.
+    # After a change of recipe: the same file under the old one. It shows which stored episodes the
+    # file holds and at which rows, and so which new episodes take their places.
     catch_up: "Reading | None" = None
 
 
@@ -63,17 +64,25 @@ def read_batch(batch: SourceBatch) -> Receipt:
             "same release everywhere, with any plugins as entry points."
         )
     recipe_for = batch.recipe.readings()
+    earlier_for = stored_recipe(batch.base).readings() if batch.base.manifest.schema else recipe_for
     with EpisodeWriter(batch.base.backend) as writer:
         sink = EpisodeSink(batch.base, writer)
-        readings = [_Visit(s, batch, sink, recipe_for(s.root, s.path)).run() for s in batch.sources]
+        readings = [
+            _Visit(s, batch, sink, recipe_for(s.root, s.path), earlier_for(s.root, s.path)).run()
+            for s in batch.sources
+        ]
     return Receipt(readings, writer.parts)
 
 
 class _Visit:
     """The reading of one source."""
 
-    def __init__(self, source: Source, batch: SourceBatch, sink: EpisodeSink, recipe: str) -> None:
+    def __init__(
+        self, source: Source, batch: SourceBatch, sink: EpisodeSink, recipe: str, earlier: str
+    ) -> None:
+        """`recipe` is the source's own settings, and `earlier` those that the store would give."""
         self._source, self._batch, self._sink = source, batch, sink
+        self._earlier_recipe = earlier
         self._share_left = 1.0
         self._state = SourceState(
             root=source.root,
@@ -111,17 +120,18 @@ class _Visit:
             if previous and previous.digest == digest
             else self._batch.vacated.get(digest, [])
         )
-        if same and same[0].recipe == state.recipe:
+        if same and is_current(same[0], state.recipe):
             return Reading(state, same_as=[each for each in same if each.recipe == state.recipe])
-        reading = self._read_as(container, state)
-        if same or not previous or previous.recipe == state.recipe:
-            return replace(reading, same_as=same)
+        reading = replace(self._read_as(container, state), same_as=same)
+        known = same[0] if same else previous
+        earlier = known.recipe if known else self._earlier_recipe
+        if earlier == state.recipe:
+            return reading
         try:
-            return replace(
-                reading, catch_up=self._read_as(container, replace(state, recipe=previous.recipe))
-            )
+            catch_up = self._read_as(container, replace(state, recipe=earlier))
         except SourceError:
             return reading
+        return replace(reading, catch_up=catch_up)
 
     def _read_as(self, container: Container, state: SourceState) -> Reading:
         recipe = recipe_of(state.recipe)

@@ -33,7 +33,7 @@ from rollstore.units import counted, parse_seconds, show_bytes
 
 # What is kept or removed as a whole: a part, a catalog file, or a draft. Nothing else is removed.
 _UNIT = re.compile(
-    r"parts/[0-9a-f]{32}\.zarr(?=/)|catalog/\w+-[0-9a-f]{32}\.(parquet|digests)$"
+    r"parts/[0-9a-f]{32}\.zarr(?=/)|catalog/\w+-[0-9a-f]{32}\.(parquet|digests|takes)$"
     r"|\w+/\.[0-9a-f]{32}\.tmp$"
 )
 
@@ -149,6 +149,7 @@ class _NeededUnits:
             require_known(self._backend, manifest)
             for files in manifest.catalog.values():
                 self.units.update(key for file in files for key in file.objects)
+                self.units.update(file.take_index_path for file in files)
             for file in set(manifest.catalog["parts"]) - self._files:
                 names = read_table(self._backend, "parts", [file])["name"].to_pylist()
                 self.units.update(map(part_key, names))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rollstore.episode import Ints
+from rollstore.episode import Edge, Ints
 from rollstore.logs.cutting.absorbing import find_absorbing
 from rollstore.logs.cutting.absorbing.rows import rows_before
 from rollstore.logs.cutting.boundaries import flags_end_episodes, unflagged_ends
@@ -13,10 +13,14 @@ from rollstore.logs.cutting.fields import choose_fields, choose_finals, observat
 from rollstore.logs.cutting.recipe_edits import reshape
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.flags import read_flags
+from rollstore.logs.layouts.helpers.flags import Flags, read_flags
 from rollstore.logs.layouts.helpers.meta import fits_catalog
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe
+
+# A log whose end flags are never set may be in its first episode. Once it makes more pieces than
+# this, it is taken for a task that never ends.
+_MOST_PIECES_UNFINISHED = 10
 
 
 def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
@@ -74,12 +78,33 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
         lengths=lengths,
         source_rows=tape.source_rows(starts),
         endings=endings,
+        edges=_edges(tape, flags, endings.names[-1], lengths, recipe),
+        skipped=np.zeros_like(starts),
         meta=_meta(tape, starts, endings.names[-1] == "unfinished", findings),
         fields=fields,
         following=following,
         clock=tape.roles.key.get("time"),
     )
     return reshape(cut, recipe, findings)
+
+
+def _edges(tape: Tape, flags: Flags, last_ending: str, lengths: Ints, recipe: Recipe) -> Ints:
+    """What the tape leaves open: the start of its first episode, and the end of its last."""
+    edges = np.zeros_like(lengths)
+    edges[0] |= Edge.MAY_LACK_START
+    if tape.wrapped:
+        edges[0] |= Edge.LACKS_START
+    unmarked = last_ending == "unknown" and not flags.edges.any()
+    if last_ending == "unfinished" or unmarked:
+        edges[-1] |= Edge.MAY_LACK_END | Edge.LACKS_END
+        if len(edges) == 1:
+            edges[0] |= Edge.UNBOUNDED
+            piece = recipe.cut.max_length
+            if piece and (unmarked or lengths[0] > _MOST_PIECES_UNFINISHED * piece):
+                edges[0] |= Edge.BY_PIECES
+    elif last_ending in ("unknown", "truncated"):
+        edges[-1] |= Edge.MAY_LACK_END
+    return edges
 
 
 def _meta(tape: Tape, starts: Ints, unfinished: bool, findings: Findings) -> dict[str, list[Any]]:

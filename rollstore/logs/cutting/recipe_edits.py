@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from rollstore.episode import FLAGS, NEXT, Bools, Values, ranges, under
+from rollstore.episode import NEXT, Bools, Values, ranges, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import Array, all_in_row, is_text, mapped, slabs
 from rollstore.logs.cutting.endings import Endings
+from rollstore.logs.cutting.field_settings import cast_rows, edited_fields, require_castable
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import matches_any
 from rollstore.recipe import Recipe, TrimSettings
 
 
@@ -27,27 +27,21 @@ def reshape(cut: Cut, recipe: Recipe, findings: Findings) -> list[Cut]:
 
 
 def _edit_fields(cut: Cut, recipe: Recipe, findings: Findings) -> Cut:
-    """Drop, then rename, then cast."""
     settings = recipe.fields
-    fields, following, new_names = {}, {}, {}
+    edited = edited_fields(cut.fields, settings)
+    fields, following = {}, {}
     for name, array in cut.fields.items():
-        if matches_any(name, settings.drop):
+        if name not in edited:
             findings.dropped[name] = "the recipe drops it"
             continue
-        old = next((old for old in settings.rename if under(name, old)), None)
-        new = name if old is None else settings.rename[old] + name.removeprefix(old)
-        new_names[name] = new
-        if new in fields or new in FLAGS or not new:
-            raise SourceError(f"The recipe's fields.rename gives a name that is taken: '{new}'.")
-        dtype = next((dtype for group, dtype in settings.cast.items() if under(new, group)), None)
+        new, dtype = edited[name]
         fields[new] = _cast(new, array, dtype)
         if name in cut.following:
             following[new] = _cast(NEXT + new, cut.following[name], dtype)
-    if not fields:
-        raise SourceError("The recipe's fields.drop leaves it no field. Drop fewer.")
     _warn_of_unknown("rename", settings.rename, cut.fields, findings)
     _warn_of_unknown("cast", settings.cast, fields, findings)
-    return replace(cut, fields=fields, following=following, clock=new_names.get(cut.clock or ""))
+    clock = edited[cut.clock].name if cut.clock and cut.clock in edited else None
+    return replace(cut, fields=fields, following=following, clock=clock)
 
 
 def _warn_of_unknown(
@@ -60,24 +54,10 @@ def _warn_of_unknown(
 
 
 def _cast(name: str, array: Array, dtype: str | None) -> Array:
-    if dtype is not None and array.dtype.kind not in "biuf":
-        raise SourceError(
-            f"'{name}' is not real numbers, so it cannot be cast. Correct fields.cast."
-        )
-    return array if dtype is None else mapped(array, partial(_cast_rows, name, dtype))
-
-
-def _cast_rows(name: str, dtype: str, rows: Values) -> Values:
-    with np.errstate(all="ignore"):
-        cast = rows.astype(dtype)
-    if cast.dtype.kind == "f":  # Rounding is what a cast to a float is for.
-        return cast
-    changed = rows[cast != rows]
-    if changed.size:
-        raise SourceError(
-            f"'{name}' holds {changed[0]}, which {dtype} cannot. Correct fields.cast."
-        )
-    return cast
+    if dtype is None:
+        return array
+    require_castable(name, array.dtype)
+    return mapped(array, partial(cast_rows, name, dtype))
 
 
 def _trim(cut: Cut, trim: TrimSettings, findings: Findings) -> Cut:
@@ -139,6 +119,7 @@ def _shorten(cut: Cut, longest: int) -> Cut:
         starts=cut.starts + skipped,
         lengths=np.minimum(cut.lengths - skipped, longest),
         source_rows=cut.source_rows + skipped,
+        skipped=skipped,
         endings=_cut_short(cut.endings, cut.lengths - skipped > longest),
     )
 

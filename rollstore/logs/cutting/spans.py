@@ -10,9 +10,8 @@ from rollstore.episode import FLAGS, Episodes, Ints, Values
 from rollstore.logs.arrays import Array, Spliced, allocate, row_bytes, slabs
 from rollstore.logs.cutting.endings import Endings
 
-BLOCK_BYTES = (
-    16 << 20
-)  # Episodes are read together up to about this size, to keep short ones cheap.
+# Episodes are read together up to about this size, to keep short ones cheap.
+BLOCK_BYTES = 16 << 20
 _MOST_BLOCKS_AT_ONCE = 4  # An array of more blocks than this is copied a slab at a time.
 
 
@@ -24,6 +23,8 @@ class Cut:
     lengths: Ints
     source_rows: Ints  # Where each episode starts in the source, for reports.
     endings: Endings
+    edges: Ints  # The `Edge` bits of each, or of the episode that it is a piece of.
+    skipped: Ints  # For a piece that `cut.max_length` made: the episode's steps before it.
     meta: Mapping[str, list[Any]]
     fields: Mapping[str, Array]  # A row for each of the tape's.
     following: Mapping[str, Array]  # The same, one step later.
@@ -37,6 +38,8 @@ class Cut:
             lengths=self.lengths[which],
             source_rows=self.source_rows[which],
             endings=self.endings.take(which),
+            edges=self.edges[which],
+            skipped=self.skipped[which],
             meta={key: [values[i] for i in which] for key, values in self.meta.items()},
         )
 

@@ -1,6 +1,7 @@
 """A ring with a row for each step: flat arrays and a write pointer, or Tianshou's buffers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     tapes = []
     for ring in rings:
         if ring.steps:
-            tapes += flat.read({k: ring.of(array) for k, array in arrays.items()}, recipe, findings)
+            [tape] = flat.read({k: ring.of(array) for k, array in arrays.items()}, recipe, findings)
+            tapes.append(replace(tape, wrapped=ring.wrapped))
     findings.skip_padding(capacity - sum(ring.steps for ring in rings))
     return tapes
 

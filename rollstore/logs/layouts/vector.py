@@ -1,5 +1,6 @@
 """Arrays of shape (steps, environments, ...), as in the buffers of Stable-Baselines3."""
 
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -80,7 +81,8 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         own = {key: _of_environment(array, environment) for key, array in arrays.items()}
         if (ring.oldest, ring.steps) != (0, capacity):
             own = {key: ring.of(array) for key, array in own.items()}
-        tapes += flat.read(own, recipe, findings)
+        [tape] = flat.read(own, recipe, findings)
+        tapes.append(replace(tape, wrapped=ring.wrapped))
     findings.skip_padding((capacity - ring.steps) * environments)
     return tapes
 

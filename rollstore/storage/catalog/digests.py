@@ -22,11 +22,11 @@ def digests(episodes: Episodes) -> list[bytes]:
         return _short_digests(episodes, lengths)
     steps = np.append(episodes.starts, episodes.lengths.sum())
     columns = [
-        _bytes(episodes.data[name], field, steps) for name, field in signature.fields.items()
+        value_bytes(episodes.data[name], field, steps) for name, field in signature.fields.items()
     ]
     each = np.arange(len(episodes) + 1)
     columns += [
-        _bytes(episodes.final[name], signature.fields[name], each) for name in signature.finals
+        value_bytes(episodes.final[name], signature.fields[name], each) for name in signature.finals
     ]
     seed = xxhash.xxh3_128(signature.text.encode())
     result = []
@@ -57,7 +57,7 @@ def _short_digests(episodes: Episodes, lengths: Ints) -> list[bytes]:
     return list(found)
 
 
-def _bytes(values: Values, field: Field, edges: Ints) -> tuple[memoryview, list[int]]:
+def value_bytes(values: Values, field: Field, edges: Ints) -> tuple[memoryview, list[int]]:
     """An array's bytes, and the byte offsets of the given rows."""
     flat = values.reshape(-1)
     if field.kind is Kind.NUMBERS:
@@ -73,13 +73,13 @@ def content_columns(episodes: Episodes, hashes: list[bytes]) -> dict[str, list[A
     return {
         "digest": hashes,
         "return": [None] * len(episodes) if returns is None else returns.tolist(),
-        "first_step": step_hashes(episodes, episodes.starts),
-        "last_step": step_hashes(episodes, episodes.starts + episodes.lengths - 1),
+        "first_step": _row_hashes(episodes, episodes.starts),
+        "last_step": _row_hashes(episodes, episodes.starts + episodes.lengths - 1),
     }
 
 
-def step_hashes(episodes: Episodes, rows: Ints) -> list[int]:
-    """A hash of the numbers in each of these rows, which finds the episodes that may overlap."""
+def _row_hashes(episodes: Episodes, rows: Ints) -> list[int]:
+    """A hash of the numbers in each of these rows. Release 0.1.0 needs them to write to a store."""
     names = [
         name
         for name, field in episodes.signature.fields.items()

@@ -1,17 +1,16 @@
-"""The ledger: every state in which a source was seen, and the episodes that it held then."""
+"""The ledger: how each source was last seen, and the episodes that it holds."""
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, TypedDict
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rollstore.episode import ranges
-from rollstore.storage.catalog.tables import TABLES
+from rollstore.episode import Ints, ranges
+from rollstore.storage.catalog.tables import TABLES, listed
 from rollstore.summary import RowCounts
 
 # The statuses of a place where a source no longer is.
@@ -27,7 +26,7 @@ class Outcome(TypedDict):
 
 @dataclass
 class SourceState:
-    """Never changed. It is not frozen, because that makes a large ledger slow to read."""
+    """A source as one run saw it. It is never changed, but freezing it would slow the ledger."""
 
     root: str
     path: str  # Relative to the root, and unique in the store: the source's name.
@@ -39,8 +38,9 @@ class SourceState:
     status: str
     reason: str | None = None
     episodes: Sequence[int] = ()  # Ids in source order, as runs: start, length, start, length...
-    partial: Sequence[int] = ()  # The ids of which it held only a piece.
+    partial: Sequence[int] = ()  # The first id of each take of which it has not all the values.
     outcome: str | None = None  # An `Outcome` as JSON, if it was ingested.
+    former: Sequence[int] | None = ()  # As runs, the ids that it held once. None in release 0.1.0.
 
     @property
     def location(self) -> str:
@@ -48,7 +48,7 @@ class SourceState:
 
     @property
     def ids(self) -> list[int]:
-        return from_runs(self.episodes)
+        return list(from_runs(self.episodes).tolist())
 
 
 def location_of(root: str, path: str) -> str:
@@ -57,12 +57,12 @@ def location_of(root: str, path: str) -> str:
     return f"{root}/{path}" if plain else os.path.join(root, path)
 
 
-def from_runs(runs: Sequence[int]) -> list[int]:
-    values = np.array(runs, np.int64)
-    return list(ranges(values[0::2], values[1::2]).tolist())
+def from_runs(runs: Iterable[int]) -> Ints:
+    values = np.fromiter(runs, np.int64)
+    return ranges(values[0::2], values[1::2])
 
 
-def as_runs(ids: Sequence[int]) -> list[int]:
+def as_runs(ids: Sequence[int] | Ints) -> list[int]:
     """Run-length form, so that a log that keeps growing adds little to the ledger."""
     values = np.array(ids, np.int64)
     firsts = np.flatnonzero(np.diff(values, prepend=-2) != 1)
@@ -70,40 +70,61 @@ def as_runs(ids: Sequence[int]) -> list[int]:
     return list(runs.reshape(-1).tolist())
 
 
+def held_ids(states: Iterable[SourceState]) -> Ints:
+    """The ids that these states hold, one state after the other."""
+    return from_runs(chain.from_iterable(state.episodes for state in states))
+
+
 def states_to_table(states: Iterable[SourceState]) -> pa.Table:
     return pa.Table.from_pylist([vars(state) for state in states], TABLES["sources"])
 
 
 class Ledger:
-    """The states of each source, oldest first, looked up by absolute location."""
+    """The states of the sources, by absolute location."""
 
     def __init__(self, table: pa.Table | None = None) -> None:
         self.latest: dict[str, SourceState] = {}
-        self.ingested: dict[str, list[SourceState]] = {}
-        self.states: list[SourceState] = []  # All of them, also from before a move.
-        columns = [] if table is None else [_listed(table[n]) for n in TABLES["sources"].names]
+        # A refused state, such as a half-written file, does not hide the one before it.
+        self.ingested: dict[str, SourceState] = {}
+        self._replaced: dict[str, list[SourceState]] = {}  # The states before the latest.
+        columns = [] if table is None else [listed(table[n]) for n in TABLES["sources"].names]
         for row in zip(*columns, strict=True):
             self.add(SourceState(*row))
 
     def add(self, state: SourceState) -> None:
         location = state.location
-        self.states.append(state)
+        if location in self.latest:
+            self._replaced.setdefault(location, []).append(self.latest[location])
         self.latest[location] = state
         if state.status == "ingested":
-            self.ingested.setdefault(location, []).append(state)
+            self.ingested[location] = state
         elif state.status in LEFT:
             self.ingested.pop(location, None)
 
-    def last_ingested(self, location: str) -> SourceState | None:
-        """A refused state, such as a half-written file, does not hide the one before it."""
-        states = self.ingested.get(location)
-        return states[-1] if states else None
+    def ever_held(self, locations: Iterable[str]) -> Ints:
+        """The ids that the sources at these locations hold, or once held."""
+        known = [location for location in locations if location in self.latest]
+        states = [s for each in known for s in (*self._replaced.get(each, ()), self.latest[each])]
+        runs = {tuple(ids) for state in states for ids in (state.episodes, state.former or ())}
+        return np.unique(from_runs(chain.from_iterable(runs)))
 
+    def outdated(self) -> list[str]:
+        """The locations that have more states than `needed` gives."""
+        return [
+            location
+            for location, states in self._replaced.items()
+            if len(states) > 1 or states[0] is not self.ingested.get(location)
+        ]
 
-def _listed(column: pa.ChunkedArray) -> list[Any]:
-    """`to_pylist`, without a detour through an Arrow scalar for each value."""
-    if not pa.types.is_list(column.type):
-        return list(column.to_numpy().tolist())
-    values = tuple(pc.list_flatten(column).to_numpy().tolist())
-    ends = np.cumsum(pc.list_value_length(column).to_numpy()).tolist()
-    return [values[start:stop] for start, stop in pairwise([0, *ends])]
+    def needed(self, location: str, forgotten: Ints) -> list[SourceState]:
+        """A location's states in one or two, so that the ledger does not grow with each run.
+
+        The `forgotten` ids have been replaced by others, and need not be remembered.
+        """
+        latest = self.latest[location]
+        holder = self.ingested.get(location, latest)
+        if location in self._replaced:
+            dropped = np.union1d(from_runs(holder.episodes), forgotten)
+            former = as_runs(np.setdiff1d(self.ever_held([location]), dropped))
+            return [replace(holder, former=former), *([] if holder is latest else [latest])]
+        return [latest]

@@ -8,19 +8,19 @@ from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.catalog.tables import META
 
 
-def updated(table: pa.Table, changes: pa.Table, key: str = "id") -> pa.Table:
-    """The table with the values of `changes` in the rows that have the same key.
+def updated(table: pa.Table, changes: pa.Table) -> pa.Table:
+    """The table with the values of `changes` in the rows that have the same id.
 
     A `meta.*` column is added if it is new, and goes if it has no value left. If no row has one of
-    the keys, this gives the very same table.
+    the ids, this gives the very same table.
     """
-    positions = pc.index_in(table[key], changes[key].combine_chunks())
+    positions = pc.index_in(table["id"], changes["id"].combine_chunks())
     if positions.null_count == len(table):
         return table
     stays = positions.is_null()
     changes = changes.take(positions.drop_null())
     order = np.argsort(np.argsort(~stays.to_numpy(), kind="stable"))
-    for name in changes.drop_columns(key).column_names:
+    for name in changes.drop_columns("id").column_names:
         there = name in table.column_names
         old = table[name].filter(stays) if there else pa.nulls(len(table) - len(changes))
         if name.startswith(META) and old.null_count == len(old):

@@ -3,9 +3,11 @@
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,6 +18,7 @@ from rollstore.storage.backends.checksums import Seal, read_sealed, write_sealed
 from rollstore.storage.catalog.digest_index import digest_bytes, sorted_prefixes
 from rollstore.storage.catalog.digests import DIGEST_BYTES
 from rollstore.storage.catalog.meta_columns import concat
+from rollstore.storage.catalog.take_index import write_take_index
 from rollstore.storage.manifest import CatalogFile
 from rollstore.storage.parts.part import PartInfo, Place
 
@@ -45,8 +48,16 @@ _EPISODES = pa.schema(
         "excluded": _TEXT,
         "labels": _TEXT,
         "derived": _TEXT,
+        "recording": _INT,
+        "take": _INT,
+        "take_offset": _INT,
+        "take_edges": _INT,
+        "take_hash": pa.uint64(),
+        "take_first": pa.uint64(),
+        "take_last": pa.uint64(),
     }
 )
+TAKE_COLUMNS = [name for name in _EPISODES.names if name.startswith("take")]
 TABLES = {
     "episodes": _EPISODES,
     "parts": pa.schema(
@@ -77,9 +88,10 @@ TABLES = {
             "episodes": pa.list_(_INT),
             "partial": pa.list_(_INT),
             "outcome": _TEXT,
+            "former": pa.list_(_INT),
         }
     ),
-    "retired": pa.schema({"digest": pa.binary(DIGEST_BYTES), "id": _INT, "ending": _TEXT}),
+    "retired": _EPISODES,
     "quarantine": pa.schema(
         {
             "source": _TEXT,
@@ -130,6 +142,23 @@ def revise_table(
         new = concat([_read(backend, table, revised.pop()), new])
     starts = range(0, len(new), FILE_ROWS)
     return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
+
+
+def listed(column: pa.ChunkedArray) -> list[Any]:
+    """`to_pylist`, without a detour through an Arrow scalar for each value. Lists are tuples."""
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if column.null_count and pa.types.is_primitive(column.type):
+        values = column.fill_null(0).to_numpy().astype(object)
+        values[column.is_null().to_numpy()] = None
+        return list(values.tolist())
+    if not pa.types.is_list(column.type):
+        return list(column.to_numpy().tolist())
+    if column.null_count:
+        return list(column.to_pylist())
+    flat = tuple(pc.list_flatten(column).to_numpy().tolist())
+    ends = np.cumsum(pc.list_value_length(column).to_numpy()).tolist()
+    return [flat[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def tuples(table: pa.Table, *columns: str) -> list[tuple[Any, ...]]:
@@ -185,7 +214,11 @@ def _write(backend: Backend, table: str, rows: pa.Table) -> CatalogFile:
     file = CatalogFile(
         path, len(rows), *write_sealed(backend, path, [sink.getvalue().to_pybytes()])
     )
-    if table != "episodes" or len(rows) < INDEXED_ROWS:
+    if len(rows) < INDEXED_ROWS:
+        return file
+    if table in ("episodes", "retired") and not rows["take_hash"].null_count:
+        write_take_index(backend, file, rows)
+    if table != "episodes":
         return file
     prefixes = sorted_prefixes(digest_bytes(rows["digest"])).tobytes()
     return file._replace(index_checksum=write_sealed(backend, file.index_path, [prefixes]).checksum)

@@ -16,16 +16,17 @@ def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     """Commit one version, unless there is nothing new."""
     meter().begin("Committing")
     summary, watching = empty_summary(None), plan.request.settle is not None
+    written = parts_of(receipts)
 
     def change_of(head: Snapshot) -> Change | None:
         nonlocal summary
-        change, summary = reconcile(plan, receipts, head)
+        change, summary = reconcile(plan, receipts, head, written)
         if watching and not (head.manifest.version or summary["episodes"]["added"]):
             return None  # The first good logs are yet to come.
         _require_something_read(summary, change, watching)
         return change
 
-    outcome = commit(plan.base, change_of, parts_of(receipts))
+    outcome = commit(plan.base, change_of, written)
     if outcome.committed:
         summary["version"], summary["committed"] = outcome.version, True
     return summary

@@ -1,9 +1,15 @@
 """Keeping the ledger right while a run's sources are recorded, also after a lost race."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+
 from rollstore.storage.backends import is_remote
-from rollstore.storage.catalog.ledger import Ledger, SourceState
+from rollstore.storage.catalog.ledger import Ledger, SourceState, held_ids, states_to_table
+from rollstore.storage.catalog.tables import Edit, without
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.plan import Plan, is_intact
 
@@ -13,7 +19,7 @@ class LedgerUpdate:
 
     def __init__(self, plan: Plan, head: Snapshot) -> None:
         self.ledger = Ledger(head.table("sources"))
-        self.states: list[SourceState] = []  # To be appended.
+        self.states: list[SourceState] = []  # Those that this run has noted.
         self._planned = plan.ledger
         self._at_head = dict(self.ledger.latest)
         self._paths = {state.path for state in self._at_head.values()}
@@ -46,19 +52,40 @@ class LedgerUpdate:
             return same[0] if same else None
         old = next((each for each in same if each.location not in self._moved_from), same[0])
         self._moved_from.add(old.location)
-        if self.ledger.last_ingested(old.location) == old:
+        if self.ledger.ingested.get(old.location) == old:
             self.note(replace(old, status="moved", episodes=(), partial=()))
         return old
 
-    def ever_held(self, state: SourceState, previous: SourceState | None) -> set[int]:
-        history = [
-            s for s in self.ledger.ingested.get(state.location, []) if s.recipe == state.recipe
-        ]
-        return {episode for earlier in [*history, previous] if earlier for episode in earlier.ids}
+    def others(self, locations: Collection[str]) -> list[SourceState]:
+        """How each source was last ingested, but for those at these locations."""
+        return [state for place, state in self.ledger.ingested.items() if place not in locations]
 
-    def still_held(self, ids: set[int]) -> set[int]:
-        held: set[int] = set()
-        for *_, state in self.ledger.ingested.values() if ids else ():
-            if (its := ids.intersection(state.ids)) and is_intact(state):
-                held |= its
-        return held
+    def revise(self, state: SourceState, episodes: list[int], partial: list[int]) -> None:
+        """Change what an earlier state holds. A refusal since then stays the latest word."""
+        latest = self.ledger.latest[state.location]
+        self.note(replace(state, episodes=episodes, partial=partial))
+        if latest is not state:
+            self.note(latest)
+
+    def revision(self, forgotten: Collection[int]) -> tuple[pa.Table, Edit | None]:
+        """What to append to the table of sources, and how to edit it.
+
+        A source's new states take the place of its old ones. `forgotten` ids are gone for good.
+        """
+        ledger, ids = self.ledger, np.fromiter(forgotten, np.int64)
+        locations = dict.fromkeys([*ledger.outdated(), *(state.location for state in self.states)])
+        states = [state for location in locations for state in ledger.needed(location, ids)]
+        paths = {self._at_head[place].path for place in locations if place in self._at_head}
+        return states_to_table(states), (lambda t: without(t, "path", paths)) if paths else None
+
+
+def holders(states: list[SourceState], ids: Iterable[int]) -> dict[int, list[SourceState]]:
+    """For each of the ids that some of these states hold, those states."""
+    wanted, by_id = np.fromiter(ids, np.int64), defaultdict(list)
+    if len(wanted):
+        held = held_ids(states)
+        owners = np.repeat(np.arange(len(states)), [sum(each.episodes[1::2]) for each in states])
+        hits = np.isin(held, wanted)
+        for episode, owner in zip(held[hits].tolist(), owners[hits].tolist(), strict=True):
+            by_id[episode].append(states[owner])
+    return by_id

@@ -3,9 +3,10 @@
 import os
 from dataclasses import replace
 
+import numpy as np
 import pyarrow.compute as pc
 
-from rollstore.storage.catalog.ledger import LEFT
+from rollstore.storage.catalog.ledger import LEFT, held_ids
 from rollstore.storage.catalog.tables import WRITER
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.committing.ledger_update import LedgerUpdate
@@ -22,23 +23,22 @@ def orphans(plan: Plan, head: Snapshot, books: LedgerUpdate) -> tuple[set[int], 
     unreachable = tuple(
         s.location + os.sep for s in plan.sources if s.verdict and s.verdict.status == "refused"
     )
-    once, warnings = set[int](), []
+    mirrored: list[str] = []
+    warnings = []
     for pattern in plan.request.patterns:
         covered = dict.fromkeys(filter(covers([pattern]), ledger.latest))
         if not any(place in found and place in ledger.ingested for place in covered):
             if any(place in ledger.ingested for place in covered):
                 warnings.append(f"{pattern} has no logs, so it was not mirrored. Is it mounted?")
             continue
-        once.update(i for state in ledger.states if state.location in covered for i in state.ids)
+        mirrored += covered
         for place in covered:
             absent = place not in found and not place.startswith(unreachable)
             if absent and ledger.latest[place].status not in LEFT and is_gone(place):
                 books.note(replace(ledger.latest[place], status="deleted", episodes=(), partial=()))
-    for *_, state in ledger.ingested.values():
-        once.difference_update(state.ids)
-    if not once:
-        return once, warnings
-    # An excluded episode stays, so that it is still excluded if its log comes back.
+    unheld = np.setdiff1d(ledger.ever_held(mirrored), held_ids(ledger.ingested.values()))
+    if not len(unheld):
+        return set(), warnings
     stored = head.table("episodes")
-    may_go = pc.and_(pc.not_equal(stored["source"], WRITER), stored["excluded"].is_null())
-    return once.intersection(stored["id"].filter(may_go).to_pylist()), warnings
+    of_logs = stored["id"].filter(pc.not_equal(stored["source"], WRITER))
+    return set(np.intersect1d(unheld, of_logs.to_numpy()).tolist()), warnings

@@ -9,8 +9,10 @@ from rollstore.episode import Schema, Signature, schema_difference
 from rollstore.errors import RecipeError, StoreError, listing
 from rollstore.logs.findings import Findings
 from rollstore.storage.catalog.ledger import SourceState
+from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import explain
+from rollstore.tasks.committing.field_edits import edited_schema
 from rollstore.tasks.committing.schema import majority_schema
 from rollstore.tasks.plan import Plan
 from rollstore.tasks.worker import Reading
@@ -30,9 +32,11 @@ def next_schema(
         return schema
     again: list[pa.Table] = []
     for reading in read:
-        state = next(iter(reading.same_as), plan.ledger.last_ingested(reading.state.location))
+        state = next(iter(reading.same_as), plan.ledger.ingested.get(reading.state.location))
         if state and state.episodes and state.recipe != reading.state.recipe:
             again.append(reading.episodes)
+    if not again:
+        return edited_schema(plan, head)
     parts = (name for table in again for name in table["part"].unique().to_pylist())
     if any(signatures[name].core == schema for name in parts):
         return schema
@@ -61,16 +65,22 @@ def refuse_if_lost(head: Snapshot, previous: SourceState, findings: Findings) ->
             )
 
 
-def refuse_if_mixed(head: Snapshot, schema: Schema, survivors: pa.Table, added: pa.Table) -> None:
-    if len(head.table("episodes")) and not len(survivors) + len(added):
+def refuse_if_mixed(
+    head: Snapshot, schema: Schema, episodes: pa.Table, parts: Mapping[str, PartInfo]
+) -> None:
+    """`episodes` are all those of the next version."""
+    if len(head.table("episodes")) and not len(episodes):
         raise RecipeError(
             f"This run would leave the store with no episodes. {_NOTHING} "
             "`rollstore inspect --recipe` shows why they fail."
         )
-    if len(survivors) and (difference := schema_difference(head.manifest.schema, schema)):
+    used = episodes["part"].unique().to_pylist()
+    odd = [name for name in used if parts[name].signature.core != schema]
+    if odd and (difference := schema_difference(parts[odd[0]].signature.core, schema)):
         field, old, new = difference
+        sources = episodes["source"].filter(pc.is_in(episodes["part"], pa.array(odd)))
         raise RecipeError(
-            f"The new recipe changes '{field}' from {old} to {new}, but {len(survivors):,} stored "
-            f"episodes from {listing(survivors['source'].unique().to_pylist(), 3)} cannot be read "
+            f"The new recipe changes '{field}' from {old} to {new}, but {len(sources):,} stored "
+            f"episodes from {listing(sources.unique().to_pylist(), 3)} cannot be read "
             f"again with it. {_NOTHING} Restore those sources, or ingest into a new store."
         )

@@ -1,6 +1,6 @@
 """Working out the next version from the workers' readings and the store's newest version.
 
-This writes nothing and changes none of its inputs, so a writer that loses a race does it again.
+This changes none of its inputs, so a writer that loses a race does it again.
 """
 
 import json
@@ -12,32 +12,45 @@ import pyarrow as pa
 
 from rollstore.errors import SourceError
 from rollstore.logs.findings import Findings
-from rollstore.recipe import recipe_of
-from rollstore.storage.catalog.ledger import Outcome, SourceState, as_runs
+from rollstore.storage.catalog.ledger import Outcome, SourceState, as_runs, held_ids
 from rollstore.storage.commit import Change
 from rollstore.storage.parts.part import PartInfo
+from rollstore.storage.recordings.lookup import KnownTakes
+from rollstore.storage.recordings.steps import StepReader
+from rollstore.storage.recordings.takes import Take
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import Summary
 from rollstore.tasks.committing import recipe_change
 from rollstore.tasks.committing.catalog_update import CatalogUpdate
-from rollstore.tasks.committing.exclusions import Succession
-from rollstore.tasks.committing.ledger_update import LedgerUpdate
-from rollstore.tasks.committing.matching import Admission, Matcher
+from rollstore.tasks.committing.field_edits import edit_stored_fields
+from rollstore.tasks.committing.ledger_update import LedgerUpdate, holders
 from rollstore.tasks.committing.mirroring import orphans
+from rollstore.tasks.committing.run_parts import RunParts
 from rollstore.tasks.committing.schema import conforming
 from rollstore.tasks.committing.summarising import SummaryBuilder
-from rollstore.tasks.plan import Plan, collector_paused
+from rollstore.tasks.matching.matcher import Matcher
+from rollstore.tasks.matching.pool import Arrival, Pool, cut_short
+from rollstore.tasks.matching.result import Result
+from rollstore.tasks.matching.stitching import written_rows
+from rollstore.tasks.matching.warnings import clashing_splits, conflicts
+from rollstore.tasks.plan import Plan, collector_paused, is_intact
 from rollstore.tasks.worker import Reading, Receipt
+from rollstore.tasks.write import EpisodeSink
 
 
-def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Change | None, Summary]:
-    """The change to commit, or None if there is nothing to record, and the run's summary."""
+@collector_paused()
+def reconcile(
+    plan: Plan, receipts: list[Receipt], head: Snapshot, written: list[PartInfo]
+) -> tuple[Change | None, Summary]:
+    """The change to commit, or None if there is nothing to record, and the run's summary.
+
+    `written` are the run's parts. Any that this has to write are added to them.
+    """
     recipe_change.refuse_if_raced(plan, head)
     if plan.is_idle and plan.recipe == stored_recipe(head):
         return None, _idle(plan, head)
     readings = {r.state.location: r for receipt in receipts for r in receipt.readings}
-    written = {part.name: part for receipt in receipts for part in receipt.parts}
-    run = _Run(plan, head, readings, {**plan.base.parts, **head.parts, **written})
+    run = _Run(plan, head, readings, RunParts(plan.base, head, written))
     for source in plan.sources:
         if source.verdict is None:
             run.record(readings[source.location])
@@ -46,45 +59,36 @@ def reconcile(plan: Plan, receipts: list[Receipt], head: Snapshot) -> tuple[Chan
     return run.conclude()
 
 
-@collector_paused()
 def _idle(plan: Plan, head: Snapshot) -> Summary:
-    summary_builder = SummaryBuilder(head.manifest.version, head.manifest.next_episode_id)
+    summary_builder = SummaryBuilder(head.manifest.version)
     for source in plan.sources:
         assert source.verdict is not None
         summary_builder.source(source.path, *source.verdict)
-    summary = summary_builder.total(0, set())
+    summary = summary_builder.total()
     summary["warnings"] += plan.warnings
     return summary
 
 
 class _Run:
     def __init__(
-        self,
-        plan: Plan,
-        head: Snapshot,
-        readings: Mapping[str, Reading],
-        parts: Mapping[str, PartInfo],
+        self, plan: Plan, head: Snapshot, readings: Mapping[str, Reading], parts: RunParts
     ) -> None:
-        self._plan, self._head = plan, head
-        self._signatures = {name: part.signature for name, part in parts.items()}
-        self._ledger_update = LedgerUpdate(plan, head)
-        every = [each for r in readings.values() for each in (r.catch_up, r) if each is not None]
-        self._matcher = Matcher(head, parts, [r.episodes for r in every if r.episodes is not None])
+        self._plan, self._head, self._parts = plan, head, parts
+        self._signatures = parts.signatures()
+        self._sources = LedgerUpdate(plan, head)
         ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
         self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
-        self._catalog = CatalogUpdate(head, plan.recipe, parts)
-        self._superseded: set[int] = set()
-        self._claimed: set[int] = set()
+        self._arrivals: dict[Arrival, Findings] = {}
         self._carried: set[str] = set()
-        self._succession = Succession({}, {})
-        self.summary_builder = SummaryBuilder(head.manifest.version, self._matcher.first_new_id)
+        self._warnings = list(plan.warnings)
+        self.summary_builder = SummaryBuilder(head.manifest.version)
 
     def record(self, reading: Reading) -> None:
-        state = self._ledger_update.named(reading.state)
-        if self._ledger_update.overtaken(state):
+        state = self._sources.named(reading.state)
+        if self._sources.overtaken(state):
             self.summary_builder.source(state.path, "unchanged", "Another run ingested it first.")
             return
-        same = self._ledger_update.claim(state, reading.same_as)
+        same = self._sources.claim(state, reading.same_as)
         if reading.episodes is not None:
             try:
                 self._record_episodes(replace(reading, state=state), same)
@@ -96,29 +100,41 @@ class _Run:
                 state.path, "unchanged", f"It was moved from {same.path}." if moved else None
             )
             where = {name: getattr(state, name) for name in ("root", "path", "size", "mtime_ns")}
-            self._ledger_update.note(replace(same, outcome=self._carried_over(same), **where))
+            self._sources.note(replace(same, outcome=self._carried_over(same), **where))
         else:
             self.summary_builder.source(
                 state.path, "ignored" if state.status == "ignored" else "refused", state.reason
             )
             if reading.lasting:
-                self._ledger_update.note(state)
+                self._sources.note(state)
 
     def conclude(self) -> tuple[Change | None, Summary]:
-        retired = self._superseded - self._ledger_update.still_held(self._superseded)
-        warnings: list[str] = []
-        if self._plan.request.mirror:
-            unheld, warnings = orphans(self._plan, self._head, self._ledger_update)
-            retired |= unheld
-        catalog, schema = self._catalog, self._schema
-        gone = catalog.set_episodes(self._matcher.additions, retired, self._succession, schema)
-        if gone or (self._head.manifest.schema and schema != self._head.manifest.schema):
-            recipe_change.refuse_if_mixed(self._head, schema, catalog.survivors(), catalog.added)
-        summary = self.summary_builder.total(len(catalog.added), gone)
-        summary["warnings"] += [*self._plan.warnings, *warnings, *catalog.warnings()]
-        return catalog.change(
-            self._schema, self._matcher.next_id, self._ledger_update.states
-        ), summary
+        plan, head, schema = self._plan, self._head, self._schema
+        known = KnownTakes(head, cut_short(list(self._arrivals)))
+        catalog = CatalogUpdate(head, plan.recipe, known)
+        same_schema = schema == (head.manifest.schema or schema)
+        swaps = renewed = going = 0
+        read_again: set[int] = set()
+        if self._arrivals:
+            result = self._match(known)
+            read_again = self._note_holdings(result, catalog)
+            catalog.apply(result)
+            catalog.remove(result.dropped, keep_excluded=same_schema)
+            swaps, renewed, going = result.swaps, result.renewed, result.removed_count
+        if plan.request.mirror:
+            unheld, warnings = orphans(plan, head, self._sources)
+            catalog.remove(unheld, keep_excluded=True)
+            self._warnings += warnings
+        renewed += edit_stored_fields(plan, head, catalog, self._parts, read_again)
+        if catalog.removed or not same_schema:
+            recipe_change.refuse_if_mixed(head, schema, catalog.next_episodes(), self._parts.infos)
+        summary = self.summary_builder.total(
+            added=len(catalog.added) - swaps,
+            replaced=swaps + renewed,
+            removed=going - swaps + len(catalog.removed),
+        )
+        summary["warnings"] += [*self._warnings, *catalog.warnings()]
+        return catalog.change(schema, self._sources, self._parts.unlisted()), summary
 
     def _carried_over(self, same: SourceState) -> str | None:
         """A file may have moved to two places at once. The second of them is a copy."""
@@ -135,42 +151,73 @@ class _Run:
         findings = deepcopy(reading.findings)
         findings.rename(state.path)
         found = conforming(reading.episodes, self._schema, self._signatures, findings)
-        previous = same or self._ledger_update.ledger.last_ingested(state.location)
-        superseded: set[int] = set()
+        arrival = Arrival(state, found, same or self._sources.ledger.ingested.get(state.location))
         if (earlier := reading.catch_up) is not None:
-            old = conforming(
-                earlier.episodes, self._head.manifest.schema, self._signatures, Findings("")
-            )
-            admission, previous = self._admit(
-                old, replace(state, recipe=earlier.state.recipe), previous
-            )
-            superseded = admission.superseded
-        admission, state = self._admit(found, state, previous)
-        if previous is not None and previous.recipe != state.recipe and admission.superseded:
-            recipe_change.refuse_if_lost(self._head, previous, findings)
-        self._claimed.update(admission.ids)
-        self._catalog.set_quarantine(state.path, findings.quarantine)
+            schema = self._head.manifest.schema
+            found = conforming(earlier.episodes, schema, self._signatures, Findings(""))
+            state = replace(state, recipe=earlier.state.recipe)
+            arrival.catch_up = Arrival(state, found, arrival.previous)
+        if arrival.previous and arrival.previous.episodes and arrival.catch_up:
+            recipe_change.refuse_if_lost(self._head, arrival.previous, findings)
+        self._arrivals[arrival] = findings
         self.summary_builder.source(state.path, "ingested", None)
-        outcome = self.summary_builder.episodes(
-            findings, admission.ids, found["length"].to_pylist(), admission.superseded | superseded
-        )
-        self._ledger_update.note(replace(state, outcome=json.dumps(outcome)))
 
-    def _admit(
-        self, found: pa.Table, state: SourceState, previous: SourceState | None
-    ) -> tuple[Admission, SourceState]:
-        only = None
-        if self._plan.recipe.duplicates == "keep":  # A source still never adds an episode twice.
-            only = self._ledger_update.ever_held(state, previous) - self._claimed
-        if previous is None or previous.digest != state.digest:
-            admission = self._matcher.admit(found, state.path, previous, only)
-        else:
-            # These settings change what the catalog says of an episode, and none of its values.
-            old, new = recipe_of(previous.recipe), recipe_of(state.recipe)
-            afresh = (old.split, old.fields.drop) != (new.split, new.fields.drop)
-            admission = self._matcher.readmit(found, state.path, previous, only, afresh)
-            admission = admission if old.split == new.split else admission._replace(heirs={})
-        self._superseded |= admission.superseded
-        self._succession.heirs.update(admission.heirs)
-        self._succession.rereads.update(dict.fromkeys(admission.superseded, admission.ids))
-        return admission, replace(state, episodes=as_runs(admission.ids), partial=admission.partial)
+    def _match(self, known: KnownTakes) -> Result:
+        """Match the found episodes, and point the other sources to what replaces theirs."""
+        arrivals, reader = list(self._arrivals), StepReader(self._parts.open)
+        others = self._sources.others({arrival.state.location for arrival in arrivals})
+        pool = Pool(known, self._sources.ledger, arrivals)
+        matcher = Matcher(pool, reader)
+        matcher.match(arrivals)
+        matcher.settle(arrivals, _still_given(list(matcher.succession.outdated), others))
+
+        def write(take: Take) -> pa.Table:
+            with self._parts.writing() as writer:
+                return written_rows(
+                    take, pool.table.rows, reader, EpisodeSink(self._head, writer).add
+                )
+
+        first_id = self._head.manifest.next_episode_id
+        shared = held_ids(others if matcher.stored else [])
+        result = Result(pool, matcher, known, arrivals, first_id, write, shared)
+        going = {p.id: t for t in matcher.stored if t in matcher.succession.heirs for p in t.pieces}
+        affected = holders(others, (episode for episode in going if episode is not None))
+        for state in {s.location: s for states in affected.values() for s in states}.values():
+            ids, partial, listed = [], set(state.partial).difference(going), set[Take]()
+            for episode in state.ids:
+                serving, lacking = [episode], list[int]()
+                if episode in going:
+                    serving, lacking = result.ids_serving(going[episode], listed)
+                ids += serving
+                partial.update(serving[:1] if episode in state.partial else (), lacking)
+            self._sources.revise(state, as_runs(ids), sorted(partial))
+        self._warnings += conflicts(matcher)
+        split = self._plan.recipe.split
+        self._warnings += clashing_splits(matcher, result.inheritance, arrivals, split)
+        return result
+
+    def _note_holdings(self, result: Result, catalog: CatalogUpdate) -> set[int]:
+        """Note what each source that was read holds. Gives the ids that they have read anew."""
+        read_anew: set[int] = set()
+        recipe_is_new = self._plan.recipe != stored_recipe(self._head)
+        for arrival, findings in self._arrivals.items():
+            ids, partial, kept = result.holding(arrival)
+            lengths = arrival.found["length"].to_numpy()
+            outcome = json.dumps(self.summary_builder.episodes(findings, lengths, kept))
+            state = replace(arrival.state, episodes=as_runs(ids), partial=partial, outcome=outcome)
+            self._sources.note(state)
+            catalog.set_quarantine(state.path, findings.quarantine)
+            if recipe_is_new:
+                read_anew.update(result.ids_given_whole(arrival))
+        return read_anew
+
+
+def _still_given(takes: list[Take], states: list[SourceState]) -> set[Take]:
+    """Those of the takes that one of these sources gave whole, and has not changed since."""
+    firsts = {take.pieces[0].id: take for take in takes}
+    by_id = holders(states, (episode for episode in firsts if episode is not None))
+    return {
+        firsts[episode]
+        for episode, theirs in by_id.items()
+        if any(episode not in state.partial and is_intact(state) for state in theirs)
+    }

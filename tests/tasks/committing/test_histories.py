@@ -20,7 +20,7 @@ EVENTS = st.tuples(
 @example(events=[("grow", 0, 7), ("grow", 0, 7), ("recipe", 0, 1), ("grow", 0, 1)], ring=True)
 @given(events=st.lists(EVENTS, min_size=2, max_size=9), ring=st.booleans())
 def test_random_histories(fresh, events, ring):
-    work, seen, copied = fresh(), set(), False
+    work, seen = fresh(), set()
     streams = [flat(episodes(*[3, 5, 2, 4] * 6, first=100 * n), twin=True) for n in range(3)]
     names, stops = [f"{n}.pkl" for n in range(3)], [0, 0, 0]
     for number, (event, which, amount) in enumerate([("grow", 0, 4), *events]):
@@ -35,7 +35,6 @@ def test_random_histories(fresh, events, ring):
             path.rename(work.logs / names[which])
         elif event == "copy" and path.exists():
             work.save(f"copy{number}.pkl", path.read_bytes())
-            copied = True
         elif event == "delete":
             path.unlink(missing_ok=True)
         work.ingest(RECIPES[amount % 4] if event == "recipe" else None)
@@ -44,7 +43,6 @@ def test_random_histories(fresh, events, ring):
         stored = Counter(a for i in work.column("id") for a in store.read(i, ["action"])["action"])
         assert stored.keys() == seen
         assert len(set(work.column("digest"))) == len(store)
-        if not copied:  # A copy keeps the unfinished episode that it holds.
-            assert max(stored.values()) == 1
+        assert max(stored.values()) == 1
     assert not work.ingest()["committed"]
     assert verify(work.path)["problems"] == []

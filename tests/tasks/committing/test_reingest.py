@@ -115,14 +115,14 @@ def test_a_file_that_changes_while_it_is_read_waits_for_the_next_run(work, monke
     assert work.column("length") == [2, 3, 4]
 
 
-def test_a_short_episode_stays_while_another_source_holds_it(work):
+def test_a_short_episode_is_served_once_though_a_copy_still_holds_it(work):
     log = flat(episodes(3, 5))
     work.save("copy.pkl", rows(log, 0, 5))
     work.read(rows(log, 0, 5))
     work.read(log)
-    assert work.column("length") == [3, 2, 5]
-    work.read(log, name="copy.pkl")
     assert work.column("length") == [3, 5]
+    work.read(log, name="copy.pkl")
+    assert counts(work.summary) == {"duplicate": 2}
 
 
 def test_a_rings_half_overwritten_first_episode_is_a_duplicate(work):
@@ -200,7 +200,7 @@ def test_the_ledger_keeps_where_a_sources_rows_went_even_when_it_moves(work):
     rows = work.summary["rows"]
     shutil.copy((work.logs / "log.pkl").rename(work.logs / "moved.pkl"), work.logs / "twice.pkl")
     work.ingest()
-    *_, state, copy = Ledger(selection_of(work.store).snapshot.table("sources")).states
+    state, copy = Ledger(selection_of(work.store).snapshot.table("sources")).ingested.values()
     outcome = json.loads(state.outcome)
     assert (state.path, outcome["rows"], rows["quarantined"]) == ("moved.pkl", rows, 4)
     assert "'note' was not stored" in outcome["warnings"][0]

@@ -29,6 +29,7 @@ class Tape:
     origins: Ints | None = None  # Each piece's first row in the source, if that is another.
     first_row: int = 0  # Otherwise, where the tape begins in the source.
     whole_pieces: bool = False  # Each piece is one episode, whatever flags lie inside it.
+    wrapped: bool = False  # It is a full ring, which has overwritten any older steps.
     per_piece: Mapping[str, list[Any]] = field(default_factory=dict)
     # Arrays of some other length, which may turn out to have one row per episode.
     spare: Mapping[str, Array] = field(default_factory=dict)

@@ -35,6 +35,11 @@ class Written(NamedTuple):
     oldest: int
     steps: int
 
+    @property
+    def wrapped(self) -> bool:
+        """Whether older steps may have been overwritten."""
+        return self.oldest != self.start or self.steps == self.stop - self.start
+
     def of(self, array: Array) -> Array:
         """These rows of an array, oldest first."""
         first = min(self.steps, self.stop - self.oldest)
