@@ -12,6 +12,7 @@ import pyarrow as pa
 from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Values, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.storage.catalog.derivations import DERIVED, done_by_name, giver
+from rollstore.storage.catalog.digest_index import digest_bytes
 from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.snapshot import Snapshot
@@ -112,14 +113,16 @@ class Selection:
             )
 
     def revisions(self, name: str) -> Ints:
-        """A number for each episode that changes whenever a derivation changes this field of it.
+        """A number for each episode that changes whenever this field of it does.
 
-        An id and a digest stay as they are, so whatever keeps values must compare this too.
+        A derivation or a recipe can do that under one id, so whatever keeps values compares this.
         """
         holders = (self.snapshot.part(part).holder(name).info for part in self.parts.names)
         # A part's name is random hexadecimal digits, of which 15 fit in an int64.
         numbers = [int(info.name[:15], 16) if info.derivation else 0 for info in holders]
-        return np.array(numbers, np.int64)[self.parts.indices]
+        of_layers = np.array(numbers, np.int64)[self.parts.indices]
+        of_digests = np.frombuffer(digest_bytes(self.column("digest")), np.int64)[::2]
+        return np.where(of_layers != 0, of_layers, of_digests)
 
     @cached_property
     def derived(self) -> dict[str, Bools]:

@@ -54,8 +54,7 @@ def field_statistics(
     key = xxhash.xxh3_128(repr((name, levels, pooled)).encode())
     for selection in selections:
         key.update(digest_bytes(selection.column("digest")))
-        if (revisions := selection.revisions(name)).any():
-            key.update(revisions.tobytes())
+        key.update(selection.revisions(name).tobytes())
     cache = Cache()
     path = cache.folder / f"{key.hexdigest()}.npz"
     try:

@@ -1,15 +1,19 @@
 """Listing, comparing and tagging a store's versions, and rolling back to one."""
 
 import json
+from collections.abc import Iterable
 from typing import NamedTuple, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from rollstore.arguments import whole_number
 from rollstore.episode import Bools
 from rollstore.errors import StoreError, UsageError, listing
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.catalog.ledger import Ledger
+from rollstore.storage.catalog.row_edits import column_or_nulls, differs
+from rollstore.storage.catalog.tables import META
 from rollstore.storage.commit import Change, commit
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.retention.kept_versions import read_expired, read_tags, tag_key
@@ -50,6 +54,7 @@ class Difference(TypedDict):
     resplit: list[int]
     labelled: list[int]  # Those whose labels differ.
     derived: list[int]  # Those that have had other derivations.
+    updated: list[int]  # Those whose fields, ending or other values a log or a recipe has changed.
     sources: list[str]  # Those whose state in the ledger differs.
     recipe_changed: bool
 
@@ -88,8 +93,17 @@ def diff(store: Location, old: int | str, new: int | str | None = None) -> Diffe
     now_excluded = now.column("excluded").is_valid().to_numpy()[now_rows]
     was_split = was.column("split").to_numpy()[was_rows]
     now_split = now.column("split").to_numpy()[now_rows]
-    was_labels = was.column("labels").to_numpy()[was_rows]
-    now_labels = now.column("labels").to_numpy()[now_rows]
+    old_rows, new_rows = (
+        before.table("episodes").take(was_rows),
+        after.table("episodes").take(now_rows),
+    )
+    labelled = differs(old_rows["labels"], new_rows["labels"])
+    derived = _derived_otherwise(was.narrow(was_rows), now.narrow(now_rows))
+    meta = {
+        name for name in (*old_rows.column_names, *new_rows.column_names) if name.startswith(META)
+    }
+    updated = _differ_in(old_rows, new_rows, meta) & ~labelled & ~derived
+    updated |= _differ_in(old_rows, new_rows, ["digest", "ending"])
     changed_sources = _source_states(before) ^ _source_states(after)
     return Difference(
         old=before.manifest.version,
@@ -99,8 +113,9 @@ def diff(store: Location, old: int | str, new: int | str | None = None) -> Diffe
         excluded=common[now_excluded & ~was_excluded].tolist(),
         restored=common[was_excluded & ~now_excluded].tolist(),
         resplit=common[was_split != now_split].tolist(),
-        labelled=common[was_labels != now_labels].tolist(),
-        derived=common[_derived_otherwise(was.narrow(was_rows), now.narrow(now_rows))].tolist(),
+        labelled=common[labelled].tolist(),
+        derived=common[derived].tolist(),
+        updated=common[updated].tolist(),
         sources=sorted({state.path for state in changed_sources}),
         recipe_changed=before.manifest.recipe != after.manifest.recipe,
     )
@@ -150,6 +165,13 @@ def untag(store: Location, name: str) -> Tag:
         raise UsageError(f"There is no tag '{name}'. The tags are {listing(tags)}.")
     backend.remove(key)
     return Tag(tag=name, version=tags[name])
+
+
+def _differ_in(old: pa.Table, new: pa.Table, columns: Iterable[str]) -> Bools:
+    changed = np.zeros(len(old), bool)
+    for name in columns:
+        changed |= differs(column_or_nulls(old, name), column_or_nulls(new, name))
+    return changed
 
 
 def _derived_otherwise(was: Selection, now: Selection) -> Bools:

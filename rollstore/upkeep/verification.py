@@ -8,15 +8,18 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from rollstore.episode import groups_of, step_bytes
-from rollstore.errors import DamagedStoreError
+from rollstore.errors import DamagedStoreError, listing
 from rollstore.progress import meter
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import read_sealed
 from rollstore.storage.catalog.digests import digests
+from rollstore.storage.catalog.tables import BUFFER
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.parts.part import Part, Place, part_key
+from rollstore.storage.recordings.lookup import KnownTakes
 from rollstore.storage.snapshot import Snapshot
+from rollstore.units import counted
 
 BLOCK_BYTES = 64 << 20  # Episodes are decoded this much at a time, which bounds memory.
 
@@ -33,6 +36,7 @@ class Verdict(TypedDict):
     episodes: int
     parts: int
     problems: list[Problem]
+    warnings: list[str]
 
 
 class _ListedEpisode(NamedTuple):
@@ -49,7 +53,7 @@ def verify(store: Location) -> Verdict:
     versions = list_versions(backend)
     if not versions:
         Snapshot.open(backend)  # Raises the error that there is no store.
-    verdict = Verdict(version=versions[-1], episodes=0, parts=0, problems=[])
+    verdict = Verdict(version=versions[-1], episodes=0, parts=0, problems=[], warnings=[])
     problems = verdict["problems"]
     for version in range(versions[0], versions[-1]):
         with _recording_damage(problems):
@@ -60,6 +64,8 @@ def verify(store: Location) -> Verdict:
             for key, seal in file.objects.items():
                 with _recording_damage(problems):
                     read_sealed(backend, key, seal)
+            with _recording_damage(problems):
+                snapshot.take_index(file)
         by_part = _episodes_by_part(snapshot)
         verdict["episodes"], verdict["parts"] = len(snapshot.table("episodes")), len(by_part)
         meter().begin("Verifying", sum(map(len, by_part.values())))
@@ -71,12 +77,15 @@ def verify(store: Location) -> Verdict:
                 if _objects_are_whole(backend, part, problems):
                     _check_episodes(backend, part, listed)
             meter().advance(len(listed))
+        if not problems:
+            verdict["warnings"] += _leaks(snapshot)
     return verdict
 
 
 def describe_verdict(verdict: Verdict) -> str:
     if not verdict["problems"]:
-        return f"Version {verdict['version']} is whole. Episodes checked: {verdict['episodes']:,}."
+        whole = f"Version {verdict['version']} is whole. Episodes checked: {verdict['episodes']:,}."
+        return "\n".join([whole, *(f"Warning: {warning}" for warning in verdict["warnings"])])
     return "\n".join(
         [
             "The store is damaged:",
@@ -95,6 +104,25 @@ def _recording_damage(problems: list[Problem]) -> Iterator[None]:
         problem = Problem(object=error.key, problem=error.problem)
         if problem not in problems:
             problems.append(problem)
+
+
+def _leaks(snapshot: Snapshot) -> list[str]:
+    """Warn of recordings that are served in two splits, as release 0.1.0 could leave them."""
+    if BUFFER in snapshot.manifest.catalog:
+        return []
+    episodes = KnownTakes(snapshot, {}).episodes
+    served = episodes.select(["recording", "split", "id"]).filter(episodes["excluded"].is_null())
+    groups = served.group_by("recording", use_threads=False).aggregate(
+        [("split", "count_distinct"), ("id", "list")]
+    )
+    leaking = groups["id_list"].filter(groups["split_count_distinct"].to_numpy() > 1)
+    if not len(leaking):
+        return []
+    return [
+        f"{counted(len(leaking), 'recording')} of it can be found in more than one split, such as "
+        f"the episodes {listing(leaking[0].as_py(), 4)}. To split the store anew with each in one, "
+        "ingest with another split.salt in the recipe. To move no episode, exclude these."
+    ]
 
 
 def _episodes_by_part(snapshot: Snapshot) -> dict[str, list[_ListedEpisode]]:

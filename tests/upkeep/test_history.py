@@ -44,6 +44,7 @@ def test_a_difference_names_episodes_sources_and_the_recipe(three):
         "resplit": [0],
         "labelled": [],
         "derived": [],
+        "updated": [],
         "sources": ["1.pkl", "2.pkl"],
         "recipe_changed": True,
     }

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollstore.episode import Bools
 from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.catalog.tables import META
 
@@ -33,3 +34,15 @@ def updated(table: pa.Table, changes: pa.Table) -> pa.Table:
         if name.startswith(META) and column.null_count == len(column):
             table = table.drop_columns(name)
     return table
+
+
+def differs(one: pa.ChunkedArray, other: pa.ChunkedArray) -> Bools:
+    """Where two columns have different values. A NaN equals itself."""
+    if one.equals(other):
+        return np.zeros(len(one), bool)
+    pairs = zip(one.to_pylist(), other.to_pylist(), strict=True)
+    return np.array([a != b and repr(a) != repr(b) for a, b in pairs], bool)
+
+
+def column_or_nulls(table: pa.Table, name: str) -> pa.ChunkedArray:
+    return table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table))])

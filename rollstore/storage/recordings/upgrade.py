@@ -1,6 +1,6 @@
 """Giving the rows that release 0.1.0 wrote their takes and recordings, from their stored values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from rollstore.storage.catalog.row_edits import updated
 from rollstore.storage.catalog.tables import places_of, tuples
 from rollstore.storage.catalog.take_hashes import TakeHasher
 from rollstore.storage.parts.blocks import episode_blocks
+from rollstore.storage.parts.part import Part
 from rollstore.storage.recordings.groups import Groups
 from rollstore.storage.recordings.overlaps import OverlapSearch
 from rollstore.storage.recordings.steps import StepReader
@@ -43,7 +44,7 @@ def take_columns(snapshot: Snapshot, rows: pa.Table, cut_short: CutShort) -> pa.
     rows = rows.take(order)
     hasher = TakeHasher()
     meter().begin("Indexing", len(rows))
-    for which, block in episode_blocks(snapshot.part, places_of(rows)):
+    for which, block in episode_blocks(_logged(snapshot), places_of(rows)):
         hasher.add(block, continues[which] if continues.any() else None)
         meter().advance(len(block))
 
@@ -63,6 +64,10 @@ def take_columns(snapshot: Snapshot, rows: pa.Table, cut_short: CutShort) -> pa.
             **hasher.columns(),
         }
     )
+
+
+def _logged(snapshot: Snapshot) -> Callable[[str], Part]:
+    return lambda name: snapshot.part(name).logged
 
 
 def _in_take_order(
@@ -108,7 +113,9 @@ def _group(snapshot: Snapshot, episodes: pa.Table) -> Groups:
         groups.join(number, by_hash.setdefault(steps, number))
     unfinished = np.where(whole & (table.edges & Edge.LACKS_END != 0), table.edges, 0)
     sources = rows["source"].combine_chunks().dictionary_encode().indices.to_numpy()
-    search = OverlapSearch(table, sources[table.first_rows], unfinished, StepReader(snapshot.part))
+    search = OverlapSearch(
+        table, sources[table.first_rows], unfinished, StepReader(_logged(snapshot))
+    )
     for overlap in search.beginnings():
         if overlap.convincing and overlap.host in by_hash:
             groups.join(by_hash[overlap.piece], by_hash[overlap.host])

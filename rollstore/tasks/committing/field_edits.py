@@ -23,7 +23,7 @@ from rollstore.recipe import FieldSettings, recipe_of
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.tables import META, TABLES, place_columns, places_of, tuples
 from rollstore.storage.catalog.take_hashes import TakeHasher
-from rollstore.storage.parts.blocks import episode_blocks
+from rollstore.storage.parts.blocks import layered_blocks
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.committing.catalog_update import CatalogUpdate
 from rollstore.tasks.committing.run_parts import RunParts
@@ -67,7 +67,7 @@ def edited_schema(plan: Plan, head: Snapshot) -> Schema:
     first = head.file_rows("episodes", files[-1]).slice(0, 1)
     [(source, part)] = tuples(first, "source", "part")
     try:
-        fields = _Edits(plan, head).of(source).schema(head.parts[part].signature.fields)
+        fields = _Edits(plan, head).of(source).schema(head.part(part).logged.info.signature.fields)
     except SourceError as error:
         raise _refusal(source, error) from None
     return {name: field for name, field in fields.items() if is_core(name)}
@@ -125,7 +125,7 @@ def _rewritten(rows: pa.Table, edit: _Edit, parts: RunParts) -> list[pa.Table]:
 
     @cache
     def changes(part: str) -> bool:
-        fields = parts.open(part).info.signature.fields
+        fields = parts.logged(part).info.signature.fields
         edited = edit.of(fields)
         return edit.schema(fields) != fields or any(n != each.name for n, each in edited.items())
 
@@ -138,10 +138,13 @@ def _rewritten(rows: pa.Table, edit: _Edit, parts: RunParts) -> list[pa.Table]:
     hasher = TakeHasher()
     meter().begin("Rewriting", len(rows))
     with parts.writing() as writer:
-        for which, block in episode_blocks(parts.open, places_of(rows)):
-            episodes = edit.episodes(block)
-            found = place_columns(writer.append(episodes))
-            for name, values in (found | content_columns(episodes, digests(episodes))).items():
+        for which, logged, layers in layered_blocks(parts.open, places_of(rows)):
+            episodes = edit.episodes(logged)
+            found = place_columns(writer.append(episodes, layers))
+            found |= content_columns(episodes, digests(episodes))
+            if any("reward" in layer.data for layer in layers.values()):
+                found["return"] = rows["return"][which].to_pylist()
+            for name, values in found.items():
                 columns[name] += values
             hasher.add(episodes, continues[which] if continues.any() else None)
             meter().advance(len(episodes))

@@ -9,7 +9,6 @@ from rollstore.episode import Schema, Signature, schema_difference
 from rollstore.errors import RecipeError, StoreError, listing
 from rollstore.logs.findings import Findings
 from rollstore.storage.catalog.ledger import SourceState
-from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.summary import explain
 from rollstore.tasks.committing.field_edits import edited_schema
@@ -66,7 +65,7 @@ def refuse_if_lost(head: Snapshot, previous: SourceState, findings: Findings) ->
 
 
 def refuse_if_mixed(
-    head: Snapshot, schema: Schema, episodes: pa.Table, parts: Mapping[str, PartInfo]
+    head: Snapshot, schema: Schema, episodes: pa.Table, signatures: Mapping[str, Signature]
 ) -> None:
     """`episodes` are all those of the next version."""
     if len(head.table("episodes")) and not len(episodes):
@@ -75,8 +74,8 @@ def refuse_if_mixed(
             "`rollstore inspect --recipe` shows why they fail."
         )
     used = episodes["part"].unique().to_pylist()
-    odd = [name for name in used if parts[name].signature.core != schema]
-    if odd and (difference := schema_difference(parts[odd[0]].signature.core, schema)):
+    odd = [name for name in used if signatures[name].core != schema]
+    if odd and (difference := schema_difference(signatures[odd[0]].core, schema)):
         field, old, new = difference
         sources = episodes["source"].filter(pc.is_in(episodes["part"], pa.array(odd)))
         raise RecipeError(

@@ -127,7 +127,9 @@ class _Run:
             self._warnings += warnings
         renewed += edit_stored_fields(plan, head, catalog, self._parts, read_again)
         if catalog.removed or not same_schema:
-            recipe_change.refuse_if_mixed(head, schema, catalog.next_episodes(), self._parts.infos)
+            recipe_change.refuse_if_mixed(
+                head, schema, catalog.next_episodes(), self._parts.signatures()
+            )
         summary = self.summary_builder.total(
             added=len(catalog.added) - swaps,
             replaced=swaps + renewed,
@@ -164,7 +166,7 @@ class _Run:
 
     def _match(self, known: KnownTakes) -> Result:
         """Match the found episodes, and point the other sources to what replaces theirs."""
-        arrivals, reader = list(self._arrivals), StepReader(self._parts.open)
+        arrivals, reader = list(self._arrivals), StepReader(self._parts.logged)
         others = self._sources.others({arrival.state.location for arrival in arrivals})
         pool = Pool(known, self._sources.ledger, arrivals)
         matcher = Matcher(pool, reader)

@@ -11,6 +11,7 @@ from rollstore.episode import Bools, Edge, Ints
 from rollstore.recipe import Recipe, recipe_of
 from rollstore.storage.catalog.ledger import Ledger, SourceState, from_runs, held_ids
 from rollstore.storage.catalog.meta_columns import concat
+from rollstore.storage.catalog.row_edits import column_or_nulls
 from rollstore.storage.catalog.tables import META, TABLES, with_column
 from rollstore.storage.recordings.lookup import KnownTakes
 from rollstore.storage.recordings.overlaps import STORED
@@ -91,7 +92,9 @@ class Pool:
 
     def has_meta(self, name: str) -> Bools:
         """Which rows have a value in a `meta.*` column."""
-        return np.concatenate([_column(side, name).is_valid().to_numpy() for side in self._sides])
+        return np.concatenate(
+            [column_or_nulls(side, name).is_valid().to_numpy() for side in self._sides]
+        )
 
     def meta(self, name: str, rows: Ints) -> pa.ChunkedArray:
         """A `meta.*` column at these rows, and null for -1. Only these values decide its type."""
@@ -99,7 +102,7 @@ class Pool:
         sides = np.where(rows < 0, -1, rows >= known)
         pieces = [pa.nulls(int((sides < 0).sum()))]
         for number, side in enumerate(self._sides):
-            values = _column(side, name).take(rows[sides == number] - number * known)
+            values = column_or_nulls(side, name).take(rows[sides == number] - number * known)
             pieces.append(values if values.null_count < len(values) else pa.nulls(len(values)))
         joined = concat([pa.table({name: piece}) for piece in pieces])[name]
         return joined.take(np.argsort(np.argsort(sides, kind="stable")))
@@ -152,10 +155,6 @@ class Pool:
                 chosen |= _stops(every) > TakeTable(middles).lengths.min()
             rows = every.filter(np.isin(takes, takes[chosen]))
         return rows.sort_by([("take", "ascending"), ("take_offset", "ascending")])
-
-
-def _column(rows: pa.Table, name: str) -> pa.ChunkedArray:
-    return rows[name] if name in rows.column_names else pa.chunked_array([pa.nulls(len(rows))])
 
 
 def _stops(rows: pa.Table) -> Ints:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollstore.episode import Bools, Ints
+from rollstore.episode import Ints
 from rollstore.storage.catalog.overrides import with_overrides
+from rollstore.storage.catalog.row_edits import differs
 from rollstore.storage.catalog.tables import META
 from rollstore.tasks.matching.pool import Pool
 
@@ -48,22 +49,14 @@ def renewed(pool: Pool, rows: pa.Table, votes: Votes) -> tuple[Ints, pa.Table]:
     values = with_overrides(values)
 
     # An ending must agree with the stored flags, so it only comes from a row with the same digest.
-    same = ~_differs(rows["digest"].take(best), rows["digest"].take(voted_on))
+    same = ~differs(rows["digest"].take(best), rows["digest"].take(voted_on))
     endings = rows["ending"].take(np.where(same, best, voted_on))
-    changed = _differs(endings, rows["ending"].take(voted_on))
+    changed = differs(endings, rows["ending"].take(voted_on))
     for name in {*pool.meta_names, *(n for n in values.column_names if n.startswith(META))}:
         if name not in values.column_names:
             values = values.append_column(name, pa.nulls(len(values)))
-        changed |= _differs(values[name], pool.meta(name, voted_on))
+        changed |= differs(values[name], pool.meta(name, voted_on))
     values = values.drop_columns(["labels", "derived"]).append_column("ending", endings)
     for name in ("source", "source_row"):
         values = values.append_column(name, rows[name].take(best))
     return best[changed], values.filter(changed)
-
-
-def _differs(one: pa.ChunkedArray, other: pa.ChunkedArray) -> Bools:
-    """Where two columns have different values. A NaN equals itself."""
-    if one.equals(other):
-        return np.zeros(len(one), bool)
-    pairs = zip(one.to_pylist(), other.to_pylist(), strict=True)
-    return np.array([a != b and repr(a) != repr(b) for a, b in pairs], bool)
