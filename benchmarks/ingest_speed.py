@@ -84,7 +84,7 @@ def many_episodes(data, scratch):
     def appender(store):
         log = {key: values[:10_000] for key, values in state.items()}
         files = [
-            saved(log | {"rewards": log["rewards"] - n}, store.with_suffix(".logs") / f"{n}.npz")
+            saved(log | {"actions": log["actions"] - n}, store.with_suffix(".logs") / f"{n}.npz")
             for n in range(1, 11)
         ]
         return lambda: rollstore.ingest(files.pop(), store)
@@ -98,6 +98,49 @@ def many_episodes(data, scratch):
         calls=1,
         rounds=9,
     )
+
+    def adder(store):
+        writer, shifts = rollstore.writer(store), itertools.count(100)
+
+        def add():
+            steps = {role: state[f"{role}s"][:100] for role in ("observation", "action", "reward")}
+            writer.add(steps | {"action": steps["action"] + next(shifts)})
+            writer.flush()
+
+        return add
+
+    yield compare(
+        "Committing a writer's episode to 1M episodes",
+        adder(large),
+        "to 1,000",
+        adder(small),
+        2,
+        calls=1,
+        rounds=9,
+    )
+
+
+def changed_logs(data, scratch):
+    """Each round saves the log anew, on both sides, and ingests it."""
+    state = simulated.arrays(simulated.halfcheetah(data, 1_000_000))
+    state, numbers = simulated.in_episodes_of(state, 100), itertools.count(1)
+
+    def grown(number):
+        return {key: values[: 900_050 + 1000 * number] for key, values in state.items()}
+
+    def relabelled(number):
+        return state | {"rewards": state["rewards"] + number}
+
+    for change, name in ((grown, "a log that has grown"), (relabelled, "a log with new rewards")):
+        log, store = scratch / change.__name__ / "log.npz", scratch / f"{change.__name__}.store"
+        rollstore.ingest(saved(change(0), log), store)
+
+        def ingest(into=None, change=change, log=log):
+            number = next(numbers)
+            rollstore.ingest(saved(change(number), log), into or scratch / str(number))
+
+        again = partial(ingest, store)
+        yield compare(f"Re-ingesting {name}", again, "into a new store", ingest, **ONCE)
 
 
 def many_files(data, scratch):

@@ -70,7 +70,7 @@ def in_episodes_of(log, length):
 
 
 def repeated(log, times):
-    """With the rewards shifted in each copy, so that no episode is a duplicate."""
+    """With the actions shifted in each copy, so that no recording repeats."""
     copies = {key: np.concatenate([values] * times) for key, values in log.items()}
     shifts = np.repeat(np.arange(times, dtype=np.float32), len(log["rewards"]))
-    return copies | {"rewards": copies["rewards"] + shifts}
+    return copies | {"actions": copies["actions"] + shifts[:, None]}
