@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollstore.episode import ranges
+from rollstore.logs.tree import natural_key
 from rollstore.storage.catalog.ledger import LEFT, Ledger, Outcome, SourceState
 from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import empty_summary
@@ -44,7 +45,7 @@ def read_sources(snapshot: Snapshot) -> list[SourceRow]:
             read = ledger.ingested.get(location, state)
             outcome = json.loads(read.outcome) if read.outcome else _UNREAD
             sources.append(SourceRow(state, tuple(read.episodes), outcome))
-    return sources
+    return sorted(sources, key=lambda source: natural_key(source.state.path))
 
 
 def sources_section(sources: list[SourceRow], episodes: pa.Table) -> SourcesSection:

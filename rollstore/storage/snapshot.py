@@ -21,12 +21,12 @@ from rollstore.storage.catalog.digest_index import (
 from rollstore.storage.catalog.meta_columns import concat
 from rollstore.storage.catalog.tables import (
     BUFFER,
-    INDEXED_ROWS,
     TABLES,
+    may_have_index,
     parts_from_table,
     read_table,
 )
-from rollstore.storage.catalog.take_index import TakeKeys, read_take_index
+from rollstore.storage.catalog.take_index import TakeIndex, read_take_index
 from rollstore.storage.manifest import CatalogFile, Manifest, list_versions, read_manifest
 from rollstore.storage.parts.part import Part, PartInfo, Place
 from rollstore.storage.retention.kept_versions import is_expired, read_tags
@@ -47,7 +47,7 @@ class Snapshot:
         self._prefixes = cache(partial(_read_prefixes, backend))
         self._digest_indexes: dict[CatalogFile, DigestIndex] = {}
         self._files: dict[CatalogFile, pa.Table] = {}
-        self._take_indexes: dict[CatalogFile, TakeKeys | None] = {}
+        self._take_indexes: dict[CatalogFile, TakeIndex | None] = {}
 
     @classmethod
     def open(cls, backend: Backend, version: int | str | None = None) -> Self:
@@ -120,8 +120,8 @@ class Snapshot:
             self._files[file] = read_table(self.backend, table, [file])
         return self._files[file]
 
-    def take_index(self, file: CatalogFile) -> TakeKeys | None:
-        if file.rows >= INDEXED_ROWS and file not in self._take_indexes:
+    def take_index(self, file: CatalogFile) -> TakeIndex | None:
+        if may_have_index(file) and file not in self._take_indexes:
             self._take_indexes[file] = read_take_index(self.backend, file)
         return self._take_indexes.get(file)
 

@@ -134,4 +134,5 @@ def test_a_mirror_follows_a_file_s_past_through_a_move(work):
     (work.logs / "bad.pkl").unlink()
     work.ingest(mirror=True)
     assert numbers(work) == [1]
-    assert work.store._snapshot.table("sources")["status"].to_pylist()[-1] == "deleted"
+    states = work.store._snapshot.table("sources").to_pylist()
+    assert [each["status"] for each in states if each["path"] == "bad.pkl"] == ["deleted"]

@@ -17,7 +17,13 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_object_is_named(work, damage):
     work.read(episodes(30, 40))
-    assert verify(work.path) == {"version": 1, "episodes": 2, "parts": 1, "problems": []}
+    assert verify(work.path) == {
+        "version": 1,
+        "episodes": 2,
+        "parts": 1,
+        "problems": [],
+        "warnings": [],
+    }
     objects = [path for path in work.path.rglob("*") if path.is_file()]
     assert len(objects) > 20
     for path in objects:

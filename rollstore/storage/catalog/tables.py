@@ -144,6 +144,10 @@ def revise_table(
     return revised + [_write(backend, table, new.slice(start, FILE_ROWS)) for start in starts]
 
 
+def may_have_index(file: CatalogFile) -> bool:
+    return file.rows >= INDEXED_ROWS
+
+
 def listed(column: pa.ChunkedArray) -> list[Any]:
     """`to_pylist`, without a detour through an Arrow scalar for each value. Lists are tuples."""
     if column.null_count == len(column):
@@ -214,7 +218,7 @@ def _write(backend: Backend, table: str, rows: pa.Table) -> CatalogFile:
     file = CatalogFile(
         path, len(rows), *write_sealed(backend, path, [sink.getvalue().to_pybytes()])
     )
-    if len(rows) < INDEXED_ROWS:
+    if not may_have_index(file):
         return file
     if table in ("episodes", "retired") and not rows["take_hash"].null_count:
         write_take_index(backend, file, rows)

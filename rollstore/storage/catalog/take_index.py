@@ -4,6 +4,7 @@ A large catalog file has an index beside it. No manifest lists it, because relea
 read such a manifest. So it carries its own checksum, and a file that lacks one is read in full.
 """
 
+import struct
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from rollstore.storage.backends.base import Backend
 from rollstore.storage.manifest import CatalogFile
 
 Keys = NDArray[np.unsignedinteger]
+_HEADER = struct.Struct("<7q")  # The range of ids, and how many keys there are of each kind.
 _CHECKSUM_BYTES = 16
 
 
@@ -68,14 +70,23 @@ class TakeKeys(NamedTuple):
         return bool(_among(self.hashes, other.hashes).any())
 
 
+class TakeIndex(NamedTuple):
+    """What a catalog file holds."""
+
+    lowest_id: int
+    highest_id: int
+    keys: TakeKeys  # In their short form.
+
+
 def write_take_index(backend: Backend, file: CatalogFile, rows: pa.Table) -> None:
-    keys = TakeKeys.of(rows, short=True)
-    body = np.concatenate([[len(kind) for kind in keys], *keys]).astype("<u4").tobytes()
+    keys, ids = TakeKeys.of(rows, short=True), rows["id"].to_numpy()
+    header = _HEADER.pack(ids.min(), ids.max(), *map(len, keys))
+    body = header + np.concatenate(keys).astype("<u4").tobytes()
     backend.write(file.take_index_path, [body, xxhash.xxh3_128_digest(body)])
     backend.flush([file.take_index_path])
 
 
-def read_take_index(backend: Backend, file: CatalogFile) -> TakeKeys | None:
+def read_take_index(backend: Backend, file: CatalogFile) -> TakeIndex | None:
     """A file's index, or None if it has none."""
     try:
         data = memoryview(backend.read(file.take_index_path))
@@ -85,8 +96,9 @@ def read_take_index(backend: Backend, file: CatalogFile) -> TakeKeys | None:
     if xxhash.xxh3_128_digest(body) != checksum:
         problem = "fails its checksum. It is only an index, and can be deleted"
         raise DamagedStoreError(backend.location, file.take_index_path, problem)
-    counts, keys = np.split(np.frombuffer(body, "<u4"), [len(TakeKeys._fields)])
-    return TakeKeys(*np.split(keys, np.cumsum(counts[:-1], dtype=np.int64)))
+    lowest, highest, *counts = _HEADER.unpack_from(body)
+    keys = np.frombuffer(body, "<u4", offset=_HEADER.size)
+    return TakeIndex(lowest, highest, TakeKeys(*np.split(keys, np.cumsum(counts[:-1]))))
 
 
 def _hashes(rows: pa.Table) -> list[Keys]:

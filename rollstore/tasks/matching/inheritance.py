@@ -121,7 +121,8 @@ class Inheritance:
                     if piece.capped:
                         shared = min(stop, child.stop) - max(start, child.start)
                         self._capped_steps[child, take] += shared
-                    if may_stay and (child.start, child.digest) == (start, piece.digest):
+                    is_same = (child.digest, child.ending) == (piece.digest, piece.ending)
+                    if may_stay and is_same and child.start == start:
                         may_stay = self.unchanged.setdefault(child, piece) is not piece
 
     def _forced_rules(self, matcher: Matcher, arrivals: Sequence[Arrival]) -> dict[int, SplitRule]:

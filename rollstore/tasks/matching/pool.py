@@ -129,7 +129,7 @@ class Pool:
         return with_column(rows, "source", paths.take(origins))
 
     def _known_rows(self, known: KnownTakes, found: pa.Table) -> pa.Table:
-        """The known takes that may matter. The whole catalog is read only if its indexes miss any.
+        """The known takes that may matter.
 
         They are those like a found one, those beside them in a source, and the sources' own.
         """
@@ -141,19 +141,20 @@ class Pool:
             wanted += [before[np.isin(after, ids)], after[np.isin(before, ids)]]
         missing = np.setdiff1d(np.concatenate([_NO_IDS, *wanted]), ids)
         former = np.setdiff1d(np.concatenate([_NO_IDS, *self._ever_held.values()]), ids)
+        others = [rows.slice(0, 0)]
+        if len(missing) or len(former):
+            theirs = known.with_ids(np.append(missing, former))
+            may_grow = theirs["take_edges"].to_numpy() & Edge.MAY_LACK_END != 0
+            others.append(theirs.filter(np.isin(theirs["id"].to_numpy(), missing) | may_grow))
         # A take that has neither its start nor its end may lie inside any longer one.
         both = Edge.LACKS_START | Edge.LACKS_END
-        middles = found.filter(found["take_edges"].to_numpy() & both == both)
-        if len(missing) or len(former) or len(middles):
+        if len(middles := found.filter(found["take_edges"].to_numpy() & both == both)):
             every = known.everything()
-            every_id, takes = every["id"].to_numpy(), every["take"].to_numpy()
-            may_grow = every["take_edges"].to_numpy() & Edge.MAY_LACK_END != 0
-            chosen = np.isin(every_id, np.append(ids, missing)) | (
-                np.isin(every_id, former) & may_grow
-            )
-            if len(middles):
-                chosen |= _stops(every) > TakeTable(middles).lengths.min()
-            rows = every.filter(np.isin(takes, takes[chosen]))
+            others.append(every.filter(_stops(every) > TakeTable(middles).lengths.min()))
+        if len(more := concat(others)):
+            whole = known.related(more)  # That finds their other pieces too.
+            takes = np.setdiff1d(more["take"].to_numpy(), rows["take"].to_numpy())
+            rows = concat([rows, whole.filter(np.isin(whole["take"].to_numpy(), takes))])
         return rows.sort_by([("take", "ascending"), ("take_offset", "ascending")])
 
 

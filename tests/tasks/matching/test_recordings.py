@@ -226,8 +226,7 @@ def test_the_ledger_does_not_grow_with_the_runs(work):
 
 
 def test_large_catalog_files_are_searched_by_their_index(work, monkeypatch):
-    for module in ("catalog.tables", "snapshot"):
-        monkeypatch.setattr(f"rollstore.storage.{module}.INDEXED_ROWS", 2)
+    monkeypatch.setattr("rollstore.storage.catalog.tables.INDEXED_ROWS", 2)
     log = flat(episodes(3, 4, 5))
     work.read(rows(log, 0, 9))
     work.read(log, name="later.pkl")
