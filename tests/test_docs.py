@@ -21,7 +21,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OUTCOMES = {
     "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "architecture.md": lambda names: next(loader_with(names["Short"]())).mask.all(),
-    "editing.md": lambda names: names["batch"]["reward"].max() <= 0 and names["good"].episodes["id"].to_pylist() == [3, 5],
+    "editing.md": lambda names: names["batch"]["reward"].max() <= 0 and len(names["good"]) == 2,
+        names["batch"]["reward"].max() <= 0 and names["good"].episodes["id"].to_pylist() == [3, 5]
+    ),
     "exporting.md": lambda names: names["exported"]["episodes"] > 0,
     "format.md": lambda names: names["first_episode"].shape == (40, 2),
     "live.md": lambda names: len(names["buffer"]) == 11 and len(rollstore.open("cartpole")) > 4,
