@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OUTCOMES = {
     "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "architecture.md": lambda names: next(loader_with(names["Short"]())).mask.all(),
-    "editing.md": lambda names: names["batch"]["reward"].max() <= 0 and len(names["good"]) == 2,
+    "editing.md": lambda names: (
         names["batch"]["reward"].max() <= 0 and names["good"].episodes["id"].to_pylist() == [3, 5]
     ),
     "exporting.md": lambda names: names["exported"]["episodes"] > 0,
