@@ -43,7 +43,7 @@ def _only_recipe(reports: list[Report]) -> str:
     recipes: dict[str, str] = {
         report["recipe_toml"]: report["path"]
         for report in reversed(reports)
-        if report["recipe_toml"]
+        if report["recipe_toml"] is not None
     }
     if not recipes:
         raise UsageError(
@@ -89,9 +89,10 @@ def _describe(report: Report) -> list[str]:
     quarantined = [explain(entry) for entry in report["quarantine"]]
     if len(quarantined) > _SHOWN:
         quarantined = [*quarantined[:_SHOWN], f"... and {len(quarantined) - _SHOWN:,} more"]
+    layout = [f"{report['layout']}: {why.pop('read.layout')}"] if report["layout"] else []
     sections: dict[str, list[str]] = {
         "container": [str(report["container"])],
-        "layout": [f"{report['layout']}: {why.pop('read.layout')}", *dict.fromkeys(why.values())],
+        "layout": [*layout, *dict.fromkeys(why.values())],
         "roles": [f"{role} <- {key!r}" for role, key in report["roles"].items()],
         "episodes": [f"{report['episodes']:,}{span}: {counts(report['endings'])}"],
         "rows": [f"{rows.pop('read'):,} read: {counts(rows)}"],

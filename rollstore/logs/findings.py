@@ -18,6 +18,7 @@ class Findings:
     warnings: dict[str, None] = field(default_factory=dict)  # An ordered set.
     quarantine: list[Quarantined] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # Keys that were not stored, and why.
+    derived: dict[str, str] = field(default_factory=dict)  # In a store: who gave which field.
     # How it was read, for `inspect`: the settings that would say so, and the reasons in words.
     settings: dict[str, dict[str, object]] = field(default_factory=dict)
     roles: dict[str, str | int] = field(default_factory=dict)

@@ -17,11 +17,13 @@ from rollstore.storage.catalog.tables import META
 from rollstore.storage.parts.part import Place
 from rollstore.summary import Quarantined, RowCounts, empty_summary
 from rollstore.tasks.committing.schema import conforming, majority_schema
+from rollstore.tasks.merging.reading import read_store
 from rollstore.tasks.plan import cost, name_sources
 from rollstore.tasks.read import FOUND, read_source
 from rollstore.tasks.sources.discover import as_patterns, discover, on_disk, printable
 from rollstore.tasks.sources.refusals import FAULTS, container_of, refusal_for
 from rollstore.tasks.sources.source import Source, SourceVerdict
+from rollstore.tasks.sources.stores import newest
 
 
 class Report(TypedDict):
@@ -80,12 +82,7 @@ class _Visit:
         self.episodes: pa.Table = FOUND.empty_table()
         if source.verdict is None:
             try:
-                with on_disk(source) as path:
-                    container = container_of(source, path)
-                    self._container = container.name
-                    self.episodes = read_source(
-                        path, container, recipe, self._note, self._findings, self._advance
-                    )
+                self.episodes = self._read()
             except FAULTS as error:
                 self._refuse(error)
 
@@ -121,6 +118,16 @@ class _Visit:
             warnings=list(findings.warnings),
             recipe_toml=None if self._verdict else self._spelled_out(),
         )
+
+    def _read(self) -> pa.Table:
+        arguments = self._recipe, self._note, self._findings, self._advance
+        if self._source.is_store:
+            self._container = "store"
+            return read_store(newest(self._source), self._whole.split, *arguments)
+        with on_disk(self._source) as path:
+            container = container_of(self._source, path)
+            self._container = container.name
+            return read_source(path, container, *arguments)
 
     def _refuse(self, error: Exception) -> None:
         refusal = refusal_for(self._source, error)

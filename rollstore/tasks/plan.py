@@ -198,7 +198,8 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
 
 def _defer(source: Source, settle: float) -> Source:
     """Hold back a source that changed just now. A time far in the future is a wrong clock."""
-    if source.verdict is None and abs(time.time() - source.mtime_ns / 1e9) < settle:
+    may_be_torn = source.verdict is None and not source.is_store  # A version appears whole.
+    if may_be_torn and abs(time.time() - source.mtime_ns / 1e9) < settle:
         return source._replace(verdict=SourceVerdict("ignored", STILL_CHANGING))
     return source
 

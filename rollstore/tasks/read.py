@@ -1,7 +1,7 @@
 """Taking one source through the steps: read, cut, filter, validate and write."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ from rollstore.storage.parts.part import Place
 
 # Takes episodes and their digests, and says where they lie.
 Sink = Callable[[Episodes, Sequence[bytes]], list[Place]]
+# `read_source` or its like, once it has been given the source.
+Reader = Callable[[Recipe, Sink, Findings, Callable[[float], None]], pa.Table]
 
 # The catalog's columns, before a commit has given them their values. `id` and `source` are null,
 # and so is `split` unless it is fixed. `recording` and `take` number only those of one source.
@@ -43,16 +45,28 @@ def read_source(
     on_progress: Callable[[float], None],
 ) -> pa.Table:
     """A row for each episode that passed, in source order. Progress is a share of the source."""
-    tables, constants = [], ConstantFields()
     with container.open(path, recipe.limits, findings.warn) as tree:
-        for tape in read_tapes(tree, recipe, findings):
-            for cut in cut_tape(tape, recipe, findings):
-                table = _Table(cut, recipe, findings)
-                for which, episodes in cut.blocks():
-                    constants.watch(episodes)
-                    table.add(which, episodes, sink)
-                    on_progress(episodes.lengths.sum() / findings.rows["read"])
-                tables.append(table.finish())
+        tapes = read_tapes(tree, recipe, findings)
+        cuts = (cut for tape in tapes for cut in cut_tape(tape, recipe, findings))
+        return read_cuts(cuts, recipe, sink, findings, on_progress)
+
+
+def read_cuts(
+    cuts: Iterable[Cut],
+    recipe: Recipe,
+    sink: Sink,
+    findings: Findings,
+    on_progress: Callable[[float], None],
+) -> pa.Table:
+    """Validate and write the episodes of all a source's cuts, and give their rows."""
+    tables, constants = [], ConstantFields()
+    for cut in cuts:
+        table = _Table(cut, recipe, findings)
+        for which, episodes in cut.blocks():
+            constants.watch(episodes)
+            table.add(which, episodes, sink)
+            on_progress(episodes.lengths.sum() / findings.rows["read"])
+        tables.append(table.finish())
     constants.report(findings)
     for pattern in recipe.fields.drop:
         if not any(matches_any(key, [pattern]) for key in findings.dropped):
@@ -74,6 +88,7 @@ class _Table:
         # For each piece: the row at which its episode starts, and whether that has the next one.
         self._episode_rows = cut.source_rows - cut.skipped
         self._goes_on = np.append(self._episode_rows[1:] == self._episode_rows[:-1], False)
+        self._has_pieces = bool(self._goes_on.any())
 
     def add(self, which: slice, episodes: Episodes, sink: Sink) -> None:
         cut, columns = self._cut, self._columns
@@ -89,7 +104,7 @@ class _Table:
         key = (rule.group or "").removeprefix(META)
         meta = {k: [values[i] for i in kept] if k == key else [] for k, values in cut.meta.items()}
         columns["split_key"] += split_keys(episodes, hashes, rule, self._findings.source, meta)
-        self._hasher.add(episodes, self._continues(kept) if self._recipe.cut.max_length else None)
+        self._hasher.add(episodes, self._continues(kept) if self._has_pieces else None)
 
     def finish(self) -> pa.Table:
         cut, kept = self._cut, np.flatnonzero(self._kept)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +12,6 @@ import pyarrow as pa
 import xxhash
 
 from rollstore.errors import SourceError, UsageError, is_transient
-from rollstore.logs.containers import Container
 from rollstore.logs.findings import Findings
 from rollstore.progress import meter
 from rollstore.recipe import recipe_of
@@ -19,11 +19,13 @@ from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import stored_recipe
+from rollstore.tasks.merging.reading import read_store
 from rollstore.tasks.plan import SourceBatch, code_name, cost, is_current, is_intact, reader_name
-from rollstore.tasks.read import read_source
+from rollstore.tasks.read import Reader, read_source
 from rollstore.tasks.sources.discover import on_disk
 from rollstore.tasks.sources.refusals import FAULTS, Refusal, container_of, refusal_for
 from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.stores import measure, newest
 from rollstore.tasks.write import EpisodeSink
 
 Result = TypeVar("Result")
@@ -101,18 +103,24 @@ class _Visit:
         except FAULTS as error:
             reading = self._refused(refusal_for(self._source, error))
         self._advance(1)
-        if reading.state.status != "ignored" and not is_intact(self._state):
+        may_be_torn = reading.state.status != "ignored" and not self._source.is_store
+        if may_be_torn and not is_intact(self._state):
             reason = "It changed while it was being read. Run again."
             return self._refused(Refusal("refused", reason, lasting=False))
         return reading
 
     def _fetch_and_read(self) -> Reading:
-        with on_disk(self._source) as self._path:
-            return self._read()
+        if self._source.is_store:
+            snapshot = newest(self._source)
+            size, mtime_ns = measure(snapshot)
+            self._state = replace(self._state, size=size, mtime_ns=mtime_ns)
+            reader = partial(read_store, snapshot, self._batch.recipe.split)
+            return self._read(reader, snapshot.manifest.commit_id)
+        with on_disk(self._source) as path:
+            container = container_of(self._source, path)
+            return self._read(partial(read_source, path, container), _digest(path, container.files))
 
-    def _read(self) -> Reading:
-        container = container_of(self._source, self._path)
-        digest = _digest(self._path, container.files)
+    def _read(self, reader: Reader, digest: str) -> Reading:
         state = replace(self._state, digest=digest)
         previous = self._batch.previous.get(state.location)
         same = (
@@ -122,24 +130,21 @@ class _Visit:
         )
         if same and is_current(same[0], state.recipe):
             return Reading(state, same_as=[each for each in same if each.recipe == state.recipe])
-        reading = replace(self._read_as(container, state), same_as=same)
+        reading = replace(self._read_as(reader, state), same_as=same)
         known = same[0] if same else previous
         earlier = known.recipe if known else self._earlier_recipe
         if earlier == state.recipe:
             return reading
         try:
-            catch_up = self._read_as(container, replace(state, recipe=earlier))
+            catch_up = self._read_as(reader, replace(state, recipe=earlier))
         except SourceError:
             return reading
         return replace(reading, catch_up=catch_up)
 
-    def _read_as(self, container: Container, state: SourceState) -> Reading:
+    def _read_as(self, reader: Reader, state: SourceState) -> Reading:
         recipe = recipe_of(state.recipe)
         findings = Findings(state.path, recipe.checks)
-        episodes = read_source(
-            self._path, container, recipe, self._sink.add, findings, self._advance
-        )
-        return Reading(state, episodes, findings)
+        return Reading(state, reader(recipe, self._sink.add, findings, self._advance), findings)
 
     def _advance(self, share: float) -> None:
         share = min(share, self._share_left)

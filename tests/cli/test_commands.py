@@ -9,7 +9,6 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-import rollstore
 from rollstore.cli.app import app
 from tests.support import cli, episode, episodes, flip_bit
 
@@ -102,13 +101,6 @@ def test_a_terminal_gets_a_progress_bar(work):
     assert json.loads(result.stdout)["version"] == 1
     os.close(screen)
     os.close(terminal)
-
-
-def test_a_store_given_as_a_source_is_refused(work, fresh):
-    work.read(episodes(2))
-    (other := fresh()).read(episodes(3))
-    with pytest.raises(rollstore.IngestError, match=r"It is a store.*export"):
-        rollstore.ingest(other.path, work.path)
 
 
 @pytest.mark.parametrize(("sink", "status"), [("pipe", 0), ("/dev/full", 1)])

@@ -119,7 +119,7 @@ def _shorten(cut: Cut, longest: int) -> Cut:
         starts=cut.starts + skipped,
         lengths=np.minimum(cut.lengths - skipped, longest),
         source_rows=cut.source_rows + skipped,
-        skipped=skipped,
+        skipped=cut.skipped + skipped,
         endings=_cut_short(cut.endings, cut.lengths - skipped > longest),
     )
 

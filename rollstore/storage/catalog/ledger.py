@@ -1,10 +1,11 @@
 """The ledger: how each source was last seen, and the episodes that it holds."""
 
+import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,14 @@ class Outcome(TypedDict):
 
     rows: RowCounts
     warnings: list[str]
+
+
+class StoreEdits(NamedTuple):
+    """What had been done to a store when it was read as a source. Digests are hexadecimal."""
+
+    excluded: dict[str, str]  # The reasons, by digest.
+    labels: dict[str, dict[str, Any]]  # By digest.
+    derived: dict[str, str]  # For each derived field, the derivation's name.
 
 
 @dataclass
@@ -49,6 +58,18 @@ class SourceState:
     @property
     def ids(self) -> list[int]:
         return list(from_runs(self.episodes).tolist())
+
+    @property
+    def edits(self) -> StoreEdits | None:
+        """They lie in the outcome, under a key that only an edited store has."""
+        if '"edits"' not in (self.outcome or ""):  # Which spares parsing that of every log.
+            return None
+        edits = json.loads(self.outcome or "{}").get("edits")
+        return StoreEdits(**edits) if edits else None
+
+    def with_outcome(self, outcome: Outcome, edits: StoreEdits | None) -> "SourceState":
+        more = {"edits": edits._asdict()} if edits else {}
+        return replace(self, outcome=json.dumps({**outcome, **more}))
 
 
 def location_of(root: str, path: str) -> str:
@@ -107,6 +128,10 @@ class Ledger:
         states = [s for each in known for s in (*self._replaced.get(each, ()), self.latest[each])]
         runs = {tuple(ids) for state in states for ids in (state.episodes, state.former or ())}
         return np.unique(from_runs(chain.from_iterable(runs)))
+
+    def edits(self) -> Iterator[tuple[SourceState, StoreEdits]]:
+        """The sources that are edited stores, each with its edits."""
+        return ((state, edits) for state in self.ingested.values() if (edits := state.edits))
 
     def outdated(self) -> list[str]:
         """The locations that have more states than `needed` gives."""

@@ -24,6 +24,7 @@ from rollstore.tasks.committing import recipe_change
 from rollstore.tasks.committing.catalog_update import CatalogUpdate
 from rollstore.tasks.committing.field_edits import edit_stored_fields
 from rollstore.tasks.committing.ledger_update import LedgerUpdate, holders
+from rollstore.tasks.committing.merged_edits import MergedEdits, mixed_fields
 from rollstore.tasks.committing.mirroring import orphans
 from rollstore.tasks.committing.run_parts import RunParts
 from rollstore.tasks.committing.schema import conforming
@@ -79,6 +80,7 @@ class _Run:
         ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
         self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
         self._arrivals: dict[Arrival, Findings] = {}
+        self._edits = MergedEdits(head)
         self._carried: set[str] = set()
         self._warnings = list(plan.warnings)
         self.summary_builder = SummaryBuilder(head.manifest.version)
@@ -118,6 +120,7 @@ class _Run:
         if self._arrivals:
             result = self._match(known)
             read_again = self._note_holdings(result, catalog)
+            self._edits.restore(result, known, self._sources.ledger)
             catalog.apply(result)
             catalog.remove(result.dropped, keep_excluded=same_schema)
             swaps, renewed, going = result.swaps, result.renewed, result.removed_count
@@ -130,12 +133,15 @@ class _Run:
             recipe_change.refuse_if_mixed(
                 head, schema, catalog.next_episodes(), self._parts.signatures()
             )
+        if len(catalog.added):
+            signatures = self._parts.signatures()
+            self._warnings += mixed_fields(head, self._sources.ledger, catalog, signatures)
         summary = self.summary_builder.total(
             added=len(catalog.added) - swaps,
             replaced=swaps + renewed,
             removed=going - swaps + len(catalog.removed),
         )
-        summary["warnings"] += [*self._warnings, *catalog.warnings()]
+        summary["warnings"] += [*self._warnings, *self._edits.warnings, *catalog.warnings()]
         return catalog.change(schema, self._sources, self._parts.unlisted()), summary
 
     def _carried_over(self, same: SourceState) -> str | None:
@@ -161,6 +167,7 @@ class _Run:
             arrival.catch_up = Arrival(state, found, arrival.previous)
         if arrival.previous and arrival.previous.episodes and arrival.catch_up:
             recipe_change.refuse_if_lost(self._head, arrival.previous, findings)
+        self._edits.admit(arrival, findings.derived)
         self._arrivals[arrival] = findings
         self.summary_builder.source(state.path, "ingested", None)
 
@@ -205,9 +212,9 @@ class _Run:
         for arrival, findings in self._arrivals.items():
             ids, partial, kept = result.holding(arrival)
             lengths = arrival.found["length"].to_numpy()
-            outcome = json.dumps(self.summary_builder.episodes(findings, lengths, kept))
-            state = replace(arrival.state, episodes=as_runs(ids), partial=partial, outcome=outcome)
-            self._sources.note(state)
+            outcome = self.summary_builder.episodes(findings, lengths, kept)
+            state = replace(arrival.state, episodes=as_runs(ids), partial=partial)
+            self._sources.note(state.with_outcome(outcome, self._edits.of.get(arrival)))
             catalog.set_quarantine(state.path, findings.quarantine)
             if recipe_is_new:
                 read_anew.update(result.ids_given_whole(arrival))

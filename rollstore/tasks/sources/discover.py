@@ -14,9 +14,9 @@ from rollstore.errors import UsageError
 from rollstore.logs.containers import is_whole_dataset, parquet, recognise
 from rollstore.logs.tree import natural_key
 from rollstore.storage.backends import is_remote
-from rollstore.storage.snapshot import FOLDERS
 from rollstore.tasks.sources import s3
 from rollstore.tasks.sources.source import Source, SourceVerdict
+from rollstore.tasks.sources.stores import NOT_NAMED, examine_store, is_store
 
 
 def as_patterns(sources: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -62,7 +62,7 @@ def is_gone(location: str) -> bool:
         return s3.examine("", location).verdict is not None
     try:
         if stat.S_ISDIR(os.stat(location).st_mode):  # A folder whose shards may all be gone.
-            return recognise(Path(location)) is None
+            return not is_store(os.listdir(location)) and recognise(Path(location)) is None
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
@@ -88,6 +88,8 @@ def examine(root: str, path: str) -> Source:
     try:
         statuses = [os.stat(location)]
         if is_folder := stat.S_ISDIR(statuses[0].st_mode):
+            if is_store(os.listdir(location)) and printable(location) == location:
+                return examine_store(root, path)
             container = recognise(Path(location))
             statuses = [file.stat() for file in container.files] if container else []
     except OSError as error:
@@ -157,10 +159,8 @@ def _walk(root: str, path: str, store: str | None, ancestors: tuple[str, ...]) -
     except OSError as error:
         yield Source(*itself, verdict=SourceVerdict("refused", cannot_open(error)))
         return
-    names = {entry.name for entry in entries}
-    if names.issuperset(FOLDERS):
-        reason = "It is a store, not a folder of logs. To copy its episodes, export them first."
-        yield Source(*itself, verdict=SourceVerdict("ignored" if path else "refused", reason))
+    if is_store(entry.name for entry in entries):
+        yield Source(*itself, verdict=NOT_NAMED) if path else examine(*itself)
     elif is_whole_dataset(Path(folder)):
         yield examine(*itself)
     else:

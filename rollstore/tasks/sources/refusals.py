@@ -11,6 +11,7 @@ from rollstore.logs.tree import NotALogError
 from rollstore.summary import Status
 from rollstore.tasks.sources.discover import cannot_open
 from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.stores import UnreadableStoreError
 
 # Content decides how a file is read. Its name only decides whether an unreadable one is a stray.
 _LOG_SUFFIXES = (".pkl", ".pickle", ".p", ".npz", ".npy", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
@@ -47,9 +48,8 @@ def refusal_for(source: Source, error: Exception) -> Refusal:
         reason = "It needs more memory than there is. Use fewer workers, or smaller files."
         return Refusal("refused", reason, lasting=False)
     if isinstance(error, SourceError):
-        return Refusal(
-            "refused", _encodable(str(error)), lasting=not isinstance(error, PluginError)
-        )
+        lasting = not isinstance(error, PluginError | UnreadableStoreError)
+        return Refusal("refused", _encodable(str(error)), lasting)
     trace = "".join(traceback.format_exception(error)).rstrip()
     reason = (
         "Reading it ran into a bug in rollstore, so it is tried again on every run. Please report "

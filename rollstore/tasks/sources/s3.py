@@ -18,6 +18,7 @@ from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
 from rollstore.storage.snapshot import FOLDERS
 from rollstore.tasks.sources.source import Source, SourceVerdict
+from rollstore.tasks.sources.stores import NOT_NAMED, examine_store, is_store
 
 
 def expand(pattern: str, store: str | None) -> list[Source]:
@@ -39,6 +40,8 @@ def examine(root: str, path: str) -> Source:
     bucket, key = _divide(posixpath.join(root, path))
     if not (members := _members(bucket, key)):
         return Source(root, path, verdict=SourceVerdict("refused", "It is no longer there."))
+    if _is_store(key, members):
+        return examine_store(root, path)
     return Source(root, path, *_measure(members), is_folder=members[0].key != key)
 
 
@@ -118,16 +121,18 @@ def _measure(members: list[Listed]) -> tuple[int, int]:
     return sum(each.size for each in members), newest * 10**9 + tags % 10**9
 
 
+def _is_store(key: str, members: list[Listed]) -> bool:
+    return is_store(each.key.removeprefix(key).lstrip("/").partition("/")[0] for each in members)
+
+
 def _source(
     bucket: S3Backend, root: str, key: str, members: list[Listed], named: bool = False
 ) -> Source:
-    root = posixpath.dirname(root) if key == root else root
+    is_root = key == root
+    root = posixpath.dirname(root) if is_root else root
     place = f"{bucket.location}/{root}".rstrip("/"), key.removeprefix(root).lstrip("/")
-    inside = {each.key.removeprefix(key).lstrip("/").partition("/")[0] for each in members}
-    if inside.issuperset(FOLDERS):
-        return Source(
-            *place, verdict=SourceVerdict("ignored", "It is a store, not a folder of logs.")
-        )
+    if _is_store(key, members):
+        return examine_store(*place) if is_root else Source(*place, verdict=NOT_NAMED)
     if posixpath.basename(key).startswith(".") and not named:
         return Source(*place, verdict=SourceVerdict("ignored", "It is hidden."))
     return Source(*place, *_measure(members), is_folder=members[0].key != key, named=named)

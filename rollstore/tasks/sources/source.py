@@ -1,4 +1,4 @@
-"""`Source`: one raw log, as it was found."""
+"""`Source`: one raw log or store, as it was found."""
 
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Source(NamedTuple):
     is_folder: bool = False
     named: bool = False  # The user asked for this very file, so it cannot be a stray.
     verdict: SourceVerdict | None = None
+    is_store: bool = False
 
     @property
     def location(self) -> str:
