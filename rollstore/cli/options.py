@@ -32,7 +32,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object in
 SourcesArgument = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE", help="Files, folders (searched recursively), globs or s3:// URLs."
+        metavar="SOURCE", help="Files, folders (searched recursively), globs, s3:// URLs or stores."
     ),
 ]
 StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder or URL.")]

@@ -28,9 +28,10 @@ def ingest(
 ) -> Summary:
     """Read logs into the store at `into`, as one new version if anything is new.
 
-    Each source is a file, a folder or a glob. `recipe` is the path of a TOML file; without one,
-    the store's own applies. Returns the summary that `rollstore ingest --json` prints. A source or
-    an episode that is set aside is listed there; if none can be read, `IngestError` is raised.
+    Each source is a file, a folder, a glob, or another store, which is merged in. `recipe` is the
+    path of a TOML file; without one, the store's own applies. Returns the summary that
+    `rollstore ingest --json` prints. A source or an episode that is set aside is listed there; if
+    none can be read, `IngestError` is raised.
 
     `mirror` removes the episodes that the sources no longer hold. `retry` reads again what was
     refused before. With `settle`, such as "10s", a file that changed more recently than

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from rollstore.arguments import PathLike, worker_count
+from rollstore.errors import UsageError
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import load_recipe
 from rollstore.storage.backends import open_backend
 from rollstore.storage.snapshot import Snapshot
-from rollstore.tasks.sources.discover import as_patterns, require_match
+from rollstore.tasks.sources.discover import as_patterns, printable, require_match
 from rollstore.units import parse_seconds
 
 
@@ -39,6 +40,7 @@ class Request:
     ) -> Self:
         workers = worker_count(workers)
         patterns = [os.fspath(each) for each in as_patterns(sources)]
+        _refuse_own_source(patterns, into)
         seconds = None if settle is None else parse_seconds("settle", settle)
         return cls(patterns, into, recipe, workers, bool(mirror), bool(retry), seconds)
 
@@ -49,3 +51,13 @@ class Request:
             require_match(os.path.expanduser(pattern), may_be_empty=self.settle is not None)
         if self.recipe is not None:
             check_names(load_recipe(self.recipe))
+
+
+def _refuse_own_source(patterns: list[str], into: PathLike) -> None:
+    target = open_backend(into).location
+    for pattern in map(os.path.expanduser, patterns):
+        if target in (pattern.rstrip("/"), os.path.realpath(pattern)):
+            raise UsageError(
+                f"{printable(pattern)} is both a source and the store to ingest into. Leave it out "
+                "of the sources, since a store keeps its own episodes, or ingest into another."
+            )

@@ -15,6 +15,7 @@ from contextlib import closing
 import pytest
 
 import rollstore
+from rollstore import upkeep
 from tests.support import ask, cli, episode, episodes
 
 
@@ -42,6 +43,16 @@ def test_the_flow_fans_out_and_gives_what_the_direct_path_gives(work, prefect_ap
         time.sleep(0.2)
         steps = [task["name"].split("-")[0] for task in ask(prefect_api, "task_runs/filter", query)]
     assert sorted(steps) == ["commit", "lease", "plan", "read", "read"]
+
+
+def test_the_flow_merges_a_store(work, prefect_api):
+    work.read(episodes(2, 3))
+    upkeep.label(work.path, {0: {"good": True}})
+    upkeep.exclude(work.path, [1])
+    both = work.folder / "both"
+    result = cli("ingest", work.path, "--into", both, env={"PREFECT_API_URL": prefect_api})
+    assert result.returncode == 0, result.stderr
+    assert rollstore.open(both).episodes["meta.good"].to_pylist() == [True]
 
 
 def test_a_run_that_reads_nothing_fails_with_a_plain_message(work, prefect_api):

@@ -26,10 +26,10 @@ class Outcome(TypedDict):
 
 
 class StoreEdits(NamedTuple):
-    """What had been done to a store when it was read as a source. Digests are hexadecimal."""
+    """What had been done to a store when it was read as a source."""
 
-    excluded: dict[str, str]  # The reasons, by digest.
-    labels: dict[str, dict[str, Any]]  # By digest.
+    excluded: dict[str, str]  # The reasons, by a key for each episode.
+    labels: dict[str, dict[str, Any]]  # By the same keys.
     derived: dict[str, str]  # For each derived field, the derivation's name.
 
 

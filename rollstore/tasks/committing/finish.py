@@ -7,6 +7,7 @@ from rollstore.storage.snapshot import Snapshot
 from rollstore.summary import Summary, empty_summary, explain
 from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
+from rollstore.tasks.sources.stores import NOT_NAMED
 from rollstore.tasks.worker import Receipt, parts_of
 
 _LISTED = 5  # Reasons in an error's message. Its summary has them all.
@@ -49,9 +50,10 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
             summary["warnings"].append("No logs were found among the sources.")
         return
     if not logs:
-        raise IngestError(
-            "No logs were found. Give their files, or a folder that holds them.", summary
-        )
+        remedy = "Give their files, or a folder that holds them."
+        if any(source["reason"] == NOT_NAMED.reason for source in summary["sources"]):
+            remedy += " To merge stores, name each as a source."
+        raise IngestError(f"No logs were found. {remedy}", summary)
     lines = "".join(f"\n  {reason}" for reason in (reasons or summary["warnings"])[:_LISTED])
     more = f"\n  ... and {len(reasons) - _LISTED:,} more" if len(reasons) > _LISTED else ""
     raise IngestError(f"No episode could be read, so nothing was committed.{lines}{more}", summary)

@@ -24,8 +24,9 @@ from rollstore.tasks.committing import recipe_change
 from rollstore.tasks.committing.catalog_update import CatalogUpdate
 from rollstore.tasks.committing.field_edits import edit_stored_fields
 from rollstore.tasks.committing.ledger_update import LedgerUpdate, holders
-from rollstore.tasks.committing.merged_edits import MergedEdits, mixed_fields
+from rollstore.tasks.committing.merged_edits import MergedEdits
 from rollstore.tasks.committing.mirroring import orphans
+from rollstore.tasks.committing.mixed_fields import mixed_fields
 from rollstore.tasks.committing.run_parts import RunParts
 from rollstore.tasks.committing.schema import conforming
 from rollstore.tasks.committing.summarising import SummaryBuilder
@@ -80,7 +81,7 @@ class _Run:
         ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
         self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
         self._arrivals: dict[Arrival, Findings] = {}
-        self._edits = MergedEdits(head)
+        self._edits = MergedEdits()
         self._carried: set[str] = set()
         self._warnings = list(plan.warnings)
         self.summary_builder = SummaryBuilder(head.manifest.version)
@@ -120,7 +121,6 @@ class _Run:
         if self._arrivals:
             result = self._match(known)
             read_again = self._note_holdings(result, catalog)
-            self._edits.restore(result, known, self._sources.ledger)
             catalog.apply(result)
             catalog.remove(result.dropped, keep_excluded=same_schema)
             swaps, renewed, going = result.swaps, result.renewed, result.removed_count
@@ -141,7 +141,7 @@ class _Run:
             replaced=swaps + renewed,
             removed=going - swaps + len(catalog.removed),
         )
-        summary["warnings"] += [*self._warnings, *self._edits.warnings, *catalog.warnings()]
+        summary["warnings"] += [*self._warnings, *catalog.warnings()]
         return catalog.change(schema, self._sources, self._parts.unlisted()), summary
 
     def _carried_over(self, same: SourceState) -> str | None:
@@ -203,6 +203,8 @@ class _Run:
         self._warnings += conflicts(matcher)
         split = self._plan.recipe.split
         self._warnings += clashing_splits(matcher, result.inheritance, arrivals, split)
+        self._warnings += self._edits.clashing_labels(result)
+        self._warnings += self._edits.restore(matcher, result, known, others)
         return result
 
     def _note_holdings(self, result: Result, catalog: CatalogUpdate) -> set[int]:

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rollstore.errors import SourceError, listing
+from rollstore.errors import SourceError
 from rollstore.logs.arrays import row_bytes
 from rollstore.logs.cutting.field_settings import renamed
 from rollstore.logs.cutting.recipe_edits import reshape
@@ -19,12 +18,13 @@ from rollstore.logs.limits import over_limit
 from rollstore.recipe import Limits, Recipe, SplitSettings
 from rollstore.storage.catalog.derivations import done_by_name
 from rollstore.storage.catalog.ledger import Ledger
-from rollstore.storage.catalog.splits import label_splits
 from rollstore.storage.catalog.tables import BUFFER, with_column
 from rollstore.storage.recordings.lookup import KnownTakes
 from rollstore.storage.snapshot import Snapshot, require_known
 from rollstore.tasks.merging.cuts import cuts_of
 from rollstore.tasks.merging.settings import left_to_apply
+from rollstore.tasks.merging.splits import with_splits
+from rollstore.tasks.plan import is_current
 from rollstore.tasks.read import Sink, read_cuts
 from rollstore.tasks.sources.stores import reading_store
 from rollstore.units import counted
@@ -54,6 +54,7 @@ def read_store(
             require_known(snapshot.backend, snapshot.manifest)
             recipe = left_to_apply(recipe, snapshot)
             _note_derivations(snapshot, recipe, findings)
+            _warn_of_unjoined_pieces(snapshot, findings)
             stored = _in_order(KnownTakes(snapshot, {}).episodes)
             cuts = cuts_of(snapshot, stored)
         _require_within(recipe.limits, cuts)
@@ -68,11 +69,9 @@ def read_store(
     kept = {name: origins[name] for name in ("recording", "excluded", "labels")}
     if recipe.fields.drop:
         kept["labels"] = _without_keys(kept["labels"], recipe.fields.drop)
-    if not (recipe.split.fixed or recipe.split.group):
-        kept |= {"split": origins["split"], "split_key": _keys_that_agree(origins, target)}
     for name, column in kept.items():
         found = with_column(found, name, column)
-    return found
+    return with_splits(found, origins, recipe.split, target, findings)
 
 
 def _in_order(episodes: pa.Table) -> pa.Table:
@@ -91,15 +90,15 @@ def _note_derivations(snapshot: Snapshot, recipe: Recipe, findings: Findings) ->
     done = done_by_name(derivations, episodes["derived"])
     merged = Ledger(snapshot.table("sources")).edits()
     derived = {field: name for _, each in merged for field, name in each.derived.items()}
-    for name, _, fields in (each for each in derivations if each.fields):
+    for name, _, fields in derivations:
         waiting = episodes["excluded"].filter(~done[name])
         if waiting.null_count:
             raise SourceError(
-                f"The derivation '{name}' has not yet given {listing(fields)} to "
+                f"The derivation '{name}' has yet to reach "
                 f"{counted(waiting.null_count, 'episode')} of it. Run `rollstore derive` on it "
                 f"again with --name {name}, and then merge it."
             )
-        if len(waiting):
+        if fields and len(waiting):
             findings.warn(
                 f"The derivation '{name}' passed over {counted(len(waiting), 'excluded episode')}. "
                 "To serve any, restore and derive them in that store, and merge it again."
@@ -111,6 +110,16 @@ def _note_derivations(snapshot: Snapshot, recipe: Recipe, findings: Findings) ->
         for field, name in derived.items()
         if not matches_any(field, edits.drop)
     }
+
+
+def _warn_of_unjoined_pieces(snapshot: Snapshot, findings: Findings) -> None:
+    states = Ledger(snapshot.table("sources")).ingested.values()
+    if not all(is_current(state, state.recipe) for state in states):
+        findings.warn(
+            "Release 0.1.0 did not note which of its episodes are pieces of one under "
+            "cut.max_length, so each counts as a recording. To join them, ingest its logs into it "
+            "once more before you merge it."
+        )
 
 
 def _require_within(limits: Limits, cuts: list[Cut]) -> None:
@@ -132,9 +141,3 @@ def _without_keys(labels: pa.ChunkedArray, patterns: list[str]) -> pa.Array:
     every = (json.loads(text or "{}") for text in labels.to_pylist())
     kept = ({k: v for k, v in each.items() if not matches_any(k, patterns)} for each in every)
     return pa.array([json.dumps(each) if each else None for each in kept], pa.string())
-
-
-def _keys_that_agree(rows: pa.Table, target: SplitSettings) -> pa.ChunkedArray:
-    """The split keys that give the same split in the target. Without one, a split is fixed."""
-    same = pc.equal(label_splits(rows, target)["split"], rows["split"])
-    return pc.if_else(same, rows["split_key"], None)

@@ -164,6 +164,21 @@ def test_changes_within_a_second_a_mirror_and_upkeep(work, bucket):
     assert (len(rollstore.open(bucket.store)), verify(bucket.store)["problems"]) == (3, [])
 
 
+def test_a_store_in_s3_is_merged_when_it_is_named(work, bucket, fresh):
+    (other := fresh()).save("log.pkl", episodes(2, 3))
+    rollstore.ingest(other.logs, bucket.store)
+    assert rollstore.ingest(f"{bucket.store}/", work.path)["episodes"]["added"] == 2
+    assert not rollstore.ingest(bucket.store, work.path, mirror=True)["committed"]
+    upkeep.label(bucket.store, {1: {"good": True}})
+    rollstore.ingest(bucket.store, work.path)
+    assert work.column("meta.good") == [None, True]
+    rollstore.ingest([bucket.store, work.path], f"{bucket.url}/both")
+    assert rollstore.open(f"{bucket.url}/both").episodes["meta.good"].to_pylist() == [None, True]
+    assert {each["status"] for each in rollstore.inspect(bucket.url)["sources"]} == {"ignored"}
+    with pytest.raises(rollstore.RollstoreError, match="both a source and the store"):
+        rollstore.ingest(f"{bucket.store}/", bucket.store)
+
+
 def test_racing_writers(work, bucket):
     save_overlapping(work)
     assert race(work.logs, bucket.store) == [0] * 8
