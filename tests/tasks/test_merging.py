@@ -13,7 +13,17 @@ from rollstore.storage.backends import open_backend
 from rollstore.storage.snapshot import Snapshot
 from tests.formats import leaky_store
 from tests.formats.test_format_1 import SPLITS
-from tests.support import ROOT, assert_episodes, cli, episode, episodes, flat, flip_bit, rows
+from tests.support import (
+    ROOT,
+    assert_episodes,
+    cli,
+    episode,
+    episodes,
+    flat,
+    flip_bit,
+    rows,
+    unflagged,
+)
 
 HALVES = "split.val = 0.5\n"
 
@@ -125,6 +135,26 @@ def test_pieces_are_known_in_a_store_that_has_them_whole(work, made):
     a, b = made("a", episodes(5, 4), "cut.max_length = 2"), made("b", episodes(5, 4))
     merge(work, a, b)
     assert work.store.num_steps == 9
+
+
+def test_a_log_with_no_boundaries_is_still_split_by_its_pieces(work, made):
+    a = made("a", unflagged(episodes(40)), HALVES + "cut.max_length = 2")
+    merge(work, a)
+    assert work.column("split") == a.column("split")
+    a.read(unflagged(episodes(46)))
+    assert merge(work, a)["added"] == 3
+    assert work.column("split") == a.column("split")
+
+
+@pytest.mark.parametrize("recipe", [None, "cut.max_length = 2"])
+def test_an_open_episode_grows_with_its_source(work, made, recipe):
+    whole = flat(episodes(3, 7))
+    merge(work, a := made("a", rows(whole, 0, 6), recipe))
+    upkeep.label(work.path, {work.column("id")[-1]: {"good": True}})
+    a.read(whole)
+    merge(work, a)
+    assert work.column("digest") == a.column("digest")
+    assert work.column("meta.good").count(True) == 1
 
 
 class TestSplits:
@@ -277,7 +307,7 @@ class TestLabelsAndExclusions:
         upkeep.restore(a.path, [1])
         merge(work, a)
         assert exclusions(work) == {1: "fell"}
-        assert "(ids 1 here). To serve them, run `rollstore restore`" in work.warnings
+        assert "(ids '1' here). To serve them, run `rollstore restore`" in work.warnings
         upkeep.restore(b.path, [1])
         merge(work, b)
         assert exclusions(work) == {}
@@ -403,7 +433,7 @@ class TestWhichStores:
 
     def test_a_damaged_one_is_refused_until_it_is_mended(self, work, made):
         a = made("a", episodes(2, 3))
-        [chunk] = (p for p in a.path.glob("parts/*/*/action/c/**/*") if p.is_file())
+        [chunk] = a.path.glob("parts/*/data/action/c.*")
         flip_bit(chunk, 0)
         assert "action" in refusal(work, a)
         flip_bit(chunk, 0)
@@ -441,4 +471,4 @@ def test_the_commands(work, made):
     result = cli("ingest", a.path, b.path, "--into", work.path, "--direct", "--json")
     assert (result.returncode, json.loads(result.stdout)["episodes"]["added"]) == (0, 3)
     own = cli("ingest", work.path, "--into", work.path)
-    assert (own.returncode, "both a source and the store" in own.stderr) == (2, True)
+    assert (own.returncode, "both a source and the store" in own.stderr) == (1, True)

@@ -90,8 +90,9 @@ def _note_derivations(snapshot: Snapshot, recipe: Recipe, findings: Findings) ->
     done = done_by_name(derivations, episodes["derived"])
     merged = Ledger(snapshot.table("sources")).edits()
     derived = {field: name for _, each in merged for field, name in each.derived.items()}
-    for name, _, fields in derivations:
-        waiting = episodes["excluded"].filter(~done[name])
+    given = {each.name: each.fields for each in derivations}
+    for name, has_had in done.items():
+        fields, waiting = given.get(name, ()), episodes["excluded"].filter(~has_had)
         if waiting.null_count:
             raise SourceError(
                 f"The derivation '{name}' has yet to reach "
