@@ -342,6 +342,14 @@ class TestDerived:
         assert merge(work, a) == {"replaced": 2}
         assert work.column("return") == [2, 6]
 
+    def test_other_actions_make_new_recordings(self, work, a):
+        upkeep.label(a.path, {0: {"good": True}})
+        merge(work, a)
+        upkeep.derive(a.path, lambda episode: {"action": -episode["action"]}, name="mirrored")
+        assert merge(work, a) == {"added": 2}
+        assert work.column("meta.good") == [True, None] * 2
+        assert work.column("split") == a.column("split") * 2
+
     @pytest.mark.parametrize("function", [negated, lambda episode: {"one": 1}])
     def test_a_store_with_episodes_that_wait_is_refused(self, work, made, function):
         upkeep.derive((a := made("a", episodes(2))).path, function, name="v1")
