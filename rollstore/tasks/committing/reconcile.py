@@ -202,7 +202,7 @@ class _Run:
             self._sources.revise(state, as_runs(ids), sorted(partial))
         self._warnings += conflicts(matcher)
         split = self._plan.recipe.split
-        self._warnings += clashing_splits(matcher, result.inheritance, arrivals, split)
+        self._warnings += clashing_splits(matcher, result, arrivals, split)
         self._warnings += self._edits.clashing_labels(result)
         self._warnings += self._edits.restore(matcher, result, known, others)
         return result

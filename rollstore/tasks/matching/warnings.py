@@ -7,11 +7,12 @@ from rollstore.errors import listing
 from rollstore.recipe import SplitSettings
 from rollstore.storage.catalog.splits import splits
 from rollstore.storage.recordings.takes import Take
-from rollstore.tasks.matching.inheritance import Inheritance
 from rollstore.tasks.matching.matcher import Conflict, Matcher
 from rollstore.tasks.matching.pool import Arrival
+from rollstore.tasks.matching.result import Result
 from rollstore.units import counted
 
+_MOST_IDS = 100
 _KEPT_BOTH = (
     "{source}: {count} of it also came from {others}, and the versions differ in {fields}. Both "
     "are kept, in one split. To keep only one, remove the other's log and ingest with --mirror."
@@ -30,22 +31,24 @@ def conflicts(matcher: Matcher) -> Iterator[str]:
 
 
 def clashing_splits(
-    matcher: Matcher, inheritance: Inheritance, arrivals: Sequence[Arrival], settings: SplitSettings
+    matcher: Matcher, result: Result, arrivals: Sequence[Arrival], settings: SplitSettings
 ) -> Iterator[str]:
     """Name the sources that ask for a split, and whose recordings are in another already."""
     for arrival in arrivals:
-        firsts = [take.pieces[0] for take in matcher.found[arrival] if take.pieces[0].rule.split]
-        rules = [inheritance.rule_of(piece) for piece in firsts]
+        takes = [take for take in matcher.found[arrival] if take.pieces[0].rule.split]
+        rules = [result.inheritance.rule_of(take.pieces[0]) for take in takes]
         by_key = splits([rule.key or 0 for rule in rules], settings.fractions, settings.salt)
-        counts: dict[tuple[str | None, str | None], int] = defaultdict(int)
-        for piece, rule, split in zip(firsts, rules, by_key, strict=True):
-            counts[piece.rule.split, rule.split if rule.key is None else split] += 1
-        for (wanted, found), count in counts.items():
+        by_splits: dict[tuple[str | None, str | None], list[Take]] = defaultdict(list)
+        for take, rule, split in zip(takes, rules, by_key, strict=True):
+            found = rule.split if rule.key is None else split
+            by_splits[take.pieces[0].rule.split, found].append(take)
+        for (wanted, found), each in by_splits.items():
             if wanted != found:
+                ids = sorted({i for take in each for i in result.ids_serving(take, set())[0]})
                 yield (
-                    f"{arrival.state.path}: {counted(count, 'recording')} of its {wanted} split "
-                    f"reached the store's {found} split first, and will stay there. Exclude them "
-                    "if they must be in neither."
+                    f"{arrival.state.path}: {counted(len(each), 'recording')} of its {wanted} "
+                    f"split reached the store's {found} split first, and will stay there. Exclude "
+                    f"them if they must be in neither. Their ids are {listing(ids, _MOST_IDS)}."
                 )
 
 

@@ -189,6 +189,7 @@ def test_a_fixed_split_that_is_overruled_is_reported(work):
     work.read(episodes(3, 4, first=1), name="test.pkl")
     assert work.column("split") == ["train", "train", "test"]
     assert "1 recording of its test split reached the store's train split first" in work.warnings
+    assert "Their ids are '1'." in work.warnings
 
 
 def test_a_writers_copy_shares_the_split_and_the_exclusion(work):
