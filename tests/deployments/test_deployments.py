@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from rollstore import flows
@@ -19,6 +20,15 @@ from rollstore.deployments.serving import _ONE_RUN_AT_A_TIME, _take_over
 from rollstore.errors import UsageError
 from tests.support import ROOT, ask, blocks, cli, episodes, python, wait_for
 from tests.upkeep.derivation import functions
+
+
+@pytest.fixture
+def prefect_api(prefect_api):
+    """The shared server. Deployments that stayed on it would start runs during other tests."""
+    yield prefect_api
+    with temporary_settings({PREFECT_API_URL: prefect_api}), get_client(sync_client=True) as client:
+        for deployment in client.read_deployments():
+            client.delete_deployment(deployment.id)
 
 
 @contextmanager
