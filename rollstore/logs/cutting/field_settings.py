@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import FLAGS, Values, under
+from rollstore.episode import FLAGS, Values, most_specific
 from rollstore.errors import SourceError
 from rollstore.logs.layouts.helpers.columns import matches_any
 from rollstore.recipe import FieldSettings
@@ -17,7 +17,10 @@ class Edited(NamedTuple):
 
 
 def edited_fields(names: Iterable[str], settings: FieldSettings) -> dict[str, Edited]:
-    """Drop, then rename, then cast. The dropped fields are left out."""
+    """Drop, then rename, then cast. The dropped fields are left out.
+
+    A field's own rename or cast wins over that of a group which it is in.
+    """
     edited: dict[str, Edited] = {}
     for name in names:
         if not matches_any(name, settings.drop):
@@ -26,15 +29,15 @@ def edited_fields(names: Iterable[str], settings: FieldSettings) -> dict[str, Ed
                 raise SourceError(
                     f"The recipe's fields.rename gives a name that is taken: '{new}'."
                 )
-            casts = (dtype for group, dtype in settings.cast.items() if under(new, group))
-            edited[name] = Edited(new, next(casts, None))
+            group = most_specific(new, settings.cast)
+            edited[name] = Edited(new, None if group is None else settings.cast[group])
     if not edited:
         raise SourceError("The recipe's fields.drop leaves it no field. Drop fewer.")
     return edited
 
 
 def renamed(name: str, renames: dict[str, str]) -> str:
-    old = next((old for old in renames if under(name, old)), None)
+    old = most_specific(name, renames)
     return name if old is None else renames[old] + name.removeprefix(old)
 
 

@@ -75,3 +75,21 @@ def test_stripping_the_indicator_invents_no_final_state(work):
     assert [one["observation"].shape for one in found] == [(3, 2), (5, 2), (2, 2), (5, 2)]
     finals = [work.store.read(n, ["next_observation"])["next_observation"][-1] for n in range(2)]
     assert [final.tolist() for final in finals] == [[None, None], [1005.5, -1005]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_field_s_own_setting_wins_over_its_group_s(work, order):
+    log = {"obs": {"rgb": np.uint8([1, 2]), "arm": {"q": [0.5, 1], "v": [2.5, 3]}}, "act": [0, 1]}
+    log["info"] = {"a": [1, 2], "b": [3, 4]}
+    lines = [
+        'cast.observation = "float32"',
+        'cast."observation.arm" = "float16"',
+        'cast."observation.rgb" = "uint8"',
+        'cast."observation.arm.v" = "float64"',
+        'rename.info = "extra"',
+        'rename."info.b" = "best"',
+    ]
+    [found] = work.read(log, "\n".join(["[fields]", *lines[::order]]))
+    dtypes = [found[f"observation.{name}"].dtype for name in ("rgb", "arm.q", "arm.v")]
+    assert dtypes == [np.uint8, np.float16, np.float64]
+    assert (found["extra.a"].tolist(), found["best"].tolist()) == ([1, 2], [3, 4])
