@@ -21,6 +21,7 @@ LogValue = Array | Constant | Opaque
 
 RAGGED = Opaque("rows of different shapes")
 EMPTY = Opaque("no values")
+_NOT_TEXT = Opaque("bytes that are not UTF-8 text")
 _PICTURE_FILES = (b"\xff\xd8\xff\xe0", b"\x89PNG")
 _SMALLEST_PICTURE_FILE = 100  # A row of this many bytes or fewer is taken for numbers.
 _LARGE_ROW = 1024  # In bytes. Rows of this size are stacked only as they are read.
@@ -32,9 +33,11 @@ _NUMBERS = (int, float, complex, np.number, np.bool_)
 def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, LogValue]:
     """A nested dict as one dict with dotted keys. Lists become arrays, and None is left out."""
     log: dict[str, LogValue] = {}
-    for name, value in node.items():
+    for name, given in node.items():
         key = prefix + as_text(name).replace("/", ".")
-        value = _log_value(value)
+        value = _log_value(given)
+        if value is _NOT_TEXT and is_name_of("episode_id", plain(key)):
+            value = _log_value(_as_hex(given))  # Binary ids, such as UUIDs, still mark episodes.
         found = flatten(value, key + ".") if isinstance(value, dict) else {key: value}
         if clash := log.keys() & found.keys():
             raise SourceError(f"Two of its keys would both be '{min(clash)}'. Rename one.")
@@ -97,11 +100,27 @@ def unbox(node: Tree) -> Tree:
 
 
 def as_text(value: Any) -> str:
-    """Text that UTF-8 can hold. What it cannot is kept as backslash escapes."""
+    """A key as text that UTF-8 can hold. What it cannot is kept as backslash escapes."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     text = str(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _text(values: Values) -> Values | str | Opaque:
+    """An array of `str` or `bytes` as text, unless that would alter a value."""
+    items = (v.item() if isinstance(v, np.ndarray) else v for v in values.reshape(-1).tolist())
+    try:
+        texts = [(item if isinstance(item, bytes) else item.encode()).decode() for item in items]
+    except UnicodeError:
+        return _NOT_TEXT
+    return np.array(texts, object).reshape(values.shape) if values.ndim else texts[0]
+
+
+def _as_hex(value: Tree) -> Tree:
+    if isinstance(value, np.ndarray | list | tuple) and np.ndim(value):
+        return [_as_hex(each) for each in value]
+    return value.hex() if isinstance(value, bytes) else value
 
 
 def _log_value(value: Tree) -> LogValue | dict[Any, Tree] | None:
@@ -113,7 +132,7 @@ def _log_value(value: Tree) -> LogValue | dict[Any, Tree] | None:
     if isinstance(value, np.ndarray | np.generic | LazyArray):
         return _from_array(value)
     if isinstance(value, str | bytes):
-        return as_text(value)
+        return _text(np.array(value, object))
     return value if isinstance(value, int | float) else Opaque(f"a {type(value).__name__}")
 
 
@@ -124,8 +143,7 @@ def _from_array(array: Any) -> LogValue:
     if kind in "US":
         if kind == "U":
             check_text(np.asarray(array))
-        text = np.fromiter(map(as_text, np.ravel(array).tolist()), object).reshape(array.shape)
-        return text if text.ndim else str(text[()])
+        return _text(np.asarray(array))
     widest = _WIDEST_COMPLEX if kind == "c" else _WIDEST_REAL
     if kind not in "biufc" or array.dtype.itemsize > widest or (kind == "c" and not array.ndim):
         return Opaque(f"values of dtype {array.dtype}")
@@ -152,7 +170,7 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
     if kinds == {type(None)}:
         return None
     if rows and all(issubclass(kind, str | bytes) for kind in kinds):
-        return np.fromiter(map(as_text, rows), object)
+        return _text(np.fromiter(rows, object))
     if all(issubclass(kind, (*_NUMBERS, np.ndarray, LazyArray, list, tuple)) for kind in kinds):
         return _stack(rows)
     odd = next((row for row in rows if isinstance(row, Opaque)), None)
@@ -178,8 +196,10 @@ def _stack(rows: Sequence[Tree]) -> LogValue:
         stacked: Values = np.array(rows)
     except ValueError:
         return RAGGED
-    if stacked.dtype.kind in "US" and not _all_text(rows):  # NumPy would make text of numbers.
-        return Opaque("rows of mixed types")
+    if stacked.dtype.kind in "US":  # NumPy has made text of any numbers, and cut trailing NULs.
+        if stacked.dtype.kind == "U":
+            check_text(stacked)
+        return _text(np.array(rows, object)) if _all_text(rows) else Opaque("rows of mixed types")
     if stacked.dtype == object:
         return Opaque("rows that are not plain numbers")
     return _from_array(stacked)
