@@ -20,10 +20,10 @@ from rollstore.storage.store import Store, selection_of
 
 Method = Literal["standard", "minmax", "quantile"]
 
-# A spread below this share of the centre is lost in float32's rounding.
-_RESOLUTION = 2.0**-23
-# Nor is a spread below this one divided by, since the result could overflow float32.
+# A spread below this one is not divided by, since the result could overflow float32.
 _LEAST_SCALE = 1e-30
+# A centre is kept as float64 if float32 would move it by more than this share of the scale.
+_MOST_ROUNDING = 1e-3
 
 
 class Normalizer(nn.Module):
@@ -68,8 +68,10 @@ class Normalizer(nn.Module):
             pooled = axes.get(most_specific(name, axes) or name, ())
             with metering(lines=False):
                 statistics = field_statistics(selections, name, levels, pooled)
-            center, scale = _center_and_scale(name, method, statistics)
-            self._add(name, *(torch.tensor(each, dtype=torch.float32) for each in (center, scale)))
+            wide = not np.can_cast(available.numeric[name].numpy_dtype, np.float32)
+            center, scale = _center_and_scale(name, method, statistics, wide)
+            dtype = torch.float64 if wide and _is_far_off(center, scale) else torch.float32
+            self._add(name, *(torch.tensor(each, dtype=dtype) for each in (center, scale)))
 
     @property
     def fields(self) -> list[str]:
@@ -87,7 +89,7 @@ class Normalizer(nn.Module):
 
     def normalize(self, field: str, values: Tensor) -> Tensor:
         center, scale = self._buffers_for(field, values)
-        wide = values if values.dtype == torch.float64 else values.float()
+        wide = values if values.dtype == torch.float64 else values.to(center.dtype)
         return ((wide - center) / scale).float()
 
     def denormalize(self, field: str, values: Tensor) -> Tensor:
@@ -155,6 +157,10 @@ class Normalizer(nn.Module):
                 name, _, part = key.removeprefix(prefix).rpartition("/")
                 if key.startswith(prefix) and part == "center":
                     self._add(unquote(name), torch.empty_like(tensor), torch.empty_like(tensor))
+        for key, buffer in list(self.named_buffers()):
+            saved = state.get(prefix + key)
+            if saved is not None and saved.dtype == torch.float64:  # Loading would round it.
+                setattr(self, key, buffer.double())
         super()._load_from_state_dict(state, prefix, *rest)
 
 
@@ -163,7 +169,16 @@ def _key(field: str, part: str) -> str:
     return f"{quote(field, safe='').replace('.', '%2E')}/{part}"
 
 
-def _center_and_scale(name: str, method: str, statistics: Statistics) -> tuple[Floats, Floats]:
+def _is_far_off(center: Floats, scale: Floats) -> bool:
+    """Whether a centre is too large for float32 to place it within its field's spread."""
+    with np.errstate(over="ignore"):
+        return bool((np.abs(center.astype(np.float32) - center) > _MOST_ROUNDING * scale).any())
+
+
+def _center_and_scale(
+    name: str, method: str, statistics: Statistics, wide: bool
+) -> tuple[Floats, Floats]:
+    """`wide` says that the field's dtype is more precise than float32."""
     if not (np.isfinite(statistics.min).all() and np.isfinite(statistics.max).all()):
         raise UsageError(
             f"'{name}' has values that are not finite, so it cannot be normalised. Leave it out, "
@@ -176,5 +191,6 @@ def _center_and_scale(name: str, method: str, statistics: Statistics) -> tuple[F
             raise UsageError("quantiles must be two different numbers, such as (0.01, 0.99).")
         low, high = ends
         center, scale = (high + low) / 2, (high - low) / 2
-    varies = scale > np.maximum(_RESOLUTION * np.abs(center), _LEAST_SCALE)
+    rounding = np.finfo(np.float64 if wide else np.float32).eps * np.abs(center)
+    varies = scale > np.maximum(rounding, _LEAST_SCALE)
     return center, np.where(varies, scale, 1)

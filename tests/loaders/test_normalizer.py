@@ -108,3 +108,24 @@ def test_a_log_s_own_next_values_are_scaled_with_their_field(work):
     log = {"obs": [0.0, 2.0], "next_obs": [5.0, 7.0], "acts": [0, 1], "terminals": [0, 1]}
     work.read(log, '[cut]\nnext_observation = "keep"')
     assert Normalizer(work.store)(everything(work.store))["next_observation"].tolist() == [[4, 6]]
+
+
+@pytest.mark.parametrize("method", ["standard", "minmax", "quantile"])
+@pytest.mark.parametrize(
+    ("offset", "unit"), [(5_400_000.2, 0.001), (1e12 + 0.3, 0.5), (1_700_000_001, 1)]
+)
+def test_a_large_offset_changes_nothing(work, method, offset, unit):
+    near = np.random.default_rng(0).integers(0, 100, (200, 2)) * unit
+    work.read({"obs": near + offset, "acts": near})
+    normalizer = Normalizer(work.store, {"observation": method, "action": method})
+    batch = everything(work.store)
+    out = normalizer(batch)
+    torch.testing.assert_close(out["observation"], out["action"], atol=1e-4, rtol=0)
+    back = normalizer.inverse(out)["observation"]
+    torch.testing.assert_close(back, batch["observation"].double(), atol=unit / 100, rtol=0)
+
+    work.read({"obs": near, "acts": near}, name="near.pkl")
+    built = Normalizer(work.store.select(ids=[1]), ["observation", "action"])
+    for other in (Normalizer(), built):
+        other.load_state_dict(normalizer.state_dict())
+        assert_same(other.float()(batch), out)
