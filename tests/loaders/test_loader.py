@@ -199,3 +199,15 @@ def test_a_batch_and_its_loader_say_what_they_hold(work):
     batch["note"] = "added by a transform"
     assert repr(batch) == "<Batch on cpu: observation float32 (5, 2, 2), note str>"
     assert repr(loader).startswith("<SegmentLoader of 5 x 2 by Uniform(), from <Store")
+
+
+def test_fields_that_a_list_s_stores_do_not_share_are_named(fresh):
+    stores = []
+    for width, more in [(3, {}), (5, {"value": [1.0, 2.0]})]:
+        work = fresh()
+        work.read({"obs": torch.ones(2, width).numpy(), "action": [0, 1], **more})
+        stores.append(work.store)
+    words = r"'observation', 'value'.*float32 \(3,\) or float32 \(5,\)"
+    with pytest.warns(UserWarning, match=words):
+        assert "observation" not in next(SegmentLoader(stores, 1, 2))
+    assert "action" in next(SegmentLoader(stores, 1, 2, fields=["action"]))

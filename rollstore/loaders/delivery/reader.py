@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Ints
 from rollstore.loaders.batch import Batch, Notes
-from rollstore.loaders.delivery.source_list import SourceList
+from rollstore.loaders.delivery.source_list import SourceList, warn_of_unshared
 from rollstore.loaders.delivery.transfer import TensorOf
 from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.output import Available
@@ -78,6 +78,8 @@ class Reader:
         # First, because the plan would only say that some episodes lack a field.
         source_list.require_derived(options.fields)
         self.plan = OutputPlan(available, options.fields, options.offsets, options.seed, always)
+        if options.fields is None:
+            warn_of_unshared(available)
         self._checked: SourceList | None = None
         self.check_derived(source_list)
         self._policy = PlacementPolicy(options.placement, options.device)

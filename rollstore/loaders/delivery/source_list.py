@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-from rollstore.episode import NEXT, Ints, under
-from rollstore.errors import TooFewError, UsageError
+from rollstore.episode import NEXT, Ints, Kind, under
+from rollstore.errors import TooFewError, UsageError, listing
+from rollstore.loaders.fields.output import Available
 from rollstore.loaders.replay.buffer import ReplayBuffer, lock_of, view_of
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Window
@@ -120,6 +121,21 @@ def _origin(store: Store | ReplayBuffer, name: str) -> str:
         if number := giver(derivations, name):
             return f"the derivation '{derivations[number - 1].name}'"
     return "the steps as they were recorded"
+
+
+def warn_of_unshared(available: Available) -> None:
+    """Warn of fields that a store's own batches would have, and those of its list do not."""
+    schemas = [source.fields for source in available.sources]
+    numeric = (n for each in schemas for n, field in each.items() if field.kind is Kind.NUMBERS)
+    if unshared := [name for name in dict.fromkeys(numeric) if name not in available.common]:
+        first = unshared[0]
+        kinds = " or ".join(dict.fromkeys(str(each.get(first, "absent")) for each in schemas))
+        warnings.warn(
+            f"Batches leave out {listing(unshared)}, in which the stores differ: '{first}' is "
+            f"{kinds}. Name the fields that you want with fields=[...], or make the stores alike "
+            "with fields.cast or fields.rename in a recipe.",
+            stacklevel=2,
+        )
 
 
 def require_windows(population: Population, window: Window) -> None:
