@@ -24,6 +24,10 @@ class Findings:
     roles: dict[str, str | int] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
 
+    def clear(self) -> None:
+        """Forget all that was learned, before the source is read again."""
+        vars(self).update(vars(Findings(self.source, self.levels)))
+
     def rename(self, source: str) -> None:
         """Give the source another name, in its quarantine entries too."""
         self.source = source

@@ -1,6 +1,6 @@
 """Limits that stop a small or broken file from taking all the memory or time."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from math import prod
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.holes import Warn
 from rollstore.logs.tree import Shards, Tree
 from rollstore.recipe import Limits
 
@@ -25,7 +26,8 @@ class Allowance:
 
     limits: Limits
     stored_bytes: int
-    warn: Callable[[str], None]
+    warn: Warn
+    careful: bool = False  # Decode everything once before trusting what a header says of it.
 
     @property
     def decoded_bytes(self) -> int:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,15 @@ class Shards:
 
     names: list[str]
     trees: list[dict[str, Tree]]
+    broken: dict[str, str] = field(default_factory=dict)  # Why some cannot be read, by name.
 
 
 class NotALogError(Exception):
     """The file turned out to be something else, such as a zip of documents."""
+
+
+class CorruptError(SourceError):
+    """A file is truncated or corrupt. Its `__cause__` is what the parser said."""
 
 
 @contextmanager
@@ -50,7 +55,7 @@ def refusing(subject: str, *errors: type[Exception]) -> Iterator[None]:
     except errors as error:
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EACCES, errno.ENOSPC):
             raise
-        raise SourceError(f"{subject} is truncated or corrupt ({error}). {AGAIN}") from error
+        raise CorruptError(f"{subject} is truncated or corrupt ({error}). {AGAIN}") from error
 
 
 def check_text(values: Values) -> None:

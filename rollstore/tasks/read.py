@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollstore.episode import Bools, Edge, Episodes, Ints, Values
+from rollstore.errors import SourceError
 from rollstore.logs.checks import validate
 from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.checks.constant import ConstantFields
@@ -45,10 +46,20 @@ def read_source(
     on_progress: Callable[[float], None],
 ) -> pa.Table:
     """A row for each episode that passed, in source order. Progress is a share of the source."""
-    with container.open(path, recipe.limits, findings.warn) as tree:
-        tapes = read_tapes(tree, recipe, findings)
-        cuts = (cut for tape in tapes for cut in cut_tape(tape, recipe, findings))
-        return read_cuts(cuts, recipe, sink, findings, on_progress)
+
+    def read(careful: bool) -> pa.Table:
+        with container.open(path, recipe.limits, findings.warn, careful) as tree:
+            tapes = read_tapes(tree, recipe, findings)
+            cuts = (cut for tape in tapes for cut in cut_tape(tape, recipe, findings))
+            return read_cuts(cuts, recipe, sink, findings, on_progress)
+
+    try:
+        return read(careful=False)
+    except SourceError:
+        if not container.may_recover:
+            raise
+    findings.clear()
+    return read(careful=True)
 
 
 def read_cuts(

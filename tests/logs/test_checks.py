@@ -116,3 +116,31 @@ def test_the_recipe_sets_the_level_of_a_check_on_a_whole_source(fresh):
     work.read(log, 'checks.not_stored = "off"\nchecks.empty_split = "off"')
     assert work.summary["warnings"] == []
     assert "'odd' was not stored" in fresh().refusal(log, 'checks.not_stored = "refuse"')
+
+
+STEPS = np.arange(60)
+JITTER = np.random.default_rng(0).normal(0, 0.1, 60)
+
+
+@pytest.mark.parametrize(
+    ("stamps", "found"),
+    [
+        (np.float32(STEPS / 30), None),
+        (STEPS + JITTER, None),
+        (STEPS // 10, None),
+        (np.random.default_rng(0).exponential(size=60).cumsum(), None),
+        (np.full(60, np.nan), None),
+        (STEPS + (STEPS >= 7), "a gap of 2 before step 7, not 1"),
+        (np.uint64(STEPS + 9 * (STEPS >= 59))[:, None], "a gap of 10 before step 59"),
+        (STEPS + JITTER + 30 * (STEPS >= 7), "before step 7"),
+        (np.minimum(STEPS, 10), "a stall from step 10 to step 59"),
+        (STEPS - np.clip(STEPS - 5, 0, 3), "a stall from step 5 to step 8"),
+    ],
+)
+def test_a_gap_or_a_stall_in_time(work, stamps, found):
+    slower = np.arange(9).astype(stamps.dtype).reshape(9, *stamps.shape[1:]) * 100
+    log = flat(episodes(9, 60)) | {"timestamp": np.concatenate([slower, stamps])}
+    assert len(work.read(log)) == 2
+    assert ("a gap or a stall" in work.warnings) == bool(found)
+    entries = work.ingest('checks.time_gap = "quarantine"')["quarantine"]
+    assert [found in entry["found"] for entry in entries] == ([True] if found else [])

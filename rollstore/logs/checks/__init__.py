@@ -21,18 +21,20 @@ _ON_EPISODES: dict[str, Callable[[CheckInput], Iterator[Failure]]] = {
     "length": values.length,
     "bounds": values.bounds,
     "time_order": sequence.time_order,
+    "time_gap": sequence.time_gap,
     "available_action": sequence.available_action,
     "unfinished": sequence.unfinished,
 }
 # The levels that each check can have. The first is its default.
 LEVELS = {
-    **dict.fromkeys(["steps", "rows", "schema"], _UNSTORABLE),
+    **dict.fromkeys(["steps", "rows", "schema", "file"], _UNSTORABLE),
     **dict.fromkeys(["finite", "length", "bounds", "time_order"], _QUARANTINES),
-    **dict.fromkeys(["available_action", "unfinished"], _WARNS),
+    **dict.fromkeys(["time_gap", "available_action", "unfinished"], _WARNS),
     **dict.fromkeys(
         ["time_limit", "constant", "not_stored", "padding", "missing_flags"], _OF_A_SOURCE
     ),
     **dict.fromkeys(["missing_final", "absorbing", "no_boundaries"], _OF_A_SOURCE),
+    **dict.fromkeys(["missing_chunks", "missing_episodes"], _OF_A_SOURCE),
     "empty_split": ["warn", "off"],
 }
 

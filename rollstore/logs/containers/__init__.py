@@ -10,7 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollstore.errors import SourceError
-from rollstore.logs.containers import hdf5, lerobot, npy, npz, parquet, pickle, torch_files, zarrs
+from rollstore.logs.containers import (
+    hdf5,
+    lerobot,
+    minari,
+    npy,
+    npz,
+    parquet,
+    pickle,
+    torch_files,
+    zarrs,
+)
+from rollstore.logs.holes import Warn
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
 from rollstore.recipe import Limits
@@ -40,12 +51,19 @@ class Container(NamedTuple):
     files: list[Path]
     open_tree: Callable[[Path, Allowance], AbstractContextManager[Tree]]
 
+    @property
+    def may_recover(self) -> bool:
+        """Whether a careful reading may succeed where the first one was refused."""
+        return self.name in ("parquet", "lerobot")
+
     @contextmanager
-    def open(self, path: Path, limits: Limits, warn: Callable[[str], None]) -> Iterator[Tree]:
+    def open(self, path: Path, limits: Limits, warn: Warn, careful: bool = False) -> Iterator[Tree]:
         """The source's tree, checked against the limits. Its arrays can be read until exit."""
-        allowance = Allowance(limits, sum(file.stat().st_size for file in self.files), warn)
+        size = sum(file.stat().st_size for file in self.files)
+        allowance = Allowance(limits, size, warn, careful)
         with self.open_tree(path, allowance) as tree:
             allowance.check_tree(tree)
+            minari.apply_metadata(path, tree, warn)
             yield tree
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from math import prod
+from operator import mul
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollstore.episode import Values
-from rollstore.logs.arrays import Computed
+from rollstore.logs.arrays import Array, Computed
+from rollstore.logs.holes import MissingChunks
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
@@ -27,10 +30,12 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
 
     with _refusing("The HDF5 file"):
         file = h5py.File(path, "r", locking="best-effort")
+    missing = MissingChunks()
     with file:
         with _refusing("The HDF5 file"):
-            tree = _Walk(file, allowance).group(file, 1)
+            tree = _Walk(file, allowance, missing).group(file, 1)
         yield tree
+    missing.report(allowance.warn)
 
 
 def _refusing(subject: str) -> AbstractContextManager[None]:
@@ -40,8 +45,9 @@ def _refusing(subject: str) -> AbstractContextManager[None]:
 class _Walk:
     """Builds the tree of a file. A group that several links lead to is read once."""
 
-    def __init__(self, file: Any, allowance: Allowance) -> None:
+    def __init__(self, file: Any, allowance: Allowance, missing: MissingChunks) -> None:
         self._file = file
+        self._missing = missing
         self._allowance = allowance
         self._groups: dict[Any, Tree] = {}
 
@@ -94,7 +100,26 @@ class _Walk:
                 source = file[name] if field is None else file[name].fields(field)
                 return np.asarray(source[start:stop])
 
-        return Computed((*dataset.shape, *dtype.shape), np.dtype(dtype.base.str), rows)
+        lazy = Computed((*dataset.shape, *dtype.shape), np.dtype(dtype.base.str), rows)
+        return self._watched(dataset, lazy)
+
+    def _watched(self, dataset: Any, array: Array) -> Array:
+        """The array, made to note its unwritten rows if the dataset has any."""
+        name, chunk = dataset.name.lstrip("/"), dataset.chunks
+        if not dataset.size:
+            return array
+        if chunk is None:  # Such a dataset gets all of its space at the first write.
+            if dataset.id.get_storage_size():
+                return array
+            return self._missing.watched(name, array, dataset.shape, lambda _: False)
+        grid = [-(-n // size) for n, size in zip(dataset.shape, chunk, strict=True)]
+        if dataset.id.get_num_chunks() >= prod(grid):
+            return array
+        offsets = set()
+        dataset.id.chunk_iter(lambda info: offsets.add(info.chunk_offset))
+        return self._missing.watched(
+            name, array, chunk, lambda place: tuple(map(mul, place, chunk)) in offsets
+        )
 
 
 def _attribute(owner: Any, name: str) -> Tree:

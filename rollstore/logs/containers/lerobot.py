@@ -1,10 +1,11 @@
 """LeRobot datasets, versions 2 and 3: Parquet shards in `data/`, described by `meta/`."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,11 @@ from rollstore.episode import under
 from rollstore.errors import listing
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.containers.parquet import read_shards
+from rollstore.logs.holes import compare_episodes, compare_total
 from rollstore.logs.limits import Allowance
-from rollstore.logs.tree import Tree, natural_key
+from rollstore.logs.tree import Shards, Tree, natural_key
 
+Value = TypeVar("Value")
 _SIDE_FILES = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet")
 
 
@@ -32,7 +35,8 @@ def members(folder: Path) -> list[Path]:
 
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
-    shards = read_shards(_shards(path), allowance)
+    shards = read_shards(path, _shards(path), allowance)
+    _compare_with_metadata(path, shards, allowance)
     pictures = _side_file(path / "meta/info.json", _picture_streams, allowance)
     if not pictures and (path / "videos").is_dir():
         pictures = {"videos/": "video"}
@@ -54,9 +58,27 @@ def _shards(folder: Path) -> list[Path]:
     return sorted(folder.glob("data/**/[!._]*.parquet"), key=lambda path: natural_key(str(path)))
 
 
+def _compare_with_metadata(folder: Path, shards: Shards, allowance: Allowance) -> None:
+    """Warn of the episodes and steps that `meta/` lists and the shards lack."""
+    found: Counter[str] = Counter()
+    for tree in filter(None, shards.trees):
+        if not isinstance(index := tree.get("episode_index"), ARRAYS):
+            return
+        numbers, counts = np.unique(index[:], return_counts=True)
+        found.update(dict(zip(map(str, numbers.tolist()), counts.tolist(), strict=True)))
+    listed = _side_file(folder / "meta/episodes.jsonl", _lengths_v2, allowance)
+    for file in sorted(folder.glob("meta/episodes/**/[!._]*.parquet")):
+        listed |= _side_file(file, _lengths_v3, allowance)
+    if not compare_episodes(listed, found, "metadata", allowance.warn):
+        info = _side_file(folder / "meta/info.json", _info, allowance)
+        where = "meta/info.json", allowance.warn
+        if not compare_total(info.get("total_episodes"), len(found), "episodes", *where):
+            compare_total(info.get("total_frames"), found.total(), "steps", *where)
+
+
 def _side_file(
-    path: Path, parse: Callable[[Path], dict[Any, str]], allowance: Allowance
-) -> dict[Any, str]:
+    path: Path, parse: Callable[[Path], dict[Any, Value]], allowance: Allowance
+) -> dict[Any, Value]:
     try:
         return parse(path) if path.exists() else {}
     except (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException):
@@ -64,14 +86,34 @@ def _side_file(
         return {}
 
 
+def _info(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes()))
+
+
+def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    return map(json.loads, filter(bytes.strip, path.read_bytes().splitlines()))
+
+
+def _lengths_v2(path: Path) -> dict[str, int]:
+    return _lengths(_lines(path))
+
+
+def _lengths_v3(path: Path) -> dict[str, int]:
+    with pq.ParquetFile(path) as file:
+        return _lengths(file.read(["episode_index", "length"]).to_pylist())
+
+
+def _lengths(episodes: Iterable[dict[str, Any]]) -> dict[str, int]:
+    return {str(row["episode_index"]): int(row.get("length", 0)) for row in episodes}
+
+
 def _picture_streams(path: Path) -> dict[str, str]:
-    features = json.loads(path.read_bytes())["features"]
+    features = _info(path)["features"]
     return {name: f["dtype"] for name, f in features.items() if f["dtype"] in ("video", "image")}
 
 
 def _tasks_v2(path: Path) -> dict[int, str]:
-    rows = map(json.loads, filter(bytes.strip, path.read_bytes().splitlines()))
-    return {row["task_index"]: str(row["task"]) for row in rows}
+    return {row["task_index"]: str(row["task"]) for row in _lines(path)}
 
 
 def _tasks_v3(path: Path) -> dict[int, str]:

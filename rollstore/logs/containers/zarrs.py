@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from rollstore.episode import Values
-from rollstore.errors import SourceError
 from rollstore.logs.arrays import Computed
 from rollstore.logs.containers import zip_archives
+from rollstore.logs.holes import MissingChunks
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
@@ -62,24 +62,34 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
             read = archive.read
             store = stack.enter_context(ZipStore(path, mode="r"))
         nodes: dict[str, Tree] = {}
+        present, missing = set(keys), MissingChunks()
         for key in sorted(keys, key=lambda key: key.count("/")):
             where, name = posixpath.split(key)
             if name in MARKS:
                 allowance.check_depth(key.count("/"))
                 with refusing(f"Its '{key}'", Exception):
-                    nodes[where] = _node(store, where, json.loads(read(key)), allowance)
+                    metadata = json.loads(read(key))
+                    nodes[where] = _node(store, where, metadata, allowance, present, missing)
                     attributes = posixpath.join(where, ".zattrs")
-                    if name == ".zgroup" and attributes in keys:
+                    if name == ".zgroup" and attributes in present:
                         nodes[where] = _side_file(attributes, read, allowance)
         yield _nest(nodes)
+        missing.report(allowance.warn)
 
 
 def _read_file(folder: Path, key: str) -> bytes:
     return (folder / key).read_bytes()
 
 
-def _node(store: Any, where: str, metadata: dict[str, Any], allowance: Allowance) -> Tree:
-    """An array, or a group as the dict of its attributes."""
+def _node(
+    store: Any,
+    where: str,
+    metadata: dict[str, Any],
+    allowance: Allowance,
+    present: set[str],
+    missing: MissingChunks,
+) -> Tree:
+    """An array, or a group as the dict of its attributes. `present` are the store's keys."""
     import zarr
 
     if "shape" not in metadata:
@@ -88,23 +98,30 @@ def _node(store: Any, where: str, metadata: dict[str, Any], allowance: Allowance
         if codec in _OBJECT_CODECS:
             return Opaque(f"Python objects, in the codec '{codec}'")
         if codec not in _CODECS:
-            raise SourceError(
-                f"Its array '{where}' uses the codec '{codec}', which rollstore does not know. "
-                "Save it again with a standard codec, such as zstd or blosc."
-            )
+            return Opaque(f"data in the non-standard codec '{codec}'")
     array: Any = zarr.open_array(store, path=where, mode="r", zarr_format=metadata["zarr_format"])
     dtype = np.dtype(array.dtype)
     allowance.check_size(int(np.prod(array.chunks, dtype=object)) * dtype.itemsize)
-    if dtype.kind not in "biufc" or not array.ndim:
-        allowance.check_size(array.size * dtype.itemsize)
-        values = np.asarray(array[...])
-        return values.astype(object) if dtype.kind == "T" else values
+    if not array.ndim:
+        return _objects_for_text(np.asarray(array[...]))
 
     def rows(start: int, stop: int) -> Values:
         with refusing(f"Its array '{where}'", Exception):  # Each codec has errors of its own.
             return np.asarray(array[start:stop])
 
-    return Computed(array.shape, dtype, rows)
+    def is_stored(place: tuple[int, ...]) -> bool:
+        return posixpath.join(where, array.metadata.encode_chunk_key(place)) in present
+
+    lazy = Computed(array.shape, dtype, rows)
+    watched = missing.watched(where, lazy, array.shards or array.chunks, is_stored)
+    if dtype.kind in "biufc":
+        return watched
+    allowance.check_size(array.size * dtype.itemsize)
+    return _objects_for_text(watched[:])
+
+
+def _objects_for_text(values: Values) -> Values:
+    return values.astype(object) if values.dtype.kind == "T" else values
 
 
 def _codec_names(metadata: dict[str, Any]) -> Iterator[str]:

@@ -4,10 +4,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rollstore.errors import SourceError
+from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
+from rollstore.logs.holes import compare_episodes, compare_total
 from rollstore.logs.layouts import episode_list
-from rollstore.logs.layouts.helpers.columns import as_text, unbox
+from rollstore.logs.layouts.helpers.columns import as_text, flatten, unbox
 from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.tape import Tape
@@ -18,6 +22,9 @@ from rollstore.recipe import Recipe
 NODE = dict
 # A prefix and a number. Numbered agents are no episodes.
 _NUMBERED = re.compile(r"(?!agent|player|robot|adversary)(\D*?)[_ -]?\d+", re.I)
+# The keys under which Minari, d3rlpy, robomimic and LIBERO count what they wrote.
+_EPISODE_COUNTS = ("total_episodes", "num_episodes", "num_demos")
+_STEP_COUNTS = ("total_steps", "num_samples")
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
@@ -42,6 +49,41 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     whole = all(map(names_episode, names))
     tapes = episode_list.read(episodes, recipe, findings)
     return [replace(tape, constants=meta, whole_pieces=whole) for tape in tapes]
+
+
+def compare_with_metadata(node: Tree, masks: Tree, recipe: Recipe, findings: Findings) -> None:
+    """Warn of episodes and steps that a log of groups lists or counts, and lacks.
+
+    `masks` are robomimic's lists of group names, such as `mask/train`.
+    """
+    groups = _groups(node, recipe)
+    found = {name: _steps(group) for name, group in groups.items()}
+    lists = flatten(masks).values() if isinstance(masks, dict) else ()
+    texts = (each for each in lists if isinstance(each, np.ndarray) and each.dtype == object)
+    names = (name for each in texts for name in each.flat if _NUMBERED.fullmatch(name))
+    listed: dict[str, int | None] = dict.fromkeys(names)
+    listed |= {name: _count(group, _STEP_COUNTS) for name, group in groups.items() if found[name]}
+    if compare_episodes(listed, found, "metadata", findings.warn):
+        return
+    episodes, steps = _count(node, _EPISODE_COUNTS), _count(node, _STEP_COUNTS)
+    if any("num_samples" in group for group in groups.values()):
+        steps = _count(node, ("total",))  # Elsewhere so plain a name could count anything.
+    lacks_episodes = compare_total(episodes, len(found), "episodes", "metadata", findings.warn)
+    if not lacks_episodes and any(found.values()):
+        compare_total(steps, sum(found.values()), "steps", "metadata", findings.warn)
+
+
+def _count(node: Tree, keys: tuple[str, ...]) -> int | None:
+    """The whole number under the first of these keys that has one."""
+    values = (node.get(key) for key in keys)
+    scalars = (v[()] if isinstance(v, np.ndarray) and not v.ndim else v for v in values)
+    return next((int(each) for each in scalars if isinstance(each, int | np.integer)), None)
+
+
+def _steps(group: dict[Any, Tree]) -> int:
+    """The steps of a group from one of those writers, or 0 if it has none of their arrays."""
+    arrays = (group.get(key) for key in ("actions", "rewards"))
+    return next((len(each) for each in arrays if isinstance(each, ARRAYS) and each.ndim), 0)
 
 
 def _groups(node: Tree, recipe: Recipe) -> dict[str, dict[Any, Tree]]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollstore.episode import SPLITS, Schema
 from rollstore.recipe import Recipe
@@ -65,6 +66,15 @@ class CatalogUpdate:
 
     def set_quarantine(self, source: str, entries: list[Quarantined]) -> None:
         self._quarantine[source] = entries
+
+    def with_broken_files(self) -> set[str]:
+        """The sources of which a file was set aside when they were last read."""
+        stored = self._head.table("quarantine")
+        before = set(stored["source"].filter(pc.equal(stored["check"], "file")).to_pylist())
+        now = {
+            e["source"] for each in self._quarantine.values() for e in each if e["check"] == "file"
+        }
+        return (before - self._quarantine.keys()) | now
 
     def next_episodes(self) -> pa.Table:
         """All the episodes of the next version."""

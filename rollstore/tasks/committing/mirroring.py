@@ -14,8 +14,13 @@ from rollstore.tasks.plan import STILL_CHANGING, Plan
 from rollstore.tasks.sources.discover import covers, is_gone
 
 
-def orphans(plan: Plan, head: Snapshot, books: LedgerUpdate) -> tuple[set[int], list[str]]:
-    """The episodes that the run's sources once held and no source holds now, and any warnings."""
+def orphans(
+    plan: Plan, head: Snapshot, books: LedgerUpdate, incomplete: set[str]
+) -> tuple[set[int], list[str]]:
+    """The episodes that the run's sources once held and no source holds now, and any warnings.
+
+    The `incomplete` sources have a file that cannot be read, which may hold any of theirs.
+    """
     ledger, found = books.ledger, {source.location: source for source in plan.sources}
     unknown = (s for s in plan.sources if s.location not in ledger.latest and s.verdict)
     if any(source.verdict == ("ignored", STILL_CHANGING) for source in unknown):
@@ -31,11 +36,12 @@ def orphans(plan: Plan, head: Snapshot, books: LedgerUpdate) -> tuple[set[int], 
             if any(place in ledger.ingested for place in covered):
                 warnings.append(f"{pattern} has no logs, so it was not mirrored. Is it mounted?")
             continue
-        mirrored += covered
         for place in covered:
             absent = place not in found and not place.startswith(unreachable)
             if absent and ledger.latest[place].status not in LEFT and is_gone(place):
                 books.note(replace(ledger.latest[place], status="deleted", episodes=(), partial=()))
+            if ledger.latest[place].status in LEFT or ledger.latest[place].path not in incomplete:
+                mirrored.append(place)
     unheld = np.setdiff1d(ledger.ever_held(mirrored), held_ids(ledger.ingested.values()))
     if not len(unheld):
         return set(), warnings

@@ -125,7 +125,7 @@ class _Run:
             catalog.remove(result.dropped, keep_excluded=same_schema)
             swaps, renewed, going = result.swaps, result.renewed, result.removed_count
         if plan.request.mirror:
-            unheld, warnings = orphans(plan, head, self._sources)
+            unheld, warnings = orphans(plan, head, self._sources, catalog.with_broken_files())
             catalog.remove(unheld, keep_excluded=True)
             self._warnings += warnings
         renewed += edit_stored_fields(plan, head, catalog, self._parts, read_again)

@@ -12,6 +12,7 @@ _FOR_LOGS = (
     "read.", "roles.", "cut.", "trim.", "limits.depth", "limits.expansion",
     "checks.time_limit", "checks.not_stored", "checks.padding", "checks.missing_flags",
     "checks.missing_final", "checks.absorbing", "checks.no_boundaries",
+    "checks.missing_chunks", "checks.missing_episodes", "checks.file",
 )  # fmt: skip
 
 

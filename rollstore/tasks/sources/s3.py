@@ -13,6 +13,7 @@ from pathlib import Path
 import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
+from rollstore.logs.containers import minari
 from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
@@ -55,15 +56,23 @@ def fetched(source: Source) -> Iterator[Path]:
             if {".", ".."} & {*steps, copy.name}:
                 raise SourceError(f"The key '{each.key}' cannot be a path. Rename it.")
             copy.joinpath(*steps).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                bucket.download(each.key, copy.joinpath(*steps))
-            except DamagedStoreError:
-                raise FileNotFoundError(0, "it is no longer there") from None
-            except TransientError:
-                raise
-            except StoreError as error:  # Such as one object that we may not read.
-                raise PermissionError(0, str(error).partition(". ")[0]) from None
+            _download(bucket, each.key, copy.joinpath(*steps))
+        if minari.may_have_metadata(copy.name):
+            beside = posixpath.join(posixpath.dirname(key), minari.METADATA)
+            if any(each.key == beside for each in bucket.starting_with(beside)):
+                _download(bucket, beside, copy.with_name(minari.METADATA))
         yield copy
+
+
+def _download(bucket: S3Backend, key: str, path: Path) -> None:
+    try:
+        bucket.download(key, path)
+    except DamagedStoreError:
+        raise FileNotFoundError(0, "it is no longer there") from None
+    except TransientError:
+        raise
+    except StoreError as error:  # Such as one object that we may not read.
+        raise PermissionError(0, str(error).partition(". ")[0]) from None
 
 
 def _divide(url: str) -> tuple[S3Backend, str]:

@@ -1,5 +1,6 @@
 import h5py
 import numpy as np
+import pytest
 
 from tests.logs.containers.writers import WRITERS
 from tests.support import episodes, flat, noise
@@ -27,3 +28,24 @@ def test_text_records_attributes_and_links(work):
 def test_a_truncated_file_is_refused(work):
     WRITERS["hdf5"](work.folder / "whole", flat(episodes(30)))
     assert "truncated or corrupt" in work.refusal((work.folder / "whole").read_bytes()[:-100])
+
+
+@pytest.mark.parametrize(
+    ("options", "written", "rows"),
+    [
+        ({"chunks": (4, 1)}, [np.s_[:4], np.s_[8:], np.s_[4:8, 0]], "4:8"),
+        ({"chunks": (4, 2), "compression": "gzip"}, [np.s_[:8]], "8:10"),
+        ({"chunks": (4, 2), "compression": "gzip"}, [np.s_[:]], None),
+        ({}, [], "0:10"),
+        ({}, [np.s_[:]], None),
+    ],
+)
+def test_rows_that_were_never_written_are_named(work, options, written, rows):
+    with h5py.File(work.logs / "log.h5", "w") as file:
+        file["action"] = noise(10, 2)
+        state = file.create_dataset("obs/state", (10, 2), "f4", **options)
+        for where in written:
+            state[where] = noise(10, 2)[where]
+    work.summary = work.ingest()
+    assert ("Some chunks" in work.warnings) == bool(rows)
+    assert (f"'obs/state' at rows {rows}. " in work.warnings) == bool(rows)

@@ -51,10 +51,48 @@ def test_a_new_shard_completes_the_last_episode(work):
     assert_episodes(work, PIECES, finals=False)
 
 
-def test_a_broken_shard_is_never_skipped(work):
+def spoil_a_page(data):
+    return data[:4] + b"\xff" * 30 + data[34:]
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda data: data[:-50], spoil_a_page])
+def test_a_broken_shard_is_set_aside_until_it_is_mended(work, damage):
     shard(work.logs, flat(PIECES) | IDS, 4)
-    (work.logs / "part9.parquet").write_bytes(b"")
-    with pytest.raises(rollstore.IngestError, match=r"'part9\.parquet' is truncated"):
+    whole = (work.logs / "part9.parquet").read_bytes()
+    work.save("part9.parquet", damage(whole))
+    with pytest.raises(rollstore.IngestError, match=r"part9\.parquet.*checks\.file"):
+        work.ingest('checks.file = "refuse"')
+    work.summary = work.ingest()
+    assert work.column("length") == [3, 1, 4, 2]  # Nothing is joined across the hole.
+    [entry] = work.summary["quarantine"]
+    assert (entry["check"], entry["field"]) == ("file", "part9.parquet")
+    assert "is incomplete" in work.warnings
+
+    (work.logs / "part9.parquet").write_bytes(whole)
+    work.ingest()
+    assert sorted(work.column("length")) == [2, 3, 9]
+    assert not len(work.store.quarantine)
+
+
+def test_a_mirror_keeps_what_a_broken_shard_held(work):
+    for number, piece in enumerate(PIECES):
+        write(work.logs / f"{number}.parquet", flat([piece]))
+    work.ingest()
+    work.save("1.parquet", b"PAR1")
+    for _ in range(2):
+        work.ingest(mirror=True)
+        assert work.column("length") == [3, 9, 2]
+    (work.logs / "1.parquet").unlink()
+    work.ingest(mirror=True)
+    assert work.column("length") == [3, 2]
+
+
+@pytest.mark.parametrize("side_file", [False, True])
+def test_a_folder_with_no_whole_shard_is_refused(work, side_file):
+    work.save("part.parquet", b"PAR1")
+    if side_file:
+        write(work.logs / "index.parquet", {"name": np.arange(2)})
+    with pytest.raises(rollstore.IngestError, match=r"'part\.parquet' is truncated"):
         work.ingest()
 
 
@@ -83,15 +121,24 @@ def test_kinds_of_column(work):
     assert all(f"'{key}' was not stored" in work.warnings for key in ("gaps", "ragged", "blob"))
 
 
-def test_a_row_for_each_episode(work):
-    cells = {key: [table({"x": piece[key]})["x"].chunk(0) for piece in PIECES] for key in PIECES[0]}
+@pytest.mark.parametrize("lengths", [(3, 9, 2), (4, 2, 6), (4, 4, 4, 3, 5)])
+def test_a_row_for_each_episode(work, lengths):
+    pieces = episodes(*lengths)
+    cells = {key: [table({"x": piece[key]})["x"].chunk(0) for piece in pieces] for key in pieces[0]}
     offsets = {key: np.cumsum([0, *map(len, arrays)]) for key, arrays in cells.items()}
     columns = {
         k: pa.ListArray.from_arrays(offsets[k], pa.concat_arrays(v)) for k, v in cells.items()
     }
     write(work.logs / "log", pa.table(columns))
     work.ingest()
-    assert_episodes(work, PIECES)
+    assert_episodes(work, pieces)
+
+
+def test_a_ragged_column_whose_first_row_has_the_mean_size(work):
+    ragged = pa.array([[1, 2], [3], [4, 5, 6]])
+    write(work.logs / "log", table(flat(episodes(3))).append_column("contacts", ragged))
+    assert "'contacts' was not stored" in work.ingest()["warnings"][0]
+    assert work.column("length") == [3]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -136,3 +183,29 @@ def test_lerobot(work, version):
 
     (root / "meta/info.json").write_text("{")
     assert "side file 'meta/info.json'" in work.ingest()["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("version", "lengths", "words"),
+    [
+        *[(version, [3, 9, 2], None) for version in (2, 3, None)],
+        *[(version, [3, 0, 2], "episodes that its data lacks: '1'.") for version in (2, 3)],
+        *[(version, [3, 9, 1], "'2' has 1 of 2.") for version in (2, 3)],
+        (None, [3, 9, 0], "counts 3 episodes, and its data has 2."),
+        (None, [3, 8, 2], "counts 14 steps, and its data has 13."),
+    ],
+)
+def test_what_lerobot_lists_and_lacks(work, version, lengths, words):
+    index = np.repeat([0, 1, 2], lengths)
+    log = {"observation.state": noise(len(index), 2), "action": noise(len(index), 2)}
+    write(work.logs / "data/chunk-000/file-000.parquet", log | {"episode_index": index})
+    info = {"features": {}, "total_episodes": 3, "total_frames": 14}
+    work.save("meta/info.json", json.dumps(info).encode())
+    listed = [{"episode_index": n, "length": length} for n, length in enumerate([3, 9, 2])]
+    if version == 2:
+        work.save("meta/episodes.jsonl", "\n".join(map(json.dumps, listed)).encode())
+    elif version == 3:
+        write(work.logs / "meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(listed))
+    said = [each for each in work.ingest()["warnings"] if "missing_episodes" in each]
+    assert [words in each for each in said] == ([True] if words else [])
+    assert "missing_episodes" not in str(work.ingest('checks.missing_episodes = "off"')["warnings"])

@@ -1,13 +1,16 @@
 import json
 import os
 import pickle
+import shutil
 
+import numpy as np
 import pytest
+import zarr
 
 import rollstore
 from tests.logs.containers.test_pickles import Call
 from tests.logs.containers.writers import WRITERS
-from tests.support import episodes, flat
+from tests.support import episodes, flat, noise
 
 
 def edit(path, change):
@@ -30,10 +33,10 @@ def edit(path, change):
 def test_an_unknown_codec_is_named_with_its_array(work, version, file, change):
     WRITERS[f"zarr {version}"](work.logs / "log", flat(episodes(3)))
     edit(work.logs / "log/actions" / file, change)
-    with pytest.raises(
-        rollstore.IngestError, match="'actions' uses the codec 'imagecodecs_jpegxl'"
-    ):
+    with pytest.raises(rollstore.IngestError, match=r"'actions' .* codec 'imagecodecs_jpegxl'"):
         work.ingest()
+    assert "codec" not in str(work.ingest('fields.drop = ["actions"]')["warnings"])
+    assert work.column("length") == [3]
 
 
 def test_the_pickle_codec_is_never_run(work):
@@ -62,3 +65,36 @@ def test_a_group_is_one_source_that_can_grow_however_it_is_named(work):
     summary = rollstore.ingest(f"{work.logs}/**", work.path)
     assert summary["sources"] == [{"path": "log", "status": "ingested", "reason": None}]
     assert work.column("length") == [3, 9]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize(
+    ("version", "options", "lost", "rows"),
+    [
+        (2, {}, ["1.0"], "4:8"),
+        (2, {}, ["0.1", "2.0", "3.1"], "0:4, 8:14"),
+        (2, {"chunk_key_encoding": {"name": "v2", "separator": "/"}}, ["1/1"], "4:8"),
+        (3, {}, ["c/1/1"], "4:8"),
+        (3, {"shards": (8, 2)}, ["c/1/0"], "8:14"),
+        (3, {"shards": (8, 2)}, [], None),
+    ],
+)
+def test_a_missing_chunk_is_named(work, version, options, lost, rows, zipped):
+    root = (work.folder if zipped else work.logs) / "log"
+    group = zarr.open_group(root, mode="w", zarr_format=version)
+    group.create_array("data/state", data=noise(14, 2), chunks=(4, 1), **options)
+    group.create_array("data/action", data=noise(14, 2))
+    group.create_array("meta/episode_ends", data=np.array([5, 14]))
+    for name in lost:
+        (root / "data/state" / name).unlink()
+    if zipped:
+        shutil.make_archive(work.logs / "log", "zip", root)
+    work.summary = work.ingest()
+    assert (f"'data/state' at rows {rows}. " in work.warnings) == bool(lost)
+    assert work.warnings.count("Some chunks") == bool(lost)
+    for recipe in ('checks.missing_chunks = "off"', 'fields.drop = ["state"]'):
+        [report] = rollstore.inspect(work.logs, recipe=work.recipe(recipe))["sources"]
+        assert "Some chunks" not in str(report["warnings"])
+    refusing = work.recipe('checks.missing_chunks = "refuse"')
+    [report] = rollstore.inspect(work.logs, recipe=refusing)["sources"]
+    assert report["status"] == ("refused" if lost else "read")

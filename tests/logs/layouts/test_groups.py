@@ -76,3 +76,34 @@ def test_d3rlpy_2_numbers_its_keys(work):
     work.read(log)
     assert_episodes(work, pieces, finals=False)
     assert work.column("ending")[0] == "terminated"
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_an_episode_that_d3rlpy_2_counts_and_lacks(work, lost):
+    log = {"num_episodes": np.array(3)}
+    for n, piece in enumerate(episodes(3, 4, 5)):
+        if n != lost:
+            log |= {f"{key}_{n}": values for key, values in unflagged([piece]).items()}
+    assert len(work.read(log)) == 2
+    assert "counts 3 episodes, and its data has 2" in work.warnings
+
+
+@pytest.mark.parametrize(
+    ("total", "samples", "train", "words"),
+    [
+        (9, 4, ["demo_0", "demo_1"], None),
+        (12, 4, ["demo_1", "demo_2"], "episodes that its data lacks: 'demo_2'."),
+        (12, 4, ["demo_1"], "counts 12 steps, and its data has 9."),
+        (11, 6, ["demo_1"], "'demo_1' has 4 of 6."),
+    ],
+)
+def test_what_robomimic_lists_and_lacks(work, total, samples, train, words):
+    with h5py.File(work.logs / "demo.hdf5", "w") as file:
+        file.create_group("data").attrs["total"] = total
+        file["mask/train"] = np.array(train, "S")
+        for n, (piece, count) in enumerate(zip(episodes(5, 4), [5, samples], strict=True)):
+            group = file.create_group(f"data/demo_{n}")
+            group.update(unflagged([piece]))
+            group.attrs["num_samples"] = count
+    said = [each for each in work.ingest()["warnings"] if "missing_episodes" in each]
+    assert [words in each for each in said] == ([True] if words else [])

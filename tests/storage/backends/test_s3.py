@@ -23,6 +23,7 @@ from rollstore.errors import TransientError
 from rollstore.loaders import SegmentLoader
 from rollstore.upkeep import verify
 from tests.loaders.reference import PLACEMENTS, assert_same
+from tests.logs.containers.test_minari import write_minari
 from tests.support import episodes, flat, free_port, wait_for
 from tests.test_durability import assert_each_episode_once, race, save_overlapping
 
@@ -177,6 +178,15 @@ def test_a_store_in_s3_is_merged_when_it_is_named(work, bucket, fresh):
     assert {each["status"] for each in rollstore.inspect(bucket.url)["sources"]} == {"ignored"}
     with pytest.raises(rollstore.RollstoreError, match="both a source and the store"):
         rollstore.ingest(f"{bucket.store}/", bucket.store)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_minari_s_metadata_is_fetched_with_its_episodes(work, bucket):
+    write_minari(work, "parquet")
+    bucket.upload(work.logs)
+    summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
+    assert work.store.fields["observation.grid"].shape == (2, 3)
+    assert "metadata.json" not in str(summary["warnings"])
 
 
 def test_racing_writers(work, bucket):

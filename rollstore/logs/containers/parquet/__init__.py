@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rollstore.logs.containers.parquet.columns import read_columns
 from rollstore.logs.limits import Allowance
-from rollstore.logs.tree import Shards, Tree, natural_key
+from rollstore.logs.tree import CorruptError, Shards, Tree, natural_key
 
 _MAGIC = b"PAR1"
 # Finding shards must not open every file of a large folder of other logs.
@@ -50,8 +50,21 @@ def members(folder: Path) -> list[Path]:
 
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
-    yield read_shards(members(path), allowance) if path.is_dir() else read_columns(path, allowance)
+    if path.is_dir():
+        yield read_shards(path, members(path), allowance)
+    else:
+        yield read_columns(path, allowance)
 
 
-def read_shards(files: Sequence[Path], allowance: Allowance) -> Shards:
-    return Shards([file.name for file in files], [read_columns(file, allowance) for file in files])
+def read_shards(folder: Path, files: Sequence[Path], allowance: Allowance) -> Shards:
+    """The files' columns. A broken file has none, and is refused only if no other is whole."""
+    shards = Shards([file.relative_to(folder).as_posix() for file in files], [])
+    for name, file in zip(shards.names, files, strict=True):
+        try:
+            shards.trees.append(read_columns(file, allowance))
+        except CorruptError as error:
+            shards.trees.append({})
+            shards.broken[name] = " ".join(str(error.__cause__).split())
+            if len(shards.broken) == len(files):
+                raise
+    return shards

@@ -40,7 +40,7 @@ def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
             if not names[0].startswith("__index_level_"):  # The row numbers that pandas adds.
                 batch_rows = max(_BATCH_VALUES * metadata.num_rows // max(values, 1), 1)
                 leaf = _Leaf(path, metadata, names, batch_rows)
-                columns[".".join(names)] = _column(leaf, kind, values, gaps)
+                columns[".".join(names)] = _column(leaf, kind, values, gaps, allowance.careful)
     return columns
 
 
@@ -87,8 +87,12 @@ class _Leaf:
                 yield column
 
 
-def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool) -> Tree:
-    """A column as a lazy array, or as a list of arrays if its rows differ in length."""
+def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool, careful: bool) -> Tree:
+    """A column as a lazy array, or as a list of arrays if its rows differ in length.
+
+    Rows are taken to be alike if the first has the mean size. Where that is a coincidence, reading
+    them fails, and a `careful` second try looks at every row.
+    """
     text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
     numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
     if not (text or numbers):
@@ -98,7 +102,10 @@ def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool) -> Tree:
     try:
         first = _to_numpy(next(leaf.batches(1)))
         # Pandas writes NaN as a gap. A gap among other values has nothing to stand for it.
-        if first.size * leaf.rows == values and (not gaps or first.dtype.kind == "f"):
+        alike = first.size * leaf.rows == values and (not gaps or first.dtype.kind == "f")
+        if alike and careful:
+            alike = all(_to_numpy(batch).shape[1:] == first.shape[1:] for batch in leaf.batches())
+        if alike:
             return _Streamed(leaf, first)
     except _UnevenError:
         pass

@@ -37,6 +37,8 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
             )
         node = unbox(children.pop(name))
         around.update(children)
+    if isinstance(node, dict) and groups.recognises(node, recipe):
+        groups.compare_with_metadata(node, around.get("mask"), recipe, findings)
     if path and isinstance(node, dict) and names_steps(node, recipe):
         # Flat arrays may keep their index beside them, as `data/*` and `meta/episode_ends`.
         beside = _children(around.pop("meta")) if isinstance(around.get("meta"), dict) else {}
@@ -102,7 +104,9 @@ def _group_by_suffix(node: Tree) -> Tree:
 
     Those keys are `observations_0`, `actions_0`, `observations_1` and so on.
     """
-    if not isinstance(node, dict) or "num_episodes" not in node or "actions_0" not in node:
+    if not isinstance(node, dict) or "num_episodes" not in node:
+        return node
+    if not any(re.fullmatch(r"actions_\d+", key) for key in _children(node)):
         return node
     grouped: dict[str, Any] = {}
     for key, value in _children(node).items():

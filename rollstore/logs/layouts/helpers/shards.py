@@ -11,7 +11,7 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, flatten
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
-from rollstore.logs.tree import Shards, Tree
+from rollstore.logs.tree import AGAIN, Shards, Tree
 from rollstore.recipe import Recipe
 
 FlatLog = dict[str, LogValue]
@@ -19,19 +19,27 @@ FlatLog = dict[str, LogValue]
 
 def join_shards(shards: Shards, recipe: Recipe, findings: Findings) -> list[Tree]:
     """One log for each run of files that episodes span. Other files stay logs of their own."""
-    names, trees = [], []
+    names: list[str] = []
+    trees: list[Tree] = []
+    after_hole = set()  # The files that follow a broken one, and so continue no other.
     for name, tree in zip(shards.names, shards.trees, strict=True):
-        if not names_steps(tree, recipe):
+        if name in shards.broken:
+            _set_aside(name, shards.broken[name], findings)
+            after_hole.add(len(trees))
+        elif not names_steps(tree, recipe):
             findings.warn(f"Its side file '{name}' holds no steps, and was left out.")
         elif any(len(value) for value in tree.values() if hasattr(value, "__len__")):
             names.append(name)
             trees.append(tree)
+    if not trees and shards.broken:
+        name, why = next(iter(shards.broken.items()))
+        raise SourceError(f"Its file '{name}' is truncated or corrupt ({why}). {AGAIN}")
     if not trees:
         return shards.trees[:1]
     files = [flatten(tree) for tree in trees]
     runs = [[0]]
     for i, (before, after) in enumerate(pairwise(files), 1):
-        if _continues(before, after, roles_of(before, recipe)):
+        if i not in after_hole and _continues(before, after, roles_of(before, recipe)):
             if _kinds(before) != _kinds(after):
                 raise SourceError(
                     f"An episode runs on from '{names[i - 1]}' into '{names[i]}', whose "
@@ -41,6 +49,14 @@ def join_shards(shards: Shards, recipe: Recipe, findings: Findings) -> list[Tree
         else:
             runs.append([i])
     return [_join([files[i] for i in run]) if len(run) > 1 else trees[run[0]] for run in runs]
+
+
+def _set_aside(name: str, why: str, findings: Findings) -> None:
+    findings.reject(0, 0, "file", name, expected="a whole file", found=f"a broken one ({why})")
+    findings.warn(
+        f"Its file '{name}' is truncated or corrupt, and was set aside. Any episode that ran into "
+        "it or on from it is incomplete. If the file can be mended, the next run will read it."
+    )
 
 
 def _continues(before: FlatLog, after: FlatLog, roles: Roles) -> bool:
