@@ -31,6 +31,13 @@ def ingest(
     retry: Annotated[
         bool, typer.Option("--retry", help="Try again the files that were refused before.")
     ] = False,
+    reread: Annotated[
+        bool,
+        typer.Option(
+            "--reread",
+            help="Read unchanged logs again, and replace the episodes that come out differently.",
+        ),
+    ] = False,
     settle: SettleOption = None,
     dask: DaskOption = None,
     as_json: JsonFlag = False,
@@ -44,12 +51,14 @@ def ingest(
         raise typer.BadParameter("Dask runs through Prefect, so drop --direct or --dask.")
     summary: Summary
     with working(as_json):
-        request = Request.of(sources, into, recipe, workers, mirror, retry, settle)
+        request = Request.of(sources, into, recipe, workers, mirror, retry, settle, reread)
         if direct:
             summary = run_request(request)
         else:
             request.check()  # A mistyped path should not wait for a server.
             with running_flows() as flows:
-                summary = flows.ingest(sources, into, recipe, workers, mirror, retry, settle, dask)
+                summary = flows.ingest(
+                    sources, into, recipe, workers, mirror, retry, settle, dask, reread
+                )
     show(summary, describe(summary), as_json)
     raise typer.Exit(SET_ASIDE if set_aside(summary) else 0)

@@ -26,11 +26,12 @@ def ingest(
     retry: bool = False,
     settle: str | float | None = None,
     dask: str | None = None,
+    reread: bool = False,
 ) -> Summary:
     """Read logs into a store, as one new version if anything is new."""
     prepare_unattended(*sources, into, recipe)
     require_dask(dask)
-    request = Request.of(sources, into, recipe, workers, mirror, retry, settle)
+    request = Request.of(sources, into, recipe, workers, mirror, retry, settle, reread)
     with lease_task(open_backend(into)), metering(lines=False), report_failure(into):
         # `quote` keeps Prefect from searching every source and receipt for futures.
         plan = plan_task(quote(request))

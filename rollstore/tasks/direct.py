@@ -25,6 +25,7 @@ def ingest(
     mirror: bool = False,
     retry: bool = False,
     settle: str | float | None = None,
+    reread: bool = False,
 ) -> Summary:
     """Read logs into the store at `into`, as one new version if anything is new.
 
@@ -35,9 +36,10 @@ def ingest(
 
     `mirror` removes the episodes that the sources no longer hold. `retry` reads again what was
     refused before. With `settle`, such as "10s", a file that changed more recently than
-    that waits for another run, and finding no logs yet is no error.
+    that waits for another run, and finding no logs yet is no error. `reread` reads unchanged
+    logs again, and replaces the episodes that come out differently, as they may after an upgrade.
     """
-    return run_request(Request.of(sources, into, recipe, workers, mirror, retry, settle))
+    return run_request(Request.of(sources, into, recipe, workers, mirror, retry, settle, reread))
 
 
 def run_request(request: Request) -> Summary:

@@ -16,7 +16,7 @@ from rollstore.storage.backends import is_remote, open_backend
 from rollstore.storage.catalog.ledger import LEFT, Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.request import Request
-from rollstore.tasks.sources.discover import discover, examine, in_natural_order, is_gone
+from rollstore.tasks.sources.discover import discover, examine, files_of, in_natural_order, is_gone
 from rollstore.tasks.sources.source import Source, SourceVerdict
 
 # A batch takes seconds, so that it is worth a task, and its parts are not tiny.
@@ -36,6 +36,7 @@ class SourceBatch:
     sources: list[Source]
     previous: Mapping[str, SourceState]  # By location: how each source was last ingested.
     vacated: Mapping[str, list[SourceState]]  # By digest: files that are not where they were.
+    reread: frozenset[str]  # The locations whose stored episodes the new reading is to replace.
     code: str = field(default_factory=lambda: code_name())
 
 
@@ -50,6 +51,7 @@ class Plan:
     sources: list[Source]
     batches: list[SourceBatch]
     warnings: list[str]
+    absorbed: Mapping[str, list[str]]  # For a folder source: its files that were sources before.
 
     @property
     def is_idle(self) -> bool:
@@ -101,9 +103,11 @@ def make_plan(request: Request) -> Plan:
     reading = recipe.readings()
     sources = discover(request.patterns, base.backend.location, request.settle is not None)
     locations = [source.location for source in sources]
+    unnamed = ledger.ingested.keys() - locations
+    absorbed = _absorbed(sources, unnamed)
     others = [  # A recipe applies to every known source.
         examine(state.root, state.path)
-        for location in ledger.ingested.keys() - locations
+        for location in unnamed.difference(*absorbed.values())
         if not is_current(state := ledger.latest[location], reading(state.root, state.path))
         and not is_gone(location)
     ]
@@ -113,7 +117,9 @@ def make_plan(request: Request) -> Plan:
     latest = list(map(ledger.latest.get, locations))
     sources = name_sources(sources, latest, {state.path for state in ledger.latest.values()})
     sources = [
-        _judge(source, state, reading(source.root, source.path), request.retry)
+        source
+        if request.reread and not source.is_store
+        else _judge(source, state, reading(source.root, source.path), request.retry)
         for source, state in zip(sources, latest, strict=True)
     ]
     if request.settle:
@@ -127,8 +133,11 @@ def make_plan(request: Request) -> Plan:
     batches = []
     for group in _group(unread, request.workers):
         states = filter(None, (ledger.ingested.get(source.location) for source in group))
-        batches.append(SourceBatch(base, recipe, group, {s.location: s for s in states}, vacated))
-    return Plan(request, base, ledger, recipe, sources, batches, warnings)
+        logs = (source.location for source in group if not source.is_store)
+        reread = frozenset(each for each in logs if request.reread or each in absorbed)
+        previous = {state.location: state for state in states}
+        batches.append(SourceBatch(base, recipe, group, previous, vacated, reread))
+    return Plan(request, base, ledger, recipe, sources, batches, warnings, absorbed)
 
 
 def is_intact(state: SourceState) -> bool:
@@ -169,6 +178,19 @@ def name_sources(
             named[i] = _with_parent(named[i])
         new = [i for i in clashing if named[i].path != named[i].location]
     return named
+
+
+def _absorbed(sources: list[Source], unnamed: set[str]) -> dict[str, list[str]]:
+    """For each folder source, those of its files that are among these known sources."""
+    folders = [source for source in sources if source.is_folder and not source.is_store]
+    parents = set(map(os.path.dirname, unnamed)) if folders else set()
+    above = {each.rsplit("/", up)[0] for each in parents for up in range(each.count("/"))}
+    found = {
+        source.location: [file for file in files_of(source) if file in unnamed]
+        for source in folders
+        if source.location in above
+    }
+    return {location: files for location, files in found.items() if files}
 
 
 def _with_parent(source: Source) -> Source:

@@ -26,6 +26,7 @@ class Request:
     mirror: bool
     retry: bool
     settle: float | None  # If it is set, a run that finds no logs yet is no failure.
+    reread: bool
 
     @classmethod
     def of(
@@ -37,12 +38,15 @@ class Request:
         mirror: bool = False,
         retry: bool = False,
         settle: str | float | None = None,
+        reread: bool = False,
     ) -> Self:
         workers = worker_count(workers)
         patterns = [os.fspath(each) for each in as_patterns(sources)]
         _refuse_own_source(patterns, into)
         seconds = None if settle is None else parse_seconds("settle", settle)
-        return cls(patterns, into, recipe, workers, bool(mirror), bool(retry), seconds)
+        return cls(
+            patterns, into, recipe, workers, bool(mirror), bool(retry), seconds, bool(reread)
+        )
 
     def check(self) -> None:
         """Raise the errors that need no plan to find."""

@@ -45,6 +45,7 @@ class Reading:
     # After a change of recipe: the same file under the old one. It shows which stored episodes the
     # file holds and at which rows, and so which new episodes take their places.
     catch_up: "Reading | None" = None
+    reread: bool = False  # The stored episodes have to show that instead.
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ class _Visit:
             if previous and previous.digest == digest
             else self._batch.vacated.get(digest, [])
         )
+        if state.location in self._batch.reread:
+            return replace(self._read_as(reader, state), same_as=same, reread=True)
         if same and is_current(same[0], state.recipe):
             return Reading(state, same_as=[each for each in same if each.recipe == state.recipe])
         reading = replace(self._read_as(reader, state), same_as=same)
@@ -137,8 +140,8 @@ class _Visit:
             return reading
         try:
             catch_up = self._read_as(reader, replace(state, recipe=earlier))
-        except SourceError:
-            return reading
+        except SourceError:  # What an earlier release read, this one may refuse.
+            return replace(reading, reread=not self._source.is_store)
         return replace(reading, catch_up=catch_up)
 
     def _read_as(self, reader: Reader, state: SourceState) -> Reading:

@@ -108,7 +108,7 @@ class CatalogUpdate:
             return None
         if self._known.needs_upgrade:
             self._changes.insert(0, self._known.upgrades())
-        self._quarantine |= {state.path: [] for state in states if state.status == "deleted"}
+        self._quarantine |= {state.path: [] for state in sources.ended()}
         entries = [entry for entries in self._quarantine.values() for entry in entries]
         new_states, edit_sources = sources.revision(self.replaced)
         append = {

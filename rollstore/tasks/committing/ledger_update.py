@@ -1,5 +1,6 @@
 """Keeping the ledger right while a run's sources are recorded, also after a lost race."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -24,6 +25,7 @@ class LedgerUpdate:
         self._at_head = dict(self.ledger.latest)
         self._paths = {state.path for state in self._at_head.values()}
         self._moved_from: set[str] = set()
+        self._absorbed: list[SourceState] = []
 
     def note(self, state: SourceState) -> None:
         self.ledger.add(state)
@@ -56,6 +58,23 @@ class LedgerUpdate:
             self.note(replace(old, status="moved", episodes=(), partial=()))
         return old
 
+    def absorb(self, locations: Iterable[str]) -> list[SourceState]:
+        """End the sources that are now files of a folder source, and give their last states."""
+        states = list(filter(None, map(self.ledger.ingested.get, locations)))
+        for state in states:
+            self.note(replace(state, status="moved", episodes=(), partial=()))
+        self._absorbed += states
+        return states
+
+    def ended(self) -> list[SourceState]:
+        """The sources that this run has found deleted, or has absorbed."""
+        return [*self._absorbed, *(state for state in self.states if state.status == "deleted")]
+
+    def says_nothing_new(self, state: SourceState) -> bool:
+        """Whether the ledger has a source just so, except that its kept rows are now duplicates."""
+        latest = self.ledger.latest.get(state.location)
+        return latest is not None and _gist(latest) == _gist(state)
+
     def others(self, locations: Collection[str]) -> list[SourceState]:
         """How each source was last ingested, but for those at these locations."""
         return [state for place, state in self.ledger.ingested.items() if place not in locations]
@@ -77,6 +96,15 @@ class LedgerUpdate:
         states = [state for location in locations for state in ledger.needed(location, ids)]
         paths = {self._at_head[place].path for place in locations if place in self._at_head}
         return states_to_table(states), (lambda t: without(t, "path", paths)) if paths else None
+
+
+def _gist(state: SourceState) -> object:
+    outcome = json.loads(state.outcome or "{}")
+    if rows := outcome.get("rows"):
+        rows["kept"] += rows.pop("duplicate")
+    held = list(state.episodes), list(state.partial or ())
+    bare = replace(state, episodes=(), partial=(), outcome=None, former=())
+    return bare, held, outcome, state.former is None
 
 
 def holders(states: list[SourceState], ids: Iterable[int]) -> dict[int, list[SourceState]]:

@@ -1,4 +1,4 @@
-"""What a new recipe may do to a store: change its schema, but never mix two or lose episodes."""
+"""What a new reading may do to a store: change its schema, but never mix two or lose episodes."""
 
 from collections.abc import Mapping
 
@@ -22,20 +22,23 @@ _NOTHING = "Nothing was committed."
 def next_schema(
     plan: Plan, head: Snapshot, readings: list[Reading], signatures: Mapping[str, Signature]
 ) -> Schema:
-    """The next version's schema: the store's own, unless a new recipe reads its logs as another."""
+    """The next version's schema: the store's own, unless its logs are now read as another."""
     schema = head.manifest.schema
     read = [reading for reading in readings if reading.episodes is not None]
     if not schema:
         return majority_schema((reading.episodes for reading in read), signatures)
-    if plan.recipe == stored_recipe(head):
+    if plan.recipe == stored_recipe(head) and not any(reading.reread for reading in read):
         return schema
     again: list[pa.Table] = []
     for reading in read:
         state = next(iter(reading.same_as), plan.ledger.ingested.get(reading.state.location))
-        if state and state.episodes and state.recipe != reading.state.recipe:
+        differs = (
+            state and state.episodes and (reading.reread or state.recipe != reading.state.recipe)
+        )
+        if differs or reading.state.location in plan.absorbed:
             again.append(reading.episodes)
     if not again:
-        return edited_schema(plan, head)
+        return schema if plan.recipe == stored_recipe(head) else edited_schema(plan, head)
     parts = (name for table in again for name in table["part"].unique().to_pylist())
     if any(signatures[name].core == schema for name in parts):
         return schema
@@ -59,7 +62,7 @@ def refuse_if_lost(head: Snapshot, previous: SourceState, findings: Findings) ->
     for entry in findings.quarantine:
         if entry["check"] == "schema" and entry["start"] not in known:
             raise RecipeError(
-                f"The new recipe would lose stored episodes. {explain(entry)}. {_NOTHING} "
+                f"The new reading would lose stored episodes. {explain(entry)}. {_NOTHING} "
                 "Make the recipe give every source the same fields, or ingest into a new store."
             )
 
@@ -79,7 +82,8 @@ def refuse_if_mixed(
         field, old, new = difference
         sources = episodes["source"].filter(pc.is_in(episodes["part"], pa.array(odd)))
         raise RecipeError(
-            f"The new recipe changes '{field}' from {old} to {new}, but {len(sources):,} stored "
+            f"The new reading changes '{field}' from {old} to {new}, but {len(sources):,} stored "
             f"episodes from {listing(sources.unique().to_pylist(), 3)} cannot be read "
-            f"again with it. {_NOTHING} Restore those sources, or ingest into a new store."
+            f"again with it. {_NOTHING} Restore those sources and name them in the run, or ingest "
+            "into a new store."
         )

@@ -27,6 +27,7 @@ from rollstore.tasks.committing.ledger_update import LedgerUpdate, holders
 from rollstore.tasks.committing.merged_edits import MergedEdits
 from rollstore.tasks.committing.mirroring import orphans
 from rollstore.tasks.committing.mixed_fields import mixed_fields
+from rollstore.tasks.committing.rereading import add_stored_catch_up
 from rollstore.tasks.committing.run_parts import RunParts
 from rollstore.tasks.committing.schema import conforming
 from rollstore.tasks.committing.summarising import SummaryBuilder
@@ -81,6 +82,7 @@ class _Run:
         ordered = [readings[source.location] for source in plan.sources if source.verdict is None]
         self._schema = recipe_change.next_schema(plan, head, ordered, self._signatures)
         self._arrivals: dict[Arrival, Findings] = {}
+        self._reread: dict[Arrival, list[SourceState]] = {}  # With the states of the same bytes.
         self._edits = MergedEdits()
         self._carried: set[str] = set()
         self._warnings = list(plan.warnings)
@@ -165,16 +167,37 @@ class _Run:
             found = conforming(earlier.episodes, schema, self._signatures, Findings(""))
             state = replace(state, recipe=earlier.state.recipe)
             arrival.catch_up = Arrival(state, found, arrival.previous)
-        if arrival.previous and arrival.previous.episodes and arrival.catch_up:
+        if reading.reread:
+            self._note_rereading(arrival)
+        replaces = arrival.catch_up or reading.reread
+        if arrival.previous and arrival.previous.episodes and replaces:
             recipe_change.refuse_if_lost(self._head, arrival.previous, findings)
         self._edits.admit(arrival, findings.derived)
         self._arrivals[arrival] = findings
         self.summary_builder.source(state.path, "ingested", None)
 
+    def _note_rereading(self, arrival: Arrival) -> None:
+        """Make an arrival the successor of its own last state, and of any files that it absorbs."""
+        own = [arrival.previous] if arrival.previous else []
+        files = self._sources.absorb(self._plan.absorbed.get(arrival.state.location, ()))
+        if own or files:
+            self._reread[arrival] = [
+                *([] if arrival.has_changed else own),
+                *filter(is_intact, files),
+            ]
+        if files:
+            arrival.previous = replace(
+                own[0] if own else replace(arrival.state, recipe=files[0].recipe),
+                episodes=[run for state in (*own, *files) for run in state.episodes],
+                partial=[episode for state in (*own, *files) for episode in state.partial or ()],
+            )
+
     def _match(self, known: KnownTakes) -> Result:
         """Match the found episodes, and point the other sources to what replaces theirs."""
         arrivals, reader = list(self._arrivals), StepReader(self._parts.logged)
         others = self._sources.others({arrival.state.location for arrival in arrivals})
+        for arrival, intact in self._reread.items():
+            add_stored_catch_up(arrival, intact, known, reader)
         pool = Pool(known, self._sources.ledger, arrivals)
         matcher = Matcher(pool, reader)
         matcher.match(arrivals)
@@ -216,7 +239,9 @@ class _Run:
             lengths = arrival.found["length"].to_numpy()
             outcome = self.summary_builder.episodes(findings, lengths, kept)
             state = replace(arrival.state, episodes=as_runs(ids), partial=partial)
-            self._sources.note(state.with_outcome(outcome, self._edits.of.get(arrival)))
+            state = state.with_outcome(outcome, self._edits.of.get(arrival))
+            if arrival not in self._reread or not self._sources.says_nothing_new(state):
+                self._sources.note(state)
             catalog.set_quarantine(state.path, findings.quarantine)
             if recipe_is_new:
                 read_anew.update(result.ids_given_whole(arrival))

@@ -128,7 +128,10 @@ class Matcher:
     def _admit_again(self, arrival: Arrival, before: list[Take], held: dict[Take, Heir]) -> None:
         """Match what a new recipe makes of a source. Its rows tell which takes that replaces."""
         succession, found = self.succession, self.found[arrival]
-        pairs = list(_on_same_rows(found, before))
+        if arrival.pairs is None:
+            pairs = list(_on_same_rows(found, before))
+        else:
+            pairs = [(found[new], before[old], shift) for new, old, shift in arrival.pairs]
         renewed = {new for new, old, _ in pairs if held[old].exact}
         for new, old, shift in pairs:
             if new not in renewed:  # It is still only a piece of something else.

@@ -29,6 +29,9 @@ class Arrival:
     found: pa.Table
     previous: SourceState | None  # How the source was last ingested, wherever it was then.
     catch_up: "Arrival | None" = None  # The same file under the recipe that is being replaced.
+    # Where their rows do not show which takes of the two share steps: the number of a take, that of
+    # one in the catch-up, and the step of the latter at which the former begins.
+    pairs: list[tuple[int, int, int]] | None = None
 
     @property
     def recipe(self) -> Recipe:

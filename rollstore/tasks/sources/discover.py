@@ -68,6 +68,17 @@ def is_gone(location: str) -> bool:
     return False
 
 
+def files_of(source: Source) -> list[str]:
+    """The locations of the files that make up a folder source. Empty if it cannot be listed."""
+    if is_remote(source.location):
+        return s3.files_of(source.location)
+    try:
+        container = recognise(Path(source.location))
+    except OSError:
+        return []
+    return list(map(str, container.files)) if container else []
+
+
 def on_disk(source: Source) -> AbstractContextManager[Path]:
     """A source's local path. One in S3 is fetched, and lasts as long as the block."""
     local = not is_remote(source.location)

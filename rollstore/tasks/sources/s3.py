@@ -46,6 +46,11 @@ def examine(root: str, path: str) -> Source:
     return Source(root, path, *_measure(members), is_folder=members[0].key != key)
 
 
+def files_of(location: str) -> list[str]:
+    bucket, key = _divide(location)
+    return [f"{bucket.location}/{each.key}" for each in _members(bucket, key)]
+
+
 @contextmanager
 def fetched(source: Source) -> Iterator[Path]:
     bucket, key = _divide(source.location)
