@@ -17,6 +17,7 @@ import pytest
 import rollstore
 from rollstore import upkeep
 from tests.support import ask, cli, episode, episodes
+from tests.tasks.committing.test_rereading import MISREADINGS, misreading
 
 
 def newest_run(api):
@@ -43,6 +44,15 @@ def test_the_flow_fans_out_and_gives_what_the_direct_path_gives(work, prefect_ap
         time.sleep(0.2)
         steps = [task["name"].split("-")[0] for task in ask(prefect_api, "task_runs/filter", query)]
     assert sorted(steps) == ["commit", "lease", "plan", "read", "read"]
+
+
+def test_the_flow_rereads(work, prefect_api):
+    work.save("log.pkl", episodes(3, 4))
+    with misreading(MISREADINGS["shifted"]):
+        work.ingest()
+    arguments = ["ingest", work.logs, "--into", work.path, "--reread", "--json"]
+    result = cli(*arguments, env={"PREFECT_API_URL": prefect_api})
+    assert json.loads(result.stdout)["episodes"]["replaced"] == 2
 
 
 def test_the_flow_merges_a_store(work, prefect_api):
