@@ -34,7 +34,10 @@ class ReadSettings(Section):
     key: str | None = None
     layout: str = "auto"
     multi_agent: bool | None = None
-    dummy_row: Literal["auto", "none", "first", "last", "last_action"] = "auto"
+    dummy_row: Literal["auto", "none", "first", "last", "last_action", "reset"] = "auto"
+    padding: Literal["auto", "none", "mask", "blank", "filler"] = "auto"
+    ring_is_full: bool | None = None
+    agent_flags: Literal["auto", "held", "once"] = "auto"
 
 
 class RoleSettings(Section):
@@ -53,6 +56,7 @@ class RoleSettings(Section):
     lengths: Role = None
     indices: Role = None
     episode_id: Role = None
+    env_id: Role = None
     time: Role = None
 
     @field_validator("*", mode="before")
@@ -71,11 +75,12 @@ class FieldSettings(Section):
 
 class CutSettings(Section):
     boundary: Literal["auto", "flags", "layout"] = "auto"
-    next_observation: Literal["auto", "cut", "keep"] = "auto"
+    next_observation: Literal["auto", "cut", "keep", "final"] = "auto"
     absorbing: Literal["auto", "none", "fakes", "indicator", "repeat"] = "auto"
     strip_indicator: bool = False
     done_means: Literal["terminated", "truncated"] | None = None
     time_limit: Count | None = None
+    trust_terminated: bool = True
     max_length: Count | None = None
 
 

@@ -16,6 +16,7 @@ class Findings:
     levels: Mapping[str, str] = field(default_factory=dict)  # The recipe's `checks`.
     rows: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)  # An ordered set.
+    doubts: dict[str, None] = field(default_factory=dict)  # The warnings that offer a reading.
     quarantine: list[Quarantined] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # Keys that were not stored, and why.
     derived: dict[str, str] = field(default_factory=dict)  # In a store: who gave which field.
@@ -41,6 +42,11 @@ class Findings:
             raise SourceError(f'{message} The recipe sets checks.{check} = "refuse".')
         if level != "off":
             self.warnings[message] = None
+
+    def doubt(self, message: str, check: str | None = None) -> None:
+        """Warn of a reading that was not taken for lack of proof. It may explain a refusal."""
+        self.doubts[message] = None
+        self.warn(message, check)
 
     def left_out(self, key: str, why: str) -> None:
         """Note that a key was not stored, and warn of it."""

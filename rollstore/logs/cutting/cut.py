@@ -13,6 +13,7 @@ from rollstore.logs.cutting.fields import choose_fields, choose_finals, observat
 from rollstore.logs.cutting.recipe_edits import reshape
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.evidence import preceding
 from rollstore.logs.layouts.helpers.flags import Flags, read_flags
 from rollstore.logs.layouts.helpers.meta import fits_catalog
 from rollstore.logs.layouts.helpers.tape import Tape
@@ -30,6 +31,8 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
     only some of them with a final observation.
     """
     flags = read_flags(tape, recipe)
+    if flags.doubt:
+        findings.doubt(flags.doubt)
     absorbing = find_absorbing(tape, flags, recipe, findings)
     findings.rows["absorbing"] += int(absorbing.rows.sum())
     real = ~absorbing.rows
@@ -50,7 +53,7 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
     if flags_cut:
         is_last |= inner
     # Ends that were found by a break say nothing on whether the writer recorded resets.
-    joins = is_last & np.append(real[1:], False)
+    joins = is_last & preceding(real) & (recipe.cut.next_observation != "final")
     if breaks is not None:
         is_last |= unflagged_ends(real & ~is_last, breaks, recipe, findings)
 

@@ -46,6 +46,8 @@ def decide_endings(
     `cut.time_limit`, or else its `cut.done_means`.
     """
     terminated, truncated, done = flags.terminated[last], flags.truncated[last], flags.done[last]
+    if not recipe.cut.trust_terminated:
+        terminated, done = terminated & False, done | (terminated & ~truncated)
     if absorbing.terminal is not None:
         terminated |= absorbing.terminal[last] & ~truncated
         truncated |= done & ~terminated
@@ -68,7 +70,9 @@ def decide_endings(
             unfinished[-1] = len(last) > 1 and flagged[:-1].all()
         else:
             unfinished[-1] = flags.recorded or len(last) > 1
-    _warn_of_time_limit(lengths[done], findings)
+    _warn_of_time_limit(lengths[done], "done", findings)
+    if not truncated.any() and recipe.cut.time_limit is None and recipe.cut.done_means is None:
+        _warn_of_time_limit(lengths[terminated], "terminated", findings)
     names = np.select(
         [terminated, truncated, done, unfinished],
         ["terminated", "truncated", "done", "unfinished"],
@@ -77,15 +81,16 @@ def decide_endings(
     return Endings(names=names, terminated=terminated | done, truncated=truncated)
 
 
-def _warn_of_time_limit(lengths: Ints, findings: Findings) -> None:
-    """Warn if many `done` episodes have the greatest length: they probably ran out of time."""
+def _warn_of_time_limit(lengths: Ints, ending: str, findings: Findings) -> None:
+    """Warn if many episodes with this ending have the greatest length, as after a time limit."""
     longest = int(lengths.max(initial=0))
     count = int((lengths == longest).sum())
     many = count > max(_MOST_BY_CHANCE, len(lengths) / _BY_CHANCE_ONE_IN)
-    if longest > 1 and count > 1 and (count == len(lengths) or many):
+    if longest > 1 and (many or (ending == "done" and count == len(lengths) > 1)):
+        distrust = " and cut.trust_terminated = false" if ending == "terminated" else ""
         findings.warn(
-            f"{'All its' if count == len(lengths) else 'Many'} episodes are done after exactly "
+            f"{'All its' if count == len(lengths) else 'Many'} episodes are {ending} after exactly "
             f"{longest} steps, which is probably a time limit. They were stored as terminated. "
-            f"Set cut.time_limit = {longest} in a recipe to store them as truncated.",
+            f"Set cut.time_limit = {longest}{distrust} in a recipe to store them as truncated.",
             "time_limit",
         )

@@ -41,7 +41,8 @@ def choose_fields(
         role = roles.role.get(key)
         name = roles.name(key)
         kept = inner is not None and role in END_FLAGS and _is_set(array, inner, role)
-        if key in derived or (role in SIGNALS and not kept):
+        by_name = role in SIGNALS and key != roles.key[role]  # One agent's flag, out of a group.
+        if key in derived or (role in SIGNALS and not kept and not by_name):
             continue
         if role == "reward":
             array = _without_unit_axis(array, flags.agents)
@@ -81,7 +82,8 @@ def choose_finals(
         elif joins.any() and np.mean(~breaks[joins]) >= NEARLY_ALL:
             findings.warn(
                 "After each episode's last step it holds the next episode's first observation. "
-                "The final observations were treated as missing.",
+                "The final observations were treated as missing. If episodes do start where others "
+                'end, set cut.next_observation = "final" in a recipe.',
                 "missing_final",
             )
             derived.add(twin or "")

@@ -14,6 +14,7 @@ from rollstore.logs.layouts import episode_list, flat, groups, ring, stacked, st
 from rollstore.logs.layouts.helpers.dummy_rows import realign
 from rollstore.logs.layouts.helpers.locate import locate, why_no_log
 from rollstore.logs.layouts.helpers.meta import shared_meta
+from rollstore.logs.layouts.helpers.padding import drop_padding
 from rollstore.logs.layouts.helpers.shards import join_shards
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.unnamed import give_names
@@ -43,10 +44,14 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         recipe = recipe.changed("read", layout="auto", key=None)
     node, surroundings = locate(tree, recipe, findings)
     node, recipe = give_names(node, recipe, findings)
-    layout = LAYOUTS[_choose(node, recipe, findings)]
+    name = _choose(node, recipe, findings)
     meta = shared_meta(surroundings, recipe, findings)
-    tapes = (realign(tape, recipe, findings) for tape in layout.read(node, recipe, findings))
-    return [replace(tape, constants={**meta, **tape.constants}) for tape in tapes if tape.rows]
+    tapes = []
+    for tape in LAYOUTS[name].read(node, recipe, findings):
+        if tape.rows:
+            tape = replace(tape, layout=name, constants={**meta, **tape.constants})
+            tapes += realign(drop_padding(tape, recipe, findings), recipe, findings)
+    return [tape for tape in tapes if tape.rows]
 
 
 def _choose(node: Tree, recipe: Recipe, findings: Findings) -> str:

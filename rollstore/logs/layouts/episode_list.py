@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES
+from rollstore.episode import CORE_ROLES, ranges
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Joined, window
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_values
 from rollstore.logs.layouts.helpers.meta import as_python, fits_catalog
-from rollstore.logs.layouts.helpers.padding import drop_episode_padding
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
@@ -32,6 +31,7 @@ class _Piece:
     rows: int
     steps: dict[str, Array] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
+    flags: set[str] = field(default_factory=set)  # The `steps` that it gave as one value.
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
@@ -68,9 +68,8 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     for log in episodes:
         counts = (_rows(log.get(key)) for key in leads)
         rows = next((count for count in counts if count is not None), 0)
-        real_rows = drop_episode_padding(log, rows, roles, findings)
-        if real_rows:
-            pieces.append(_Piece(log, origin=origin, rows=real_rows))
+        if rows:
+            pieces.append(_Piece(log, origin=origin, rows=rows))
         else:
             findings.reject_empty(origin)
         origin += rows
@@ -183,6 +182,7 @@ def _place_per_episode(key: str, role: str | None, piece: _Piece, findings: Find
         flag = np.asarray(as_python(value)).reshape(-1)
         goes_on = role == "not_done"  # What the flag holds before the episode's last row.
         piece.steps[key] = np.append(np.full(piece.rows - 1, goes_on), flag[0] != 0)
+        piece.flags.add(key)
     elif fits_catalog(key, value, findings):
         piece.meta[key] = as_python(value)
 
@@ -200,14 +200,15 @@ def _join(pieces: list[_Piece], roles: Roles) -> Tape:
         steps[key] = Joined([window(piece.steps[key], 0, piece.rows) for piece in pieces])
         if len(array) > pieces[0].rows:
             later[key] = Joined([window(piece.steps[key], 1, piece.rows + 1) for piece in pieces])
-    ends = np.cumsum([piece.rows for piece in pieces])
+    lengths = np.array([piece.rows for piece in pieces])
     meta_keys = dict.fromkeys(key for piece in pieces for key in piece.meta)
     return Tape(
-        rows=int(ends[-1]),
+        rows=int(lengths.sum()),
         roles=roles,
         steps=steps,
         later=later,
-        ends=ends,
-        origins=np.array([piece.origin for piece in pieces]),
+        ends=np.cumsum(lengths),
+        row_numbers=ranges(np.array([piece.origin for piece in pieces]), lengths),
+        per_piece_flags=frozenset(pieces[0].flags),
         per_piece={key: [piece.meta.get(key) for piece in pieces] for key in meta_keys},
     )

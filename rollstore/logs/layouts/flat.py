@@ -12,7 +12,7 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, wanted_values
 from rollstore.logs.layouts.helpers.episode_index import read_index
 from rollstore.logs.layouts.helpers.flags import flagged_ends
-from rollstore.logs.layouts.helpers.padding import drop_padding
+from rollstore.logs.layouts.helpers.interleaving import by_environment
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
@@ -27,11 +27,17 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
-    """One tape of all the rows. Arrays of other lengths become final or per-episode values."""
+    """One tape of all the rows, or one for each environment if theirs are interleaved."""
     log = wanted_values(node, recipe, findings)
     roles = roles_of(log, recipe)
     require_numbers([log], roles)
     roles.note(findings)
+    logs = by_environment(log, roles, recipe, findings)
+    return [_tape(each, roles, recipe, findings) for each in logs]
+
+
+def _tape(log: dict[str, LogValue], roles: Roles, recipe: Recipe, findings: Findings) -> Tape:
+    """The rows of a log. Arrays of other lengths become final or per-episode values."""
     arrays, constants = _sort(log, roles, findings)
     rows = _count_rows(lead_array(log, roles), arrays, roles)
     first_row = findings.rows["read"]
@@ -43,7 +49,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     steps = {key: array for key, array in arrays.items() if len(array) == rows}
     tape = Tape(rows, roles, steps, ends=ends, first_row=first_row, constants=constants)
     tape = _place_others(tape, {k: a for k, a in arrays.items() if k not in steps}, recipe)
-    return [_drop_empty_pieces(drop_padding(tape, findings), findings)]
+    return _drop_empty_pieces(tape, findings)
 
 
 def _sort(
@@ -89,6 +95,7 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
     lengths = np.diff(ends, prepend=0)
     steps = dict(tape.steps)
     spare = {}
+    flags = set()
     later: dict[str, Array] = {}
     ends_are_known = tape.ends is not None or len(ends) == 1
     for key, array in others.items():
@@ -98,6 +105,7 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
             flag = np.full((rows, *array.shape[1:]), goes_on, array.dtype)
             flag[ends[lengths > 0] - 1] = array[:][lengths > 0]
             steps[key] = flag
+            flags.add(key)
         elif role == "reward" or role in SIGNALS:
             raise _misaligned(key, array, rows)
         elif len(array) == rows + len(ends):
@@ -111,7 +119,7 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
             raise _misaligned(key, array, rows)
         else:
             spare[key] = array
-    return replace(tape, steps=steps, later=later, spare=spare)
+    return replace(tape, steps=steps, later=later, spare=spare, per_piece_flags=frozenset(flags))
 
 
 def _misaligned(key: str, array: Array, rows: int) -> SourceError:
@@ -127,8 +135,4 @@ def _drop_empty_pieces(tape: Tape, findings: Findings) -> Tape:
     empty = np.diff(tape.ends, prepend=0) == 0
     for start in tape.source_rows(tape.ends[empty]).tolist():
         findings.reject_empty(start)
-    spare = {
-        key: array[:][~empty] if empty.any() and len(array) == len(empty) else array
-        for key, array in tape.spare.items()
-    }
-    return replace(tape, ends=tape.ends[~empty], spare=spare)
+    return replace(tape, ends=tape.ends[~empty]).of_pieces(np.flatnonzero(~empty), len(empty))

@@ -13,6 +13,7 @@ from rollstore.logs.layouts.helpers import write_pointer
 from rollstore.logs.layouts.helpers.columns import LogValue, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array
+from rollstore.logs.layouts.helpers.vocabulary import plain
 from rollstore.logs.layouts.helpers.write_pointer import Written
 from rollstore.logs.tree import Tree
 from rollstore.recipe import Recipe
@@ -33,6 +34,10 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     """A tape for each ring that was written to, with its oldest step first."""
     tianshou = _is_tianshou(node, recipe)
     log = flatten(unbox(node["_meta"]) if tianshou else node)
+    if not tianshou and not _is_ring(log, recipe, findings):
+        findings.settings["read"]["layout"] = "flat"
+        findings.reasons["read.layout"] = "nothing shows that its pointer is a ring's"
+        return flat.read(node, recipe, findings)
     capacity = len(lead_array(log, roles_of(log, recipe)))
     arrays = {k: c for k, c in log.items() if isinstance(c, ARRAYS) and len(c) == capacity}
     if tianshou:  # Its `buffers` repeat the same steps, and `_indices` only numbers the rows.
@@ -41,17 +46,33 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         others = [*(log.keys() - arrays.keys()), *(str(key) for key in node if key != "_meta")]
     else:
         arrays.pop("indices", None)
-        numbers = write_pointer.whole_numbers(log)
-        rings = [write_pointer.written_rows(numbers, arrays.values(), capacity)]
+        rings = [write_pointer.written_rows(log, capacity, recipe, findings)]
         others = [key for key in log if key not in arrays]
     write_pointer.leave_out_bookkeeping(others, findings)
     tapes = []
     for ring in rings:
         if ring.steps:
-            [tape] = flat.read({k: ring.of(array) for k, array in arrays.items()}, recipe, findings)
-            tapes.append(replace(tape, wrapped=ring.wrapped))
+            own = flat.read({k: ring.of(array) for k, array in arrays.items()}, recipe, findings)
+            tapes += [replace(tape, wrapped=ring.wrapped) for tape in own]
     findings.skip_padding(capacity - sum(ring.steps for ring in rings))
     return tapes
+
+
+def _is_ring(log: Mapping[str, LogValue], recipe: Recipe, findings: Findings) -> bool:
+    """Whether to go by the write pointer. Where nothing shows, its name decides, with a warning."""
+    if recipe.read.layout == "ring":
+        return True
+    if (proven := write_pointer.is_proven(log, roles_of(log, recipe))) is not None:
+        return proven
+    name = write_pointer.pointer_name(write_pointer.whole_numbers(log)) or ""
+    is_ring = write_pointer.is_plain_pointer(name)
+    key = next(key for key in log if plain(key) == name)
+    findings.doubt(
+        f"'{key}' may be the write pointer of a ring buffer, and was {'' if is_ring else 'not '}"
+        'taken for one. In a recipe, set read.layout = "ring" if it is, or read.layout = "flat" if '
+        "all the rows are steps in order."
+    )
+    return is_ring
 
 
 def _scalars(node: Tree) -> dict[str, LogValue]:

@@ -1,15 +1,19 @@
 """A dict whose values have an entry for each episode: lists of arrays, or a padded block."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Spliced, unrolled
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat
 from rollstore.logs.layouts.helpers.columns import RAGGED, LogValue, flatten, leaves
+from rollstore.logs.layouts.helpers.evidence import is_blank, outcomes, passing
 from rollstore.logs.layouts.helpers.padded_blocks import PaddedBlock
+from rollstore.logs.layouts.helpers.padding import find_padding
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.tree import Tree
@@ -36,7 +40,7 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
         return None
     if block.lead.ndim > 1 and (lengths := block.lengths()) is not None:
         return lengths.evidence
-    if reason := block.evidence_of_episodes():
+    if reason := block.evidence_of_episodes() or _evidence_of_padding(node, block, recipe):
         return reason
     outer = leaves(node).get(roles.keys_of("action", "observation", "reward")[0])
     few = block.lead.ndim > 1 and len(block.lead) <= _MOST_EPISODES_PER_STEP * block.lead.shape[1]
@@ -61,7 +65,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         raise SourceError("Its arrays have no axis for episodes. Correct read.layout.")
     count, width = block.lead.shape[:2]
     padded = block.lengths()
-    lengths = np.full(count, width) if padded is None else padded.values
+    lengths = np.full(count, width) if padded is None or padded.values is None else padded.values
     marker = None if padded is None else padded.key
     unpadded: dict[str, LogValue] = {}
     for key, value in log.items():
@@ -77,6 +81,25 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         findings.roles.pop("lengths", None)
     findings.skip_padding(int(count * width - lengths.sum()))
     return tapes
+
+
+def _evidence_of_padding(node: Tree, block: PaddedBlock, recipe: Recipe) -> str | None:
+    """Why the rows of a block are episodes, if they prove to end in padding when read as such."""
+    if block.lead.ndim < 2:
+        return None
+    try:
+        [tape, *_] = read(node, recipe, Findings(""))
+    except SourceError:
+        return None
+    # The unwritten steps of several environments would blank whole rows of the block, and the
+    # flags of several agents would be followed by real steps.
+    first = np.arange(tape.rows) % block.lead.shape[1] == 0
+    opens_blank = passing(outcomes(tape, *CORE_ROLES), first, is_blank).any()
+    for padding in find_padding(replace(tape, layout="stacked"), recipe):
+        doubtful = padding.rows[first].any() or (opens_blank and padding.mask is None)
+        if padding.proven and not doubtful and block.is_unflagged(padding.rows):
+            return f"some rows along its second axis {padding.sign}"
+    return None
 
 
 def _is_ragged(log: Mapping[str, LogValue], roles: Roles) -> bool:

@@ -72,7 +72,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
             'recipe, set roles.first = "dones" if that is so, or else roles.done = "dones".'
         )
     write_pointer.leave_out_bookkeeping((key for key in log if key not in arrays), findings)
-    ring = write_pointer.written_rows(numbers, arrays.values(), capacity)
+    ring = write_pointer.written_rows(log, capacity, recipe, findings)
     if numbers.get(SHARES_OBSERVATIONS) and ring.steps == capacity:
         # The newest step's next observation has replaced the oldest step's observation.
         ring = ring._replace(oldest=(ring.oldest + 1) % capacity, steps=capacity - 1)
@@ -81,8 +81,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         own = {key: _of_environment(array, environment) for key, array in arrays.items()}
         if (ring.oldest, ring.steps) != (0, capacity):
             own = {key: ring.of(array) for key, array in own.items()}
-        [tape] = flat.read(own, recipe, findings)
-        tapes.append(replace(tape, wrapped=ring.wrapped))
+        tapes += [replace(tape, wrapped=ring.wrapped) for tape in flat.read(own, recipe, findings)]
     findings.skip_padding((capacity - ring.steps) * environments)
     return tapes
 

@@ -44,9 +44,8 @@ def test_values_survive_bit_for_bit(fresh, monkeypatch, data, form):
     else:
         name = "log.pkl" if form == "pickle" else "log.npz"
         work.save(name, {**log, "traj_lengths": lengths}, compressed=form == "deflated")
-    work.ingest(
-        f'read.layout = "{"episodes" if form == "list" else "flat"}"\ncut.absorbing = "none"'
-    )
+    every_row = 'cut.absorbing = "none"\nread.padding = "none"\nread.dummy_row = "none"'
+    work.ingest(f'read.layout = "{"episodes" if form == "list" else "flat"}"\n{every_row}')
     for number, piece in enumerate(pieces):
         for name, values in piece.items():
             assert_identical(work.store.read(number)[name], values)

@@ -50,7 +50,7 @@ IMAGE_STEPS = [{"obs": noise(3, 8, 8, seed=t), "action": noise(3), "reward": 0.5
         ({"a1f": {"obs": noise(2)}, "c07b": {"obs": noise(3)}}, 'read.layout = "groups"', [2, 3]),
         ({"agent_0": {"obs": noise(2)}, "agent_1": {"obs": noise(2)}}, 'read.key = "agent_0"', [2]),
         (
-            {"obs": noise(4, 2), "action": np.arange(4), "discount": np.ones(4)},
+            {"obs": noise(4, 2), "action": noise(4), "is_last": np.arange(4) == 3},
             'read.dummy_row = "none"',
             [4],
         ),

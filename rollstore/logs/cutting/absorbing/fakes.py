@@ -1,8 +1,9 @@
 """A `fakes` mask, as MAMBA, MARIE and DIMA write: a row is absorbing if every agent is fake."""
 
 from rollstore.logs.arrays import all_in_row
-from rollstore.logs.cutting.absorbing.rows import Absorbing, mark_runs, rows_before, runs, touches
+from rollstore.logs.cutting.absorbing.rows import Absorbing, mark_runs, rows_before, touches
 from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.evidence import runs
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe

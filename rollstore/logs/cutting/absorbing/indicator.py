@@ -4,15 +4,9 @@ import numpy as np
 
 from rollstore.episode import Bools
 from rollstore.logs.arrays import Array, is_text, slabs
-from rollstore.logs.cutting.absorbing.rows import (
-    Absorbing,
-    is_one_hot,
-    rows_before,
-    runs,
-    touches,
-    unrewarded,
-)
+from rollstore.logs.cutting.absorbing.rows import Absorbing, all_zero, rows_before, touches
 from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.evidence import has_few_states, runs, sample
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe
@@ -30,14 +24,21 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorb
     following = tape.following(key)
     leads_there = None if following is None else _absorbing_states(following)
     masked = flags.mask is not None and np.array_equal(flags.mask == -1, rows)
-    sure = masked or recipe.cut.absorbing == "indicator"
-    if not sure and (is_one_hot(observation) or not _loops(tape, flags, rows, key, leads_there)):
+    if not (masked or recipe.cut.absorbing == "indicator"):
+        if _is_passed_through(tape, flags, rows):
+            return None
+        if not _loops(tape, flags, rows, leads_there):
+            findings.doubt(
+                "Some observations are [0, ..., 0, 1], which may be an absorbing state. The rows "
+                'were kept. In a recipe, set cut.absorbing to "indicator" to drop them, '
+                'or to "none".',
+                "absorbing",
+            )
+            return None
         findings.warn(
-            "Some observations are [0, ..., 0, 1], which may be an absorbing state. The rows were "
-            'kept. Set cut.absorbing to "indicator" in a recipe to drop them, or to "none".',
-            "absorbing",
+            "Some observations are [0, ..., 0, 1], and their rows were dropped as absorbing. Set "
+            'cut.absorbing to "indicator" in a recipe to confirm that, or to "none" to keep them.'
         )
-        return None
     return Absorbing(rows, _terminal(flags, rows, leads_there))
 
 
@@ -55,16 +56,29 @@ def _absorbing_states(array: Array) -> Bools | None:
     return rows
 
 
-def _loops(tape: Tape, flags: Flags, rows: Bools, key: str, leads_there: Bools | None) -> bool:
-    """Whether the rows are a zero-reward self-loop after an end."""
-    if not unrewarded(tape)[rows].all():
+def _is_passed_through(tape: Tape, flags: Flags, rows: Bools) -> bool:
+    """Whether episodes visit the state and go on, in a log that marks where they do end."""
+    ends, (starts, stops) = flags.ended | flags.edges, runs(rows)
+    inside = ~touches(ends, starts, stops) & (starts > 0) & (stops < tape.rows)
+    states = sample(tape.arrays("observation").values(), ~rows)
+    return bool(flags.ended.any() and inside.any()) and has_few_states(states)
+
+
+def _loops(tape: Tape, flags: Flags, rows: Bools, leads_there: Bools | None) -> bool:
+    """Whether the rows are a loop after an end, in a state that no agent could come to rest in."""
+    if rows.all() or not all_zero(tape, "reward", rows) or flags.truncated[rows].any():
+        return False
+    if has_few_states(sample(tape.arrays("observation").values(), ~rows)):
         return False
     starts, stops = runs(rows)
-    at_end = touches(flags.ended | flags.edges, starts, stops) | (stops == tape.rows)
-    if leads_there is not None and key not in tape.later:
-        return bool(leads_there[rows].all())
-    # With no next observations of its own, a log shows the loop by a flag or by a repeat.
-    return bool((at_end | (stops - starts > 1)).all())
+    ends = flags.ended | flags.edges
+    if not (all_zero(tape, "action", rows) or ends[starts - 1].all()):
+        return False
+    if leads_there is not None and not leads_there[rows].all():
+        return False
+    if leads_there is not None and not tape.later:
+        return True  # The next observations break off after each run, so it ends an episode.
+    return bool((touches(ends, starts, stops) | (stops == tape.rows)).all())
 
 
 def _terminal(flags: Flags, rows: Bools, leads_there: Bools | None) -> Bools | None:

@@ -1,84 +1,104 @@
 """A repeated terminal row: the last observation comes again, with the flag still set."""
 
-from math import prod
-
 import numpy as np
 
-from rollstore.episode import Bools
-from rollstore.logs.arrays import Array
+from rollstore.episode import Bools, Values
 from rollstore.logs.compare import mismatches
-from rollstore.logs.cutting.absorbing.rows import Absorbing, is_one_hot, rows_before, unrewarded
+from rollstore.logs.cutting.absorbing.rows import Absorbing, all_zero
 from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers import evidence
+from rollstore.logs.layouts.helpers.evidence import (
+    following,
+    is_filler,
+    is_repeat,
+    is_zero,
+    passing,
+    preceding,
+)
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.recipe import Recipe
-
-_SAMPLE = 1000  # States are read a row at a time, so only this many are compared.
-_WIDEST_DISCRETE_STATE = 16  # A state of so few whole numbers can well come again by chance.
 
 
 def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorbing | None:
     """The rows that repeat an episode's last state. None if there are none, or if in doubt."""
     ended = flags.ended
-    found = tape.arrays("observation")
-    after_end = ended & _next_rows(ended & ~flags.edges)
-    if not found or not after_end.any():
+    after_end = ended & following(ended & ~flags.edges)
+    if not tape.arrays("observation") or not after_end.any():
         return None
     if recipe.cut.absorbing == "repeat":
         return Absorbing(after_end)
-    twins = tape.observation_twins()
-    zero = unrewarded(tape)
-    stays = ~mismatches([(array, array) for array in found.values()], tape.rows, shift=1)
-    rows = after_end & _next_rows(stays)
-    # The first repeat may show the state that the last real step led to, and so differ from the
-    # row before it. The log's next observation confirms that, or else the repeat that follows.
-    if twins:
-        rows |= after_end & _next_rows(~mismatches(twins, tape.rows, shift=1))
-    else:
-        rows |= after_end & zero & rows_before(rows) & ~_next_rows(rows)
-    if rows.any() and not ended.all() and zero[rows].all():
-        loops = ~mismatches(twins, tape.rows, shift=0)
-        # A copy of the whole last row leads where that row led, and not to itself.
-        copied = _next_rows(~mismatches([(then, then) for then, _ in twins], tape.rows, shift=1))
-        proven = bool(twins) and loops[rows].all() and not all(map(is_one_hot, found.values()))
-        likely = (tape.arrays("reward") or twins) and (loops | copied)[rows].all()
-        if proven or (likely and not _could_start_episodes(list(found.values()), rows, ended)):
-            return Absorbing(rows)
-    if rows.any():
+    rows = _repeats(tape, after_end)
+    success = _advice_on_success(flags)
+    if rows.any() and _is_proven(tape, flags, rows, after_end):
         findings.warn(
+            "Some rows repeat an episode's last state with its flag still set, and were dropped as "
+            f'absorbing. To confirm that, set cut.absorbing = "repeat" in a recipe. If they are '
+            f'real steps, set cut.absorbing = "none".{success}'
+        )
+        return Absorbing(rows)
+    if rows.any():
+        # This setting takes every flagged row after an end, and so suits only if all are repeats.
+        drop = 'cut.absorbing to "repeat"' if rows[after_end].all() else 'read.padding to "filler"'
+        findings.doubt(
             "Some rows are flagged straight after an episode's end, and may be repeats of its last "
-            'state. They were kept. Set cut.absorbing to "repeat" in a recipe to drop them, or to '
-            '"none".',
+            f"state. They were kept. Set {drop} in a recipe to drop them, or cut.absorbing to "
+            f'"none".{success}',
             "absorbing",
         )
-    elif not flags.edges.any() and not ended.all():
-        findings.warn(
+    elif success and not ended.all() and not _begin_anew(tape, after_end):
+        findings.doubt(
             "Some rows are flagged straight after an episode's end, and were kept as episodes of "
-            "one step. If the flag marks success, set roles.terminated = false or roles.done = "
-            'false in a recipe. If they are filler, set cut.absorbing = "repeat".',
+            f'one step. If they are filler, set cut.absorbing = "repeat" in a recipe.{success}',
             "absorbing",
         )
     return None
 
 
-def _could_start_episodes(arrays: list[Array], rows: Bools, ended: Bools) -> bool:
-    """Whether the rows may be real one-step episodes, which repeat where states are few."""
-    if all(map(_has_few_states, arrays)):
-        return True
-    starts = np.append(True, ended[:-1]) & ~ended
-    return not _states(arrays, rows).isdisjoint(_states(arrays, starts))
+def _advice_on_success(flags: Flags) -> str:
+    """Within a list's episodes a flag that stays set is a field already. In flat arrays it cuts."""
+    if flags.edges.any():
+        return ""
+    return " If the flag marks success, set roles.terminated = false or roles.done = false."
 
 
-def _has_few_states(array: Array) -> bool:
-    discrete = array.dtype.kind in "biu" and prod(array.shape[1:]) <= _WIDEST_DISCRETE_STATE
-    return is_one_hot(array) or discrete
+def _begin_anew(tape: Tape, rows: Bools) -> bool:
+    """Whether the next observations show that each of these rows comes after a reset."""
+    twins = tape.observation_twins()
+    return bool(twins) and bool(mismatches(twins, tape.rows, shift=1)[preceding(rows)].all())
 
 
-def _states(arrays: list[Array], rows: Bools) -> set[tuple[bytes, ...]]:
-    sample = np.flatnonzero(rows)[:_SAMPLE].tolist()
-    return {tuple(array[row : row + 1].tobytes() for array in arrays) for row in sample}
+def _repeats(tape: Tape, after_end: Bools) -> Bools:
+    """Those of these rows in which nothing happens: no new state, action or other value."""
+    others = [*tape.arrays("action", "reward").values(), *evidence.other_fields(tape)]
+    idle = passing(others, after_end, is_filler)
+    observations = tape.arrays("observation").values()
+    if twins := tape.observation_twins():
+        # It may be a copy of the last row, or a loop in the state that the last row led to.
+        copies = passing(observations, idle, is_repeat)
+        loops = idle & ~mismatches(twins, tape.rows, shift=0)
+        return passing((then for then, _ in twins), copies | loops, is_repeat)
+    rows = passing(observations, idle, is_repeat)
+    # The first repeat may show the state that the last real step led to. The next one confirms it.
+    unrewarded = passing(tape.arrays("reward").values(), idle, is_zero)
+    return np.asarray(rows | (unrewarded & preceding(rows) & ~following(rows)))
 
 
-def _next_rows(rows: Bools) -> Bools:
-    """The row after each of these rows."""
-    return np.append(False, rows[:-1])
+def _is_proven(tape: Tape, flags: Flags, rows: Bools, after_end: Bools) -> bool:
+    """Whether the repeats can be neither a rest on the goal, nor episodes of one step."""
+    if tape.whole_pieces or flags.ended.all() or not all_zero(tape, "reward", rows):
+        return False
+    if flags.edges.any() and not rows[after_end].all():
+        return False  # Some rows move on with the flag set, so it marks success.
+    if not tape.arrays("reward") and not tape.observation_twins():
+        return False
+    observations = tape.arrays("observation").values()
+    if evidence.has_few_states(evidence.sample(observations, ~rows)):
+        return False
+    starts = np.roll(flags.ended, 1) & ~flags.ended
+    repeated, initial = (_states(evidence.sample(observations, each)) for each in (rows, starts))
+    return repeated.isdisjoint(initial)
+
+
+def _states(sample: list[Values]) -> set[bytes]:
+    return {b"".join(row.tobytes() for row in rows) for rows in zip(*sample, strict=True)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollstore.episode import Bools, Ints, ranges
-from rollstore.logs.arrays import Array, any_in_row, flat_rows, is_text, slabs
+from rollstore.logs.layouts.helpers.evidence import is_zero, marking, passing, preceding
 from rollstore.logs.layouts.helpers.tape import Tape
 
 
@@ -19,17 +19,9 @@ class Absorbing:
     terminal: Bools | None = None
 
 
-def runs(rows: Bools) -> tuple[Ints, Ints]:
-    """Where each run of True starts and stops."""
-    changes = np.flatnonzero(np.diff(rows, prepend=False, append=False))
-    return changes[0::2], changes[1::2]
-
-
 def mark_runs(starts: Ints, stops: Ints, size: int) -> Bools:
     """The reverse of `runs`: `size` rows, which are True within the runs."""
-    rows = np.zeros(size, bool)
-    rows[ranges(starts, stops - starts)] = True
-    return rows
+    return marking(ranges(starts, stops - starts), size)
 
 
 def touches(marks: Bools, starts: Ints, stops: Ints) -> Bools:
@@ -40,19 +32,9 @@ def touches(marks: Bools, starts: Ints, stops: Ints) -> Bools:
 
 def rows_before(rows: Bools) -> Bools:
     """The row that comes just before each run."""
-    return np.asarray(np.append(rows[1:], False) & ~rows)
+    return np.asarray(preceding(rows) & ~rows)
 
 
-def unrewarded(tape: Tape) -> Bools:
-    """The rows whose reward is zero. That is all of them if the log has no reward."""
-    zero = np.ones(tape.rows, bool)
-    for reward in tape.arrays("reward").values():
-        zero &= ~any_in_row(reward[:])
-    return zero
-
-
-def is_one_hot(array: Array) -> bool:
-    """Whether no row has more than a single 1. Such data can look absorbing by chance."""
-    slices = (flat_rows(array[span]) for span in slabs(array))
-    one_hot = (((rows == 0) | (rows == 1)).all() and rows.sum(1).max() <= 1 for rows in slices)
-    return array.ndim > 1 and not is_text(array) and all(one_hot)
+def all_zero(tape: Tape, role: str, rows: Bools) -> bool:
+    """Whether a role is zero in all these rows. It is if the log lacks it."""
+    return bool(passing(tape.arrays(role).values(), rows, is_zero)[rows].all())

@@ -75,6 +75,7 @@ def _ends_of_runs(key: str, ids: Values) -> Ints:
     if len(set(seen)) < len(seen):
         raise SourceError(
             f"The same '{key}' comes back after another, so the rows of its episodes are mixed. "
-            "Sort the rows by episode, or give each episode an id of its own."
+            f'If the episodes take turns, set roles.env_id = "{key}" in a recipe. If the ids are '
+            "used again, set roles.episode_id = false."
         )
     return ends

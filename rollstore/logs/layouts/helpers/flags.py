@@ -1,6 +1,7 @@
 """What a tape's flags say of each row, whatever convention they follow."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import all_in_row, any_in_row
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import (
+    ALL_AGENTS,
     DAC_MASKS,
     END_FLAGS,
     SIGNALS,
@@ -35,6 +37,7 @@ class Flags:
     agent_done: Bools | None  # (rows, agents)
     agents: int | None  # None unless the log is multi-agent.
     mask: Values | None  # DAC's mask: 1 goes on, 0 terminates, -1 is absorbing.
+    doubt: str | None  # A warning, if the agents' flags can be read in two ways.
 
     @property
     def ended(self) -> Bools:
@@ -46,30 +49,31 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
     agents = _count_agents(tape, recipe)
     signals = {}
     for role in SIGNALS:
-        key = tape.roles.key.get(role, "")
-        if key in tape.steps:
-            signals[role] = _as_bools(key, tape.steps[key][:], agents)
+        # A group of flags has one for each agent, by name. RLlib adds one that speaks for all.
+        arrays = tape.arrays(role)
+        keys = [key for key in arrays if key.endswith(ALL_AGENTS)] or list(arrays)
+        if keys:
+            signals[role] = np.hstack([_as_bools(key, arrays[key][:], agents) for key in keys])
     mask = _dac_mask(tape)
     if mask is not None:
         signals["done"] = (mask == 0)[:, None] | signals.get("done", False)
     terminated, truncated, done = _causes(signals, tape.rows)
 
-    # An episode ends when no agent goes on. One that finished earlier may only be marked fake.
+    edges = _edges(tape, signals)
     agent_done = terminated | truncated | done
-    fakes = signals.get("fakes")
-    ended = all_in_row(agent_done if fakes is None else agent_done | fakes) & any_in_row(agent_done)
+    held, doubt = _held(agent_done, edges, recipe) if "fakes" not in signals else (None, None)
+    if held is not None:
+        terminated, truncated, done = (
+            np.take_along_axis(np.broadcast_to(flag, held.shape), held, axis=0) & (held >= 0)
+            for flag in (terminated, truncated, done)
+        )
+
+    # An episode ends when no agent goes on. One that finished earlier may only be marked fake.
+    over, fakes = terminated | truncated | done, signals.get("fakes")
+    ended = all_in_row(over if fakes is None else over | fakes) & any_in_row(over)
     timed_out = ended & any_in_row(truncated)
     own_end = all_in_row(terminated) | (ended & any_in_row(terminated) & ~timed_out)
 
-    edges = np.zeros(tape.rows, bool)
-    if tape.ends is not None:
-        edges[tape.ends[tape.ends > 0] - 1] = True
-    if "first" in signals:
-        edges[:-1] |= all_in_row(signals["first"])[1:]
-        edges[-1] = True
-    if "last" in signals:
-        edges |= all_in_row(signals["last"])
-    edges |= _step_type_edges(tape)
     recorded = not signals.keys().isdisjoint(END_FLAGS)
     per_agent = agents is not None and recorded and agent_done.shape[1] == agents
     return Flags(
@@ -82,6 +86,7 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
         agent_done=agent_done if per_agent else None,
         agents=agents,
         mask=mask,
+        doubt=doubt,
     )
 
 
@@ -89,6 +94,51 @@ def flagged_ends(tape: Tape, recipe: Recipe) -> Ints:
     """The row after each episode's last, going by the flags and the layout's own ends."""
     flags = read_flags(tape, recipe)
     return np.flatnonzero(flags.ended | flags.edges) + 1
+
+
+def _edges(tape: Tape, signals: dict[str, Bools]) -> Bools:
+    edges = _step_type_edges(tape)
+    if tape.ends is not None:
+        edges[tape.ends[tape.ends > 0] - 1] = True
+    if "first" in signals:
+        edges[:-1] |= all_in_row(signals["first"])[1:]
+        edges[-1] = True
+    if "last" in signals:
+        edges |= all_in_row(signals["last"])
+    return edges
+
+
+def _held(done: Bools, edges: Bools, recipe: Recipe) -> tuple[Ints | None, str | None]:
+    """For flags that each agent sets only once: the row whose flag holds for each row and agent.
+
+    That row is -1 while the agent goes on. Flags that stay set by themselves give None. The text is
+    a warning, for flags that could also mark the deaths of agents who come back.
+    """
+    choice = recipe.read.agent_flags
+    if done.shape[1] == 1 or choice == "held":
+        return None, None
+    held, current = np.full(done.shape, -1), np.full(done.shape[1], -1)
+    lapses = returns = differs = False
+    events = np.flatnonzero(done.any(axis=1) | edges)
+    for row, stop in pairwise([*events.tolist(), len(done)]):
+        returns |= bool((done[row] & (current >= 0) & ~done[row - 1]).any())
+        current = np.where(done[row], row, current)
+        held[row] = current
+        over = bool((current >= 0).all())
+        lapses |= over and not done[row].all()
+        differs |= over and not done[row].all() and not edges[row]
+        if over or edges[row]:
+            current[:] = -1
+        held[row + 1 : stop] = current
+    # If no row has every flag, then nothing but the agents' own ends can end an episode.
+    proven = not returns and not (differs and (done.all(axis=1).any() or edges.any()))
+    if choice == "once" or not lapses or proven:
+        return held if lapses else None, None
+    return None, (
+        "Its agents' flags do not stay set, and episodes were ended only where all are set. If "
+        'each agent flags just the step at which it ends, set read.agent_flags = "once" in a '
+        'recipe. If agents come back, set read.agent_flags = "held".'
+    )
 
 
 def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:

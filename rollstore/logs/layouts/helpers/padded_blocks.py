@@ -7,16 +7,16 @@ import numpy as np
 
 from rollstore.episode import Bools, Ints
 from rollstore.errors import SourceError
-from rollstore.logs.arrays import ARRAYS, Array, any_in_row, flat_rows, is_text, slabs, unrolled
+from rollstore.logs.arrays import ARRAYS, Array, flat_rows, is_text, slabs
 from rollstore.logs.compare import MOST_BREAKS, rows_differ
 from rollstore.logs.layouts.helpers.columns import LogValue
+from rollstore.logs.layouts.helpers.evidence import has_few_states
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import first_array, lead_array, twin_arrays
 from rollstore.logs.layouts.helpers.vocabulary import (
     END_FLAGS,
     MASKS,
     SIGNALS,
-    VAGUE_MASKS,
     may_be_returns,
     plain,
 )
@@ -24,6 +24,7 @@ from rollstore.logs.layouts.helpers.vocabulary import (
 # If this share of a block's rows is flagged at the very end, each row is an episode. Environments
 # that run side by side seldom finish together.
 _FEWEST_ENDED = 0.5
+_FEWEST_FOLLOWING = 20  # Where there are few states, fewer than this may follow on by chance.
 _RETURN_TOLERANCE = 1e-4  # Relative. The writer may have summed in another order or precision.
 _CHANNELS = (3, 4)  # RGB and RGBA.
 
@@ -31,9 +32,19 @@ _CHANNELS = (3, 4)  # RGB and RGBA.
 class Lengths(NamedTuple):
     """The number of real steps in each episode of a padded block, and how that is known."""
 
-    values: Ints
+    values: Ints | None  # None if a mask gives them, which is applied to the tape.
     evidence: str
     key: str | None  # The key that gave them, which need not be stored.
+
+
+def _follows_on(now: Array, then: Array) -> bool:
+    """Whether the next observations are those that come next along the second axis."""
+    span = next(iter(slabs(now)))
+    own, following = (
+        each.reshape(-1, *now.shape[2:]) for each in (then[span][:, :-1], now[span][:, 1:])
+    )
+    fewest = _FEWEST_FOLLOWING if has_few_states([flat_rows(own)]) else 1
+    return len(own) >= fewest and bool(rows_differ(own, following).mean() <= MOST_BREAKS)
 
 
 class PaddedBlock:
@@ -70,8 +81,8 @@ class PaddedBlock:
         return masks or self._given_lengths() is not None
 
     def lengths(self) -> Lengths | None:
-        """Each episode's length, by a key, a mask or the flags. None if nothing tells."""
-        return self._from_key() or self._from_mask() or self._from_flags()
+        """Each episode's length, by a key or by a mask that can mean nothing else."""
+        return self._from_key() or self._from_mask()
 
     def evidence_of_episodes(self) -> str | None:
         """Why time runs along the second axis, in a block with no padding."""
@@ -85,7 +96,7 @@ class PaddedBlock:
             if observation.ndim > 2 and (rewarded or self.lead.ndim > 2):
                 return "its observations have one more row than its actions, along the second axis"
         for now, then in twin_arrays(self._log, self._roles):
-            if now.ndim > 2 and rows_differ(then[:1][0, :-1], now[:1][0, 1:]).mean() <= MOST_BREAKS:
+            if now.ndim > 2 and now.shape[1] > 1 and _follows_on(now, then):
                 return "its next observations follow on along the second axis"
         if self._reward is not None and self._grid(self._reward) is not None:
             blank = np.isnan(flat_rows(self._reward[:]))
@@ -98,10 +109,12 @@ class PaddedBlock:
             return "its flags are set only at the end of the second axis"
         return None
 
-    def is_unflagged(self) -> bool:
+    def is_unflagged(self, padding: Bools | None = None) -> bool:
         """Whether no flag contradicts the reading that each row of the block is one episode."""
-        ended = self._ended()
-        return "first" not in self._roles.key and (ended is None or not ended[:, :-1].any())
+        if "first" in self._roles.key or (ended := self._ended()) is None:
+            return "first" not in self._roles.key
+        real = True if padding is None else ~padding.reshape(ended.shape)[:, 1:]
+        return not (ended[:, :-1] & real).any()
 
     def _key_of_returns(self) -> str | None:
         if self._reward is None or self._grid(self._reward) is None:
@@ -141,35 +154,9 @@ class PaddedBlock:
 
     def _from_mask(self) -> Lengths | None:
         for key, value in self._log.items():
-            sure = plain(key) in MASKS
-            if not sure and plain(key) not in VAGUE_MASKS:
-                continue
-            mask = self._grid(value)
-            if mask is None:
-                continue
-            lengths = mask.sum(axis=1)
-            leading = np.array_equal(mask, np.arange(mask.shape[1]) < lengths[:, None])
-            if sure and not leading:
-                raise SourceError(
-                    f"'{key}' has gaps before an episode's last step. Pad at the end."
-                )
-            # A vague mask that is all ones may be `1 - done` of several environments.
-            if sure or (leading and not mask.all() and not (_used(self.lead) & ~mask).any()):
-                return Lengths(lengths, f"'{key}' marks the real steps of each episode", key)
+            if plain(key) in MASKS and self._grid(value) is not None:
+                return Lengths(None, f"'{key}' marks the real steps of each episode", None)
         return None
-
-    def _from_flags(self) -> Lengths | None:
-        if (ended := self._ended()) is None:
-            return None
-        width = ended.shape[1]
-        lengths = np.where(ended.any(axis=1), ended.argmax(axis=1) + 1, width)
-        beyond = np.arange(width) - lengths[:, None]  # Row 0 beyond may hold a final observation.
-        if not (beyond > 0).any() or (_used(self.lead) & (beyond >= 0)).any():
-            return None
-        observation = self._observation
-        if observation is not None and (_used(observation)[:, :width] & (beyond > 0)).any():
-            return None
-        return Lengths(lengths, "only zeros follow the first flag of each episode", None)
 
     def _ended(self) -> Bools | None:
         keys = self._roles.keys_of(*(role for role in END_FLAGS if role != "not_done"))
@@ -182,9 +169,3 @@ class PaddedBlock:
         if not isinstance(value, ARRAYS) or is_text(value) or len(shape) < 2:
             return None
         return flat_rows(value[:] != 0) if value.shape in (shape, (*shape, 1)) else None
-
-
-def _used(block: Array) -> Bools:
-    """For each episode and step of a block, whether it holds anything but zeros."""
-    rows = unrolled(block)
-    return np.concatenate([any_in_row(rows[span]) for span in slabs(rows)]).reshape(block.shape[:2])

@@ -1,107 +1,286 @@
-"""The unwritten rows at the end of a preallocated buffer, or of a padded episode."""
+"""Padding: the rows that fill an episode up to a fixed length, and those never written.
 
-from collections.abc import Iterable
+A mask or a length says which rows they are, or else their values must show it.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES
-from rollstore.logs.arrays import ARRAYS, Array, any_in_row, is_text, row_bytes, slabs, window
+from rollstore.episode import CORE_ROLES, Bools, ranges
+from rollstore.errors import SourceError
+from rollstore.logs.arrays import all_in_row, any_in_row, is_text
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import LogValue
-from rollstore.logs.layouts.helpers.roles import Roles
+from rollstore.logs.layouts.helpers import evidence
+from rollstore.logs.layouts.helpers.evidence import (
+    following,
+    is_blank,
+    is_filler,
+    is_repeat,
+    marking,
+    outcomes,
+    passing,
+    preceding,
+    runs,
+    stretching,
+    stretching_back,
+)
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, VAGUE_MASKS, plain
+from rollstore.recipe import Recipe
 
-_SUSPICIOUS_ROWS = 10  # Fewer rows of zeros can well be real steps, and get no warning.
+_LONGEST_REST = 10  # Even in a grid, an agent seldom stays blank in every field for this long.
+_BLANK, _FILLER = 'read.padding = "blank"', 'read.padding = "filler"'
+_KEEP = 'If they are real steps, set read.padding = "none" in a recipe.'
 
 
-def drop_padding(tape: Tape, findings: Findings) -> Tape:
-    """Remove the rows of zeros that follow the last step."""
-    ends = tape.ends
-    smallest_first = sorted(tape.steps.values(), key=row_bytes)  # To read least of the large ones.
-    indexed = ends is not None and "episode_id" not in tape.roles.key
-    earliest = int(ends[-1]) if ends is not None and indexed else 0
-    rows = start_of_zeros(smallest_first, earliest, tape.rows)
-    if rows in (0, tape.rows) or (not indexed and rows == tape.rows - 1):
-        return tape
-    if not indexed and not (_observes_vector(tape, 0) or _observes_vector(tape, rows - 1)):
-        # Zeros could be real steps here, such as state 0 and action 0 of a grid.
-        if tape.rows - rows >= _SUSPICIOUS_ROWS:
-            findings.warn(
-                "It ends in rows of zeros, which may be unwritten. They were kept. To leave "
-                'out an unfinished episode, set checks.unfinished = "quarantine" in a recipe.',
+class Padding(NamedTuple):
+    """Rows that may be padding, and how that is known."""
+
+    rows: Bools
+    proven: bool
+    sign: str  # In words that follow "Some rows".
+    setting: str  # What a recipe says to have them dropped without proof.
+    marked: bool = False  # The log itself marks them, so dropping them needs no warning.
+    mask: str | None = None
+
+
+def drop_padding(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
+    """The tape without the rows that are proven to be padding. Doubtful ones get a warning."""
+    found = list(find_padding(tape, recipe))
+    proven = [padding for padding in found if padding.proven]
+    rows = np.logical_or.reduce([np.zeros(tape.rows, bool), *(each.rows for each in proven)])
+    for padding in found:
+        if not padding.proven and (padding.rows & ~rows).any():
+            findings.doubt(
+                f"Some rows {padding.sign}, and were kept. If they are padding, set "
+                f'{padding.setting} in a recipe; if not, read.padding = "none".',
                 "padding",
             )
+        elif padding.proven and not padding.marked:
+            findings.warn(
+                f"Some rows {padding.sign}, and were dropped as padding. {_KEEP}", "padding"
+            )
+    if not proven:
         return tape
-    if ends is not None and not indexed:
-        ends = np.append(ends[ends < rows], rows)
-    findings.rows["padding"] += tape.rows - rows
-    findings.warn("The rows of zeros after its last step were dropped as padding.", "padding")
-    return replace(
-        tape,
-        rows=rows,
-        ends=ends,
-        steps={key: window(array, 0, rows) for key, array in tape.steps.items()},
-        later={key: window(array, 0, rows) for key, array in tape.later.items()},
-    )
+    findings.rows["padding"] += int(rows.sum())
+    findings.reasons.setdefault("read.padding", f"some rows {proven[0].sign}")
+    # A block's mask has done its work. That of a list stays a field, like all else in an episode.
+    spent = proven[0].mask if tape.layout == "stacked" else None
+    tape = replace(tape, steps={key: array for key, array in tape.steps.items() if key != spent})
+    if tape.ends is None and (following(rows) & ~rows).any():
+        tape = replace(tape, ends=np.flatnonzero(preceding(rows) | _Rows(tape).ended) + 1)
+    return tape.only(~rows)
 
 
-def drop_episode_padding(
-    log: dict[str, LogValue], rows: int, roles: Roles, findings: Findings
-) -> int:
-    """Cut one episode of a list to the length that it gives itself, and return that length."""
-    real = rows
-    for key, value in log.items():
-        name = plain(key)
-        role = roles.role.get(key)
-        if role == "lengths" and isinstance(value, int):
-            length = value
-            sure = False
-        elif isinstance(value, ARRAYS) and len(value) == rows > 0 and not is_text(value):
-            if name not in (*MASKS, *VAGUE_MASKS) and (role not in END_FLAGS or role == "not_done"):
-                continue
-            length = int(np.flatnonzero(any_in_row(value[:])).max(initial=-1)) + 1
-            sure = name in MASKS
-        else:
+def find_padding(tape: Tape, recipe: Recipe) -> Iterator[Padding]:
+    """Each set of rows that may be padding. A mask or a length that is proven settles it."""
+    choice = recipe.read.padding
+    if choice == "none":
+        return
+    rows = _Rows(tape)
+    if choice == "mask" and not rows.masks():
+        raise SourceError("It has no mask of real steps. Remove read.padding from the recipe.")
+    for padding in (*_masked(rows, choice == "mask"), *_beyond_lengths(rows, recipe)):
+        yield padding
+        if padding.proven:
+            return
+    if choice == "mask" or not rows.filler(rows.last | following(rows.ended)).any():
+        return
+    after_flags = _after_flags_in_pieces if rows.pieces else _after_flags
+    for padding in (*after_flags(rows, trusted=choice != "auto"), *_unmarked(rows)):
+        if not padding.rows.any():
             continue
-        # A length, a vague mask or a flag may mean something else, so blank rows must follow.
-        if length < real and (sure or (length > 0 and _is_blank(log, roles, length, rows))):
-            real = length
-    if real < rows:
-        findings.rows["padding"] += rows - real
-        for key, value in log.items():
-            if isinstance(value, ARRAYS) and len(value) - rows in (0, 1):
-                log[key] = window(value, 0, real + len(value) - rows)
-    return real
+        if choice == "auto":
+            yield padding
+        elif choice == "filler" or padding.setting == _BLANK:
+            yield padding._replace(proven=True, marked=True)
 
 
-def _is_blank(log: dict[str, LogValue], roles: Roles, start: int, stop: int) -> bool:
-    """Whether the observations, actions and rewards are all zero in these rows."""
-    for key in roles.keys_of(*CORE_ROLES):
-        array = log.get(key)
-        if not isinstance(array, ARRAYS) or is_text(array):
-            continue
-        # The first row may hold the final observation, if a blank row follows to show it.
-        may_hold_final = roles.role[key] == "observation" and stop - start > 1
-        first = start + 1 if may_hold_final else start
-        if array[first:stop].any():
+class _Rows:
+    """What the flags and the values of a tape say of each row. Padding's flags may be anything."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.pieces = tape.ends is not None
+        self.last = marking(np.array([-1]), tape.rows)
+        if tape.ends is not None:
+            self.last[tape.ends[tape.ends > 0] - 1] = True
+        self.first = np.roll(self.last, 1)
+        goes_on = tape.arrays("not_done").values()
+        self.flagged = self._set(*END_FLAGS, "first", "last")  # Someone wrote to these rows.
+        self.ended = self._set(*(role for role in END_FLAGS if role != "not_done"), "last")
+        self.ended |= passing(goes_on, np.full(tape.rows, bool(goes_on)), evidence.is_zero)
+        self._unfaked = ~self._set("fakes")  # Fake rows are absorbing, which says more.
+        self._observations = outcomes(tape, "observation")
+
+    def masks(self) -> dict[str, Bools]:
+        """The rows that each mask leaves out. DAC's holds -1, and means something else."""
+        found = {}
+        for key, array in self.tape.steps.items():
+            if plain(key) in (*MASKS, *VAGUE_MASKS) and not is_text(array):
+                values = array[:]
+                if np.isin(values, (0, 1)).all():
+                    found[key] = ~any_in_row(values)
+        return found
+
+    def filler(self, rows: Bools) -> Bools:
+        """Those of these rows in which each of the three roles is blank or repeats itself."""
+        return passing(outcomes(self.tape, *CORE_ROLES), rows & self._unfaked, is_filler)
+
+    def blank(self, rows: Bools) -> Bools:
+        return passing(outcomes(self.tape, *CORE_ROLES), rows & self._unfaked, is_blank)
+
+    def repeated(self, rows: Bools, *roles: str) -> Bools:
+        return passing(outcomes(self.tape, *roles), rows & ~self.first, is_repeat)
+
+    def with_finals(self, tails: Bools, rows: Bools) -> Bools:
+        """The tails, and the row before each that holds nothing but a final observation."""
+        if not tails.any() or self.tape.observation_twins():
+            return tails
+        before = rows & ~tails & (preceding(tails & ~self.first) | self.last)
+        return tails | passing(outcomes(self.tape, "action", "reward"), before, is_blank)
+
+    def all_filler(self, rows: Bools) -> bool:
+        """Whether every field is filler in these rows, but for final observations."""
+        return bool(self.with_finals(self.filler(rows), rows)[rows].all()) and self.idle(rows)
+
+    def idle(self, rows: Bools) -> bool:
+        """Whether the further fields are filler. A run's first row may hold final values."""
+        later = rows & following(rows)
+        return bool(passing(evidence.other_fields(self.tape), later, is_filler)[later].all())
+
+    def cannot_be_steps(self, rows: Bools, blank: bool) -> bool:
+        """Whether real steps would be blank or repeated in these rows only by a wild chance."""
+        states = evidence.sample(self._observations, ~rows & self._unfaked)
+        others = passing(evidence.other_fields(self.tape), rows, is_filler)
+        if not states or rows.all() or not others[rows].all():
             return False
-    return True
+        if not blank:
+            return not evidence.has_few_states(states)
+        starts, stops = runs(rows)
+        longest, width = (stops - starts).max(), sum(values.shape[1] for values in states)
+        if longest >= _LONGEST_REST and width > 1:
+            return True
+        if np.logical_and.reduce([is_blank(values) for values in states]).any():
+            return False  # Real steps come to the blank state.
+        # An agent may reach it at last, but does not start in it and then stay.
+        from_the_start = bool(longest > 1 and width > 1 and self.ended[starts - 1].all())
+        return from_the_start or not all(evidence.is_grid(s) and not _one_hot(s) for s in states)
+
+    def _set(self, *roles: str) -> Bools:
+        rows = np.zeros(self.tape.rows, bool)
+        for key, array in self.tape.arrays(*roles).items():
+            if key not in self.tape.per_piece_flags:
+                rows |= all_in_row(array[:] > 0)
+        return rows
 
 
-def _observes_vector(tape: Tape, row: int) -> bool:
-    """Whether a row's observation has several numbers, which are not all zero."""
-    observed = (array[row : row + 1] for array in tape.arrays("observation").values())
-    return any(values.size > 1 and not is_text(values) and values.any() for values in observed)
+def _one_hot(values: np.ndarray) -> bool:
+    return evidence.is_one_hot(values) and values.shape[1] > 2
 
 
-def start_of_zeros(arrays: Iterable[Array], start: int, stop: int) -> int:
-    """The row from which all these arrays are zero up to `stop`, but no earlier than `start`."""
-    for array in arrays:
-        if start < stop and not is_text(array):
-            for rows in slabs(array, start, stop):
-                used = np.flatnonzero(any_in_row(array[rows]))
-                if len(used):
-                    start = rows.start + int(used[-1]) + 1
-    return start
+def _masked(rows: _Rows, trusted: bool) -> Iterator[Padding]:
+    """The rows that a mask leaves out. One with a vague name may be `1 - done`, or anything."""
+    for key, out in rows.masks().items():
+        if not out.any():
+            continue
+        sign, setting = f"are left out by '{key}'", 'read.padding = "mask"'
+        at_edges = stretching_back(rows.last, out) | stretching(rows.first, out)
+        between = not rows.pieces or bool(at_edges[out].all())
+        if trusted or plain(key) in MASKS:
+            yield Padding(out, trusted or between, sign, setting, marked=True, mask=key)
+        elif between and not np.array_equal(out, rows.ended):
+            filler = rows.all_filler(out)
+            long = (out & following(out) & ~rows.first).any()  # `1 - done` leaves out single rows.
+            sure = long or (rows.blank(out)[out].all() and rows.cannot_be_steps(out, blank=True))
+            if filler or (long and (rows.pieces or rows.ended.any())):
+                yield Padding(out, bool(filler and sure), sign, setting, rows.pieces, key)
+
+
+def _beyond_lengths(rows: _Rows, recipe: Recipe) -> Iterator[Padding]:
+    """The rows after the length that each episode of a list gives itself."""
+    tape = rows.tape
+    key = tape.roles.key.get("lengths", "")
+    given = tape.per_piece.get(key, [None])
+    if tape.ends is None or not all(isinstance(length, int) and length > 0 for length in given):
+        return
+    spare = np.diff(tape.ends, prepend=0) - given
+    if spare.any() and (spare >= 0).all():
+        out = marking(ranges(tape.ends - spare, spare), tape.rows)
+        proven = rows.all_filler(out) or recipe.roles.lengths is not None
+        yield Padding(out, proven, f"lie beyond '{key}'", f'roles.lengths = "{key}"', marked=True)
+
+
+def _after_flags_in_pieces(rows: _Rows, trusted: bool) -> Iterator[Padding]:
+    """The filler from an end flag up to the last row of its episode."""
+    tails = stretching_back(rows.last, rows.filler(~rows.first))
+    out = stretching(following(rows.ended), rows.with_finals(tails, ~rows.first))
+    if not (out & tails).any():
+        return
+    blank, flagged = bool(rows.blank(out & tails)[out & tails].all()), rows.ended[out].all()
+    if not trusted and (_is_dummy_row(rows, out) or (flagged and not blank)):
+        return  # The rules for dummy rows and for absorbing rows take these.
+    # A flag that stays set may mark success, with the agent at rest in a blank state.
+    proven = rows.idle(out) and (not flagged or rows.cannot_be_steps(out, blank=True))
+    sign = f"after an end flag {'are blank' if blank else 'repeat the row before them'}"
+    yield Padding(out, proven, sign, _BLANK if blank else _FILLER, marked=blank)
+
+
+def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
+    """The filler from an end flag up to the next real step."""
+    after = following(rows.ended) & ~rows.first
+    same = rows.repeated(rows.filler(np.ones_like(after)), *CORE_ROLES)
+    blank = rows.blank(after)
+    repeats = rows.repeated(rows.filler(after), "observation", "action") & ~blank
+    if not trusted:
+        repeats &= ~rows.ended  # Flagged repeats are absorbing.
+    kinds = ((blank, "are blank", _BLANK), (repeats, "repeat the row before them", _FILLER))
+    for seeds, sign, setting in kinds:
+        out = stretching(seeds, seeds | same)
+        proven = bool(out.any()) and rows.cannot_be_steps(out, blank=seeds is blank)
+        proven &= not rows.blank(rows.first).any()  # Then an episode can begin with such a row.
+        if proven or trusted or _fills_to_one_length(rows, out):
+            yield Padding(out, proven, f"after an end flag {sign}", setting)
+
+
+def _is_dummy_row(rows: _Rows, out: Bools) -> bool:
+    """Whether just one row follows each flag, as the row of a final observation does."""
+    single = not (out & ~rows.last).any() and not (rows.ended & rows.last).any()
+    return single and not rows.tape.observation_twins()
+
+
+def _fills_to_one_length(rows: _Rows, out: Bools) -> bool:
+    """Whether these rows make all the episodes of a flat log equally long, as in a block."""
+    after = following(out) & ~out
+    stops = np.flatnonzero(rows.ended & ~out & ~preceding(out) | preceding(after)) + 1
+    return len(set(np.diff(stops, prepend=0).tolist())) <= 1 or bool(out[-1])
+
+
+def _unmarked(rows: _Rows) -> Iterator[Padding]:
+    """The blank or repeated rows at the end of an episode or a log, which no flag says are real."""
+    tape = rows.tape
+    unflagged = rows.last & ~rows.flagged
+    if not rows.filler(unflagged).any():
+        return
+    filler = rows.filler(~rows.flagged)
+    same = rows.repeated(filler, *CORE_ROLES)
+    blank = rows.blank(unflagged)
+    out = stretching_back(blank, blank | (preceding(same) & filler))
+    # Padding gives all episodes one length.
+    even = tape.ends is None or len(set(np.diff(tape.ends, prepend=0).tolist())) == 1
+    if out.any() and not out.all():
+        proven = _is_beyond_index(rows, out) or (even and rows.cannot_be_steps(out, blank=True))
+        yield Padding(out, proven, "at the end are blank", _BLANK)
+    repeats = rows.repeated(filler, "observation", "action")
+    out = stretching_back(unflagged & ~blank, repeats)
+    if even:
+        yield Padding(out, False, "at the end repeat the row before them", _FILLER)
+
+
+def _is_beyond_index(rows: _Rows, out: Bools) -> bool:
+    """Whether these are just the rows after the last episode that an index lists."""
+    ends = rows.tape.ends
+    return ends is not None and ends[-1] < len(out) and int(out.argmax()) == ends[-1]

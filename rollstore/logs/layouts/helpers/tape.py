@@ -1,14 +1,14 @@
 """What a layout yields: steps end to end, before flags and absorbing rows are considered."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES, Ints
+from rollstore.episode import CORE_ROLES, Bools, Ints
 from rollstore.errors import SourceError, listing
-from rollstore.logs.arrays import ARRAYS, Array, is_text
+from rollstore.logs.arrays import ARRAYS, Array, Spliced, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
@@ -26,11 +26,14 @@ class Tape:
     # For keys that had T+1 rows in each piece: the rows from the second on.
     later: Mapping[str, Array] = field(default_factory=dict)
     ends: Ints | None = None  # Where the pieces end, if the layout says. Rows may follow the last.
-    origins: Ints | None = None  # Each piece's first row in the source, if that is another.
+    row_numbers: Ints | None = None  # Each row's place in the source, if some were left out.
     first_row: int = 0  # Otherwise, where the tape begins in the source.
+    layout: str = "flat"
     whole_pieces: bool = False  # Each piece is one episode, whatever flags lie inside it.
     wrapped: bool = False  # It is a full ring, which has overwritten any older steps.
     per_piece: Mapping[str, list[Any]] = field(default_factory=dict)
+    # The flags that the log gives once for each piece. In `steps` they are on its last row.
+    per_piece_flags: frozenset[str] = frozenset()
     # Arrays of some other length, which may turn out to have one row per episode.
     spare: Mapping[str, Array] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)
@@ -41,10 +44,39 @@ class Tape:
 
     def source_rows(self, rows: Ints) -> Ints:
         """Where each of these rows lies in the source."""
-        if self.ends is None or self.origins is None:
-            return rows + self.first_row
-        piece = self.piece_of(rows)
-        return np.asarray(rows - np.append(0, self.ends)[piece] + self.origins[piece])
+        return rows + self.first_row if self.row_numbers is None else self.row_numbers[rows]
+
+    def only(self, rows: Bools) -> "Tape":
+        """The tape with just these rows, and without the pieces that have none of them."""
+        changes = np.flatnonzero(np.diff(rows, prepend=False, append=False))
+        starts, lengths = changes[0::2], changes[1::2] - changes[0::2]
+        tape = replace(
+            self,
+            rows=int(lengths.sum()),
+            steps={key: Spliced(array, starts, lengths) for key, array in self.steps.items()},
+            later={key: Spliced(array, starts, lengths) for key, array in self.later.items()},
+            row_numbers=self.source_rows(np.flatnonzero(rows)),
+        )
+        if self.ends is None:
+            return tape
+        ends = np.append(0, np.cumsum(rows))[self.ends]
+        left = np.flatnonzero(np.diff(ends, prepend=0))
+        steps = dict(tape.steps)
+        for key in self.per_piece_flags:
+            steps[key] = flag = np.array(tape.steps[key][:])
+            flag[ends[left] - 1] = self.steps[key][:][self.ends[left] - 1]
+        return replace(tape, steps=steps, ends=ends[left] if len(left) else None).of_pieces(
+            left, len(ends)
+        )
+
+    def of_pieces(self, pieces: Ints, count: int) -> "Tape":
+        """The tape with the per-piece values of these pieces, out of the `count` that it had."""
+        spare = {
+            key: array[:][pieces] if len(array) == count != len(pieces) else array
+            for key, array in self.spare.items()
+        }
+        per_piece = {key: [values[i] for i in pieces] for key, values in self.per_piece.items()}
+        return replace(self, spare=spare, per_piece=per_piece)
 
     def arrays(self, *roles: str) -> dict[str, Array]:
         """The per-step arrays that have these roles, by key."""

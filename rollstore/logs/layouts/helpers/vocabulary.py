@@ -31,6 +31,7 @@ _NAMES = {
     "indices": "indices",
     "episode_id": "episodeid episodeids episodeindex episodeidx epsid epid trajid trajids"
     " trajectoryid | episode",
+    "env_id": "envid envids envidx envindex envnum | env worker workerid actor actorid rank",
     "time": "timestamp timestamps | time times timestep timesteps frameindex",
 }
 # For each role, its lists of names from the strongest to the weakest.
@@ -43,6 +44,7 @@ MASKS = ("filled", "maskpadding", "attentionmask")
 VAGUE_MASKS = ("mask", "masks", "valid", "valids")
 DAC_MASKS = ("mask", "masks")
 AVAILABLE_ACTIONS = ("avactions", "availactions", "availableactions", "actionmask", "actionmasks")
+ALL_AGENTS = ".__all__"  # How a key ends that speaks for all the agents of its group.
 ENVIRONMENT_COUNTS = ("nenvs", "numenvs")
 
 # Keys that show which program wrote a log, and so which of its rows are dummies.
@@ -51,9 +53,11 @@ STEP_TYPE = "steptype"
 IS_FIRST = "isfirst"  # Dreamer's and RLDS's, as are the next two.
 IS_LAST = "islast"
 IS_TERMINAL = "isterminal"
+STEP_ID = "stepid"  # DreamerV3's.
 PYMARL_KEYS = {"actionsonehot", "availactions"}
 WITH_THE_ACTION = ("logprob", "actionsonehot")  # These belong to the same step as the action.
-# These two are spelled exactly as their writers spell them.
+# These three are spelled exactly as their writers spell them.
+DRQ_KEYS = {"action", "reward", "discount"}
 MINARI_FLAGS = {"terminations", "truncations"}
 CLEANRL_KEYS = {"dones", "logprobs", "values"}
 

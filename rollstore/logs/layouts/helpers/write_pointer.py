@@ -3,14 +3,28 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from rollstore.errors import SourceError, listing
-from rollstore.logs.arrays import Array, Joined, window
+from rollstore.logs.arrays import ARRAYS, Array, Joined, window
+from rollstore.logs.compare import rows_differ
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue
-from rollstore.logs.layouts.helpers.padding import start_of_zeros
+from rollstore.logs.layouts.helpers.evidence import (
+    following,
+    has_few_states,
+    is_blank,
+    is_repeat,
+    passing,
+    sample,
+)
+from rollstore.logs.layouts.helpers.roles import Roles, roles_of
+from rollstore.logs.layouts.helpers.tape import lead_array, twin_arrays
 from rollstore.logs.layouts.helpers.vocabulary import plain
+from rollstore.recipe import Recipe
 
-_PLAIN_POINTERS = ("ptr", "memcntr", "insertindex")
+_COUNTERS = ("memcntr",)  # These count every step, and writers take the remainder.
+_PLAIN_POINTERS = ("ptr", "insertindex", *_COUNTERS)
 _POINTERS = (
     *_PLAIN_POINTERS,
     "pos",
@@ -23,7 +37,8 @@ _POINTERS = (
     "index",
 )
 _COUNTS = ("size", "currentsize", "nsize", "count")
-_COMPANIONS = {"full", "maxsize", "capacity", "buffersize", "lastsave", *_COUNTS}
+_CAPACITIES = ("maxsize", "capacity", "buffersize", "memsize")
+_COMPANIONS = {"full", "lastsave", *_CAPACITIES, *_COUNTS}
 _MOST_KEYS_SHOWN = 6
 
 
@@ -63,30 +78,89 @@ def pointer_name(numbers: Mapping[str, int]) -> str | None:
     return next((name for name in names if name in numbers), None)
 
 
-def written_rows(numbers: Mapping[str, int], arrays: Iterable[Array], capacity: int) -> Written:
+def written_rows(
+    log: Mapping[str, LogValue], capacity: int, recipe: Recipe, findings: Findings
+) -> Written:
     """Which rows of a ring hold steps. With no write pointer, they all do."""
+    numbers = whole_numbers(log)
     if (name := pointer_name(numbers)) is None:
         return Written(start=0, stop=capacity, oldest=0, steps=capacity)
-    pointer = numbers[name]
-    count = next((numbers[name] for name in _COUNTS if name in numbers), None)
-    if pointer >= capacity:  # Some count every step, and take the remainder when they write.
-        full = True
-    elif "full" in numbers:
-        full = bool(numbers["full"])
-    elif count is not None and count < capacity:
-        full = False
-        if count != pointer:
-            raise SourceError(
-                f"It seems to be a ring buffer, but has {count} rows and would write row {pointer} "
-                'next. If all its rows are steps in order, set read.layout = "flat" in a recipe.'
+    pointer, full = numbers[name], recipe.read.ring_is_full
+    if full is None:
+        full = _says_it_is_full(numbers, name, capacity)
+    if full is None:
+        roles = roles_of(log, recipe)
+        full = not _is_unwritten(log, roles, pointer, capacity)
+        if full and pointer > 0 and not _wraps(log, roles, pointer, capacity):
+            findings.warn(
+                "It does not say whether its ring is full, and was taken to be. In a recipe, set "
+                "read.ring_is_full = true if it is, or read.ring_is_full = false if the rows from "
+                f"{pointer:,} on were never written."
             )
-    else:
-        full = start_of_zeros(arrays, pointer, capacity) > pointer
     if pointer < 0 or not (full or pointer):
-        raise SourceError("It is a ring buffer to which no step was written. Leave it out.")
+        raise SourceError(
+            "It is a ring buffer to which no step was written. Leave it out. If its rows are steps "
+            'all the same, set read.layout = "flat" in a recipe.'
+        )
     if full:
         return Written(start=0, stop=capacity, oldest=pointer % capacity, steps=capacity)
-    return Written(start=0, stop=capacity, oldest=0, steps=pointer)
+    return Written(start=0, stop=capacity, oldest=0, steps=min(pointer, capacity))
+
+
+def _says_it_is_full(numbers: Mapping[str, int], name: str, capacity: int) -> bool | None:
+    pointer = numbers[name]
+    if pointer >= capacity or name in _COUNTERS:
+        return pointer >= capacity
+    if "full" in numbers:
+        return bool(numbers["full"])
+    count = next((numbers[name] for name in _COUNTS if name in numbers), None)
+    if count is not None and pointer != count < capacity:
+        raise SourceError(
+            f"It seems to be a ring buffer, but has {count} rows and would write row {pointer} "
+            'next. If all its rows are steps in order, set read.layout = "flat" in a recipe.'
+        )
+    return None if count is None else count >= capacity
+
+
+def is_proven(log: Mapping[str, LogValue], roles: Roles) -> bool | None:
+    """Whether a pointer is a ring's, or just a number with such a name. None if nothing shows.
+
+    A buffer's own marks show it, or rows never written, or where the next observations break off.
+    """
+    numbers, capacity = whole_numbers(log), len(lead_array(log, roles))
+    pointer = numbers[pointer_name(numbers) or ""]
+    if "full" in numbers or any(numbers.get(name) == capacity for name in _CAPACITIES):
+        return True
+    if pointer % capacity == 0:
+        return pointer > 0 or None
+    if pointer < capacity - 1 and _is_unwritten(log, roles, pointer, capacity):
+        return True
+    return _wraps(log, roles, pointer % capacity, capacity)
+
+
+def _wraps(log: Mapping[str, LogValue], roles: Roles, pointer: int, capacity: int) -> bool | None:
+    """Whether the steps go on from the last row to the first, or across the pointer instead."""
+    for now, then in twin_arrays(log, roles):
+        runs_on = not rows_differ(then[pointer - 1 : pointer], now[pointer : pointer + 1])[0]
+        wraps = not rows_differ(then[capacity - 1 :], now[:1])[0]
+        if wraps != runs_on and not has_few_states(sample([now], np.ones(capacity, bool))):
+            return wraps
+    return None
+
+
+def is_plain_pointer(name: str) -> bool:
+    """Whether a name is used for little else than a ring's pointer."""
+    return name in _PLAIN_POINTERS
+
+
+def _is_unwritten(log: Mapping[str, LogValue], roles: Roles, pointer: int, capacity: int) -> bool:
+    """Whether the rows from the pointer on all hold the value that they were filled with."""
+    rows = np.arange(capacity) >= max(pointer, 0)
+    found = (log[key] for key in roles.role)
+    arrays = [window(a, 0, capacity) for a in found if isinstance(a, ARRAYS) and len(a) >= capacity]
+    if rows.sum() == 1:
+        return bool(passing(arrays, rows, is_blank)[-1])
+    return bool(passing(arrays, following(rows), is_repeat)[pointer + 1 :].all())
 
 
 def leave_out_bookkeeping(keys: Iterable[str], findings: Findings) -> None:
