@@ -49,9 +49,14 @@ def read_source(
 
     def read(careful: bool) -> pa.Table:
         with container.open(path, recipe.limits, findings.warn, careful) as tree:
-            tapes = read_tapes(tree, recipe, findings)
-            cuts = (cut for tape in tapes for cut in cut_tape(tape, recipe, findings))
-            return read_cuts(cuts, recipe, sink, findings, on_progress)
+            try:
+                tapes = read_tapes(tree, recipe, findings)
+                cuts = (cut for tape in tapes for cut in cut_tape(tape, recipe, findings))
+                return read_cuts(cuts, recipe, sink, findings, on_progress)
+            except SourceError as error:  # A reading that was passed over may be the cause.
+                doubts = (doubt for doubt in findings.doubts if doubt not in str(error))
+                error.args = (" ".join([str(error), *doubts]),)
+                raise
 
     try:
         return read(careful=False)

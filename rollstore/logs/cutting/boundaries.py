@@ -41,14 +41,13 @@ def unflagged_ends(within: Bools, breaks: Bools, recipe: Recipe, findings: Findi
         return missing
     share = missing.sum() / within.sum()
     if share > MOST_BREAKS and recipe.cut.next_observation != "cut":
-        refusal = (
+        raise SourceError(
             f"At {share:.0%} of its steps the next observation is not the next row's observation, "
             "so the rows may be shuffled or hold n-step targets. In a recipe, set "
             'cut.next_observation = "keep" to store it as a field of its own, or "cut" to end an '
             "episode at each such step. If environments take turns, name the key of their ids with "
             "roles.env_id."
         )
-        raise SourceError(" ".join([refusal, *findings.doubts]))
     if recipe.cut.next_observation != "cut":
         findings.warn(
             "At some unflagged rows the next observation is not the next row's observation. "

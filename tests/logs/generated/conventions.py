@@ -112,6 +112,8 @@ def extras(world, episodes):
         [(np.arange(len(e)) < len(e) - 1) | (e.ending is None) for e in episodes]
     )
     name = world.pick([None, None, None, "discount", "masks"])
+    # A discount beside first rows that are blank by a wild coincidence is just what DrQ writes.
+    require(name != "discount" or (world.action, world.reward) != ("rest_first", "none_at_first"))
     return {name: np.float32(goes_on)} if name else {}
 
 
@@ -286,6 +288,8 @@ def padding_between_flat_episodes(world, episodes):
         lasts = [episode.observations[-2] for episode in episodes]
         require(not any(map(is_plain, firsts)))
         require(not any(map(np.array_equal, firsts[1:], lasts)))
+        # One idle step and its repeats are just what repeats of a final state are.
+        require(fill != "edge" or all(len(e) > 1 or e.rewards[0] for e in episodes))
     return style.log(joined(logs), episodes)
 
 

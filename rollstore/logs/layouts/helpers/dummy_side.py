@@ -173,7 +173,7 @@ def _unmarked(values: _Values) -> _Verdict:
             return side, True  # As TD-MPC2 writes.
         if side == "first" and DISCOUNT in names(tape):
             if rewards <= WILD and actions <= WILD:
-                return side, True
+                return side, not values.flags.recorded  # DrQ writes no flags.
             vector = all(a.dtype.kind == "f" for a in tape.arrays("action").values())
             return side, False if vector and tape.steps.keys() >= DRQ_KEYS else None
         if values.only("reward", rows) or values.only("action", rows):

@@ -5,6 +5,7 @@ A mask or a length says which rows they are, or else their values must show it.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +84,8 @@ def find_padding(tape: Tape, recipe: Recipe) -> Iterator[Padding]:
     rows = _Rows(tape)
     if choice == "mask" and not rows.masks():
         raise SourceError("It has no mask of real steps. Remove read.padding from the recipe.")
-    for padding in (*_masked(rows, choice == "mask"), *_beyond_lengths(rows, recipe)):
+    marks = [*_masked(rows, choice == "mask"), *_beyond_lengths(rows, recipe)]
+    for padding in marks:
         yield padding
         if padding.proven:
             return
@@ -93,8 +95,9 @@ def find_padding(tape: Tape, recipe: Recipe) -> Iterator[Padding]:
     for padding in (*after_flags(rows, trusted=choice != "auto"), *_unmarked(rows)):
         if not padding.rows.any():
             continue
-        if choice == "auto":
-            yield padding
+        if choice == "auto":  # Values do not overrule a mask or a length, even a doubtful one.
+            agreed = all(mark.rows[padding.rows].all() for mark in marks)
+            yield padding._replace(proven=padding.proven and agreed)
         elif choice == "filler" or padding.setting == _BLANK:
             yield padding._replace(proven=True, marked=True)
 
@@ -161,14 +164,17 @@ class _Rows:
         if not blank:
             return not evidence.has_few_states(states)
         starts, stops = runs(rows)
-        longest, width = (stops - starts).max(), sum(values.shape[1] for values in states)
+        longest = (stops - starts).max()
+        width = sum(prod(array.shape[1:]) for array in self.tape.arrays("observation").values())
         if longest >= _LONGEST_REST and width > 1:
             return True
         if np.logical_and.reduce([is_blank(values) for values in states]).any():
             return False  # Real steps come to the blank state.
         # An agent may reach it at last, but does not start in it and then stay.
-        from_the_start = bool(longest > 1 and width > 1 and self.ended[starts - 1].all())
-        return from_the_start or not all(evidence.is_grid(s) and not _one_hot(s) for s in states)
+        from_the_start = self.ended[starts - 1].all() and not self.flagged[rows].any()
+        if from_the_start and longest > 1 and width > 1:
+            return True
+        return not all(evidence.is_grid(values) and not _one_hot(values) for values in states)
 
     def _set(self, *roles: str) -> Bools:
         rows = np.zeros(self.tape.rows, bool)
@@ -240,10 +246,15 @@ def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
     kinds = ((blank, "are blank", _BLANK), (repeats, "repeat the row before them", _FILLER))
     for seeds, sign, setting in kinds:
         out = stretching(seeds, seeds | same)
-        proven = bool(out.any()) and rows.cannot_be_steps(out, blank=seeds is blank)
-        proven &= not rows.blank(rows.first).any()  # Then an episode can begin with such a row.
-        if proven or trusted or _fills_to_one_length(rows, out):
-            yield Padding(out, proven, f"after an end flag {sign}", setting)
+        even = _fills_to_one_length(rows, out)
+        # The rows that end the log may never have been written, which says nothing of the others.
+        tail = stretching_back(rows.last, out)
+        for run in (out,) if even else (out & ~tail, tail):
+            proven = bool(run.any()) and rows.cannot_be_steps(run, blank=seeds is blank)
+            if run is not tail and not even:
+                proven &= seeds is blank and not rows.blank(rows.first).any()
+            if proven or trusted or even or run is tail:
+                yield Padding(run, proven, f"after an end flag {sign}", setting)
 
 
 def _is_dummy_row(rows: _Rows, out: Bools) -> bool:
@@ -256,7 +267,8 @@ def _fills_to_one_length(rows: _Rows, out: Bools) -> bool:
     """Whether these rows make all the episodes of a flat log equally long, as in a block."""
     after = following(out) & ~out
     stops = np.flatnonzero(rows.ended & ~out & ~preceding(out) | preceding(after)) + 1
-    return len(set(np.diff(stops, prepend=0).tolist())) <= 1 or bool(out[-1])
+    lengths = set(np.diff(stops, prepend=0).tolist())
+    return len(lengths | {len(out) - stops.max(initial=0)} if out[-1] else lengths) <= 1
 
 
 def _unmarked(rows: _Rows) -> Iterator[Padding]:

@@ -92,7 +92,7 @@ def written_rows(
         roles = roles_of(log, recipe)
         full = not _is_unwritten(log, roles, pointer, capacity)
         if full and pointer > 0 and not _wraps(log, roles, pointer, capacity):
-            findings.warn(
+            findings.doubt(
                 "It does not say whether its ring is full, and was taken to be. In a recipe, set "
                 "read.ring_is_full = true if it is, or read.ring_is_full = false if the rows from "
                 f"{pointer:,} on were never written."
