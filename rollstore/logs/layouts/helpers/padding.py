@@ -248,7 +248,7 @@ def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
         out = stretching(seeds, seeds | same)
         even = _fills_to_one_length(rows, out)
         # The rows that end the log may never have been written, which says nothing of the others.
-        tail = stretching_back(rows.last, out)
+        tail = stretching_back(rows.last, out & (rows.flagged == rows.flagged[-1]))
         for run in (out,) if even else (out & ~tail, tail):
             proven = bool(run.any()) and rows.cannot_be_steps(run, blank=seeds is blank)
             if run is not tail and not even:
