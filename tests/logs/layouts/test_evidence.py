@@ -58,6 +58,13 @@ def test_demos_that_start_at_rest_are_not_shifted(work):
     assert 'read.dummy_row = "first"' in work.warnings
 
 
+def test_sparse_rewards_make_no_reset_rows(work):
+    ends = np.append(True, every(10, 200))
+    work.read(steps(2001, reward=1.0 * ends, terminated=ends))
+    assert work.column("length") == [1] + [10] * 200
+    assert "dummy_row" not in work.warnings
+
+
 def test_a_robot_at_rest_after_success_keeps_its_rows(work):
     demo = steps(9, dones=np.arange(9) >= 5)
     demo["obs"][6:], demo["action"][6:], demo["reward"][6:] = demo["obs"][5], 0, 0

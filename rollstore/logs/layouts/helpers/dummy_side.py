@@ -117,8 +117,9 @@ class _Values:
         others = self.inner & ~rows
         if role not in self.tape.roles.key or not (rows.any() and others.any()):
             return False
-        never = not passing(self.tape.arrays(role).values(), others, is_zero).any()
-        return never or self.chance(role, rows) <= WILD
+        # Sparse rewards are blank at the start of every episode, however many there are.
+        blank = passing(self.tape.arrays(role).values(), others, is_zero).sum()
+        return not blank or (2 * blank <= others.sum() and self.chance(role, rows) <= WILD)
 
     def no_action(self, rows: Bools) -> bool:
         """Whether these blank rows cannot be actions: they are NaN, or the others are one-hot."""
@@ -215,7 +216,8 @@ def _reset_rows(values: _Values) -> _Verdict:
     values.inner = ~resets
     # An episode's first step may always lack a reward. Then the log's first row lacks one too.
     opens_with_reward = not values.blank("reward", np.arange(tape.rows) == 0) and not tape.wrapped
-    if opens_with_reward and values.chance("reward", resets) <= WILD:
+    only = values.only("reward", resets)
+    if opens_with_reward and only and values.chance("reward", resets) <= WILD:
         return "reset", bool(twins)
     gymnasium = tape.layout == "vector" and "terminated" in tape.roles.key
-    return ("reset", None) if twins or gymnasium or values.only("reward", resets) else _NO_DUMMIES
+    return ("reset", None) if twins or gymnasium or only else _NO_DUMMIES
