@@ -23,7 +23,7 @@ def record(env: AnyVectorEnv, into: WriterOrBuffer) -> AnyVectorEnv: ...
 def record(env: AnyEnv | AnyVectorEnv, into: WriterOrBuffer) -> AnyEnv | AnyVectorEnv:
     """Wrap an environment, single or vector, so that its episodes go to a writer or a buffer.
 
-    An episode that `reset` or `close` endings short is kept, with no flag on its last step.
+    An episode that `reset` or `close` cuts short is kept, with no flag on its last step.
     """
     if isinstance(env, VectorEnv):
         return _VectorRecordingWrapper(env, into)
@@ -62,15 +62,15 @@ class _RecordingWrapper(Wrapper[Any, Any, Any, Any]):
 class _VectorRecordingWrapper(VectorWrapper):
     def __init__(self, env: AnyVectorEnv, sink: WriterOrBuffer) -> None:
         super().__init__(env)
-        if "autoreset_mode" not in env.metadata:
+        if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
             raise UsageError(
-                f"{env} does not say when it resets, so its final observations cannot be told from "
-                'first ones. Set env.metadata["autoreset_mode"].'
+                f"{env} steps only some of its environments at a time, so it cannot be recorded. "
+                "Make it with a batch_size that equals num_envs."
             )
-        self._mode = AutoresetMode(env.metadata["autoreset_mode"])
+        self._resets = _Resets(env)
         spaces = env.single_observation_space, env.single_action_space
         self._recorders = [EpisodeRecorder(sink, *spaces) for _ in range(env.num_envs)]
-        self._ended = [False] * env.num_envs
+        self._ended = [False] * env.num_envs  # Whose episode is over, and has not been reset.
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         chosen = list((options or {}).get("reset_mask", [True] * self.num_envs))
@@ -87,21 +87,60 @@ class _VectorRecordingWrapper(VectorWrapper):
         calls: list[Callable[[], None]] = []
         for i, observation in enumerate(iterate(self.observation_space, observations)):
             recorder, ends = self._recorders[i], bool(terminated[i] or truncated[i])
-            reset_now = ends and self._mode is AutoresetMode.SAME_STEP
-            reset_instead = self._ended[i] and self._mode is AutoresetMode.NEXT_STEP
+            final = self._resets.final_observation(info, i) if ends else None
+            reset_now = final is not None
+            reset_instead = self._ended[i] and self._resets.on_next_step
             if not reset_instead:
-                after = info["final_obs"][i] if reset_now else observation
+                after = final if reset_now else observation
                 flags = terminated[i], truncated[i]
                 calls.append(partial(recorder.step, copies[i], after, rewards[i], *flags))
             if reset_now or reset_instead:
                 calls.append(partial(recorder.begin, observation))
-            self._ended[i] = ends
+            self._ended[i] = ends and not reset_now
         _call_all(calls)
         return outcome
 
     def close(self, **options: Any) -> None:
         endings = [recorder.end_episode for recorder in self._recorders]
         _call_all([*endings, self._recorders[0].flush, partial(self.env.close, **options)])
+
+
+class _Resets:
+    """When a vector environment resets the environments whose episodes have ended.
+
+    Its metadata cannot be trusted alone. In ALE and in Gymnasium before 1.4, that dict belongs to a
+    class, and holds the mode of whichever instance was made last.
+    """
+
+    def __init__(self, env: AnyVectorEnv) -> None:
+        claims = getattr(env.unwrapped, "autoreset_mode", None), env.metadata.get("autoreset_mode")
+        modes = [AutoresetMode(claim) for claim in claims if claim is not None]
+        if not modes:
+            raise UsageError(
+                f"{env} does not say when it resets, so its final observations cannot be told from "
+                "first ones. Set env.unwrapped.autoreset_mode."
+            )
+        self._env, self._mode = env, modes[0]
+        self._is_own = claims[0] is not None
+        # A wrapper may do the resetting for an environment that does none.
+        self.on_next_step = set(modes) != {AutoresetMode.DISABLED}
+
+    def final_observation(self, info: Any, number: int) -> Any:
+        """What a reset in this same step has replaced, or None if there was no such reset."""
+        if self._is_own and self._mode is AutoresetMode.NEXT_STEP:
+            return None
+        if isinstance(info, list):  # As the wrapper DictInfoToList gives it.
+            final = info[number].get("final_obs")
+        else:
+            final = info["final_obs"][number] if "final_obs" in info else None
+        if final is None and self._mode is AutoresetMode.SAME_STEP:
+            raise UsageError(
+                f"{self._env} says that it resets in the step that ends an episode, but that "
+                "step's info has no 'final_obs'. Put the final observations there. If it resets on "
+                "the next step, set env.unwrapped.autoreset_mode = AutoresetMode.NEXT_STEP before "
+                "you record it."
+            )
+        return final
 
 
 def _has_autoreset(env: AnyEnv) -> bool:

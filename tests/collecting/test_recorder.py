@@ -1,8 +1,11 @@
+from itertools import permutations
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import DictInfoToList
 
 import rollstore
 from rollstore.gymnasium import record
@@ -90,11 +93,17 @@ def test_a_single_environment_that_resets_itself(sink):
     assert assert_right(sink[1]()) == [(0, 2), (100, 2), (200, 2)]
 
 
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
-@pytest.mark.parametrize("mode", AutoresetMode)
-def test_each_autoreset_mode_gives_the_right_final_observation(sink, kind, mode):
-    makers = [lambda number=number: Counter(number) for number in range(2)]
-    envs = record(kind(makers, autoreset_mode=mode, copy=False), sink[0])
+MAKERS = [lambda number=number: Counter(number) for number in range(2)]
+
+
+class Foreign(VectorWrapper):
+    """A vector environment that gives its mode only in its metadata, as ALE 0.11 does."""
+
+    unwrapped = property(lambda self: self)
+
+
+def assert_records(env, mode, sink):
+    envs = record(env, sink[0])
     observations, _ = envs.reset()
     for _ in range(7):
         observations, _, terminated, truncated, _ = envs.step(observations["clock"][:, 0].copy())
@@ -105,6 +114,55 @@ def test_each_autoreset_mode_gives_the_right_final_observation(sink, kind, mode)
     if mode is AutoresetMode.NEXT_STEP:  # Each reset takes a step.
         expected = [(0, 2), (100, 2), (200, 1), (1000, 3), (1100, 3)]
     assert assert_right(sink[1]()) == expected
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_each_autoreset_mode_gives_the_right_final_observation(sink, kind, mode):
+    assert_records(kind(MAKERS, autoreset_mode=mode, copy=False), mode, sink)
+
+
+@pytest.mark.parametrize(("mode", "other"), list(permutations(AutoresetMode, 2)))
+def test_metadata_that_another_environment_has_overwritten_is_not_trusted(sink, mode, other):
+    env = SyncVectorEnv(MAKERS, autoreset_mode=mode)
+    SyncVectorEnv(MAKERS, autoreset_mode=other)
+    env.metadata = {"autoreset_mode": other}  # Gymnasium 1.1 to 1.3 have done this by now.
+    assert_records(DictInfoToList(env), mode, sink)
+
+
+def test_final_observations_in_the_info_overrule_the_metadata(sink):
+    env = Foreign(SyncVectorEnv(MAKERS, autoreset_mode=AutoresetMode.SAME_STEP))
+    env.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    assert_records(env, AutoresetMode.SAME_STEP, sink)
+
+
+def test_a_claim_to_reset_at_once_needs_final_observations(sink):
+    env = Foreign(SyncVectorEnv(MAKERS))
+    env.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    with pytest.raises(rollstore.RollstoreError, match=r"set env\.unwrapped\.autoreset_mode"):
+        assert_records(env, AutoresetMode.NEXT_STEP, (ReplayBuffer(), None))
+    env = Foreign(SyncVectorEnv(MAKERS))
+    env.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    env.unwrapped.autoreset_mode = AutoresetMode.NEXT_STEP
+    assert_records(env, AutoresetMode.NEXT_STEP, sink)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+def test_two_atari_environments_with_different_modes(mode):
+    atari = pytest.importorskip("ale_py.vector_env").AtariVectorEnv
+    options = {"max_num_frames_per_episode": 16, "noop_max": 0, "use_fire_reset": False}
+    env = atari("pong", 1, autoreset_mode=mode, **options)
+    same = mode is AutoresetMode.SAME_STEP
+    atari("pong", 1, autoreset_mode="NextStep" if same else "SameStep", **options)
+    if not (same or hasattr(env, "autoreset_mode")):
+        env.autoreset_mode = mode  # As the error advises, for ALE 0.11.
+    env = record(env, buffer := ReplayBuffer())
+    env.reset(seed=0)
+    for _ in range(8 if same else 9):
+        observations, *_, info = env.step(np.zeros(1, np.int64))
+    assert [len(buffer.read(i)["action"]) for i in buffer.ids] == [4, 4]
+    [following] = buffer.read(buffer.ids[-1], ["next_observation"]).values()
+    assert np.array_equal(following[-1], (info["final_obs"] if same else observations)[0])
 
 
 def test_a_buffer_has_each_step_at_once():
@@ -133,9 +191,13 @@ def test_one_bad_episode_costs_the_other_environments_nothing(work):
 def test_what_cannot_be_recorded_is_refused_at_once():
     ragged, silent = Counter(), SyncVectorEnv([Counter])
     ragged.observation_space, silent.metadata = spaces.Sequence(spaces.Discrete(2)), {}
+    del silent.autoreset_mode
+    partial = SyncVectorEnv([Counter] * 2)
+    partial.batch_size = 1
     refusals = {
         "no fixed shape": (ragged, ReplayBuffer()),
         "autoreset_mode": (silent, ReplayBuffer()),
+        "batch_size": (partial, ReplayBuffer()),
         "a writer or a replay buffer": (Counter(), "a/path"),
         "Gymnasium environment": ("CartPole-v1", ReplayBuffer()),
     }
