@@ -1,4 +1,7 @@
-"""A ring with a row for each step: flat arrays and a write pointer, or Tianshou's buffers."""
+"""A ring with a row for each step: flat arrays and a write pointer.
+
+The buffers of Tianshou and TorchRL are such rings, and keep their steps under a key of their own.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,7 +12,7 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import flat
-from rollstore.logs.layouts.helpers import write_pointer
+from rollstore.logs.layouts.helpers import torchrl_buffers, write_pointer
 from rollstore.logs.layouts.helpers.columns import LogValue, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array
@@ -22,6 +25,8 @@ NODE = dict
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
+    if reason := torchrl_buffers.recognises(node, recipe):
+        return reason
     if _is_tianshou(node, recipe):
         return "it is a Tianshou buffer, with its steps in '_meta'"
     if not names_steps(node, recipe):
@@ -32,6 +37,8 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
 
 def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     """A tape for each ring that was written to, with its oldest step first."""
+    if torchrl_buffers.recognises(node, recipe):
+        return torchrl_buffers.read(node, recipe, findings)
     tianshou = _is_tianshou(node, recipe)
     log = flatten(unbox(node["_meta"]) if tianshou else node)
     if not tianshou and not _is_ring(log, recipe, findings):
@@ -96,7 +103,10 @@ def _tianshou_rings(log: Mapping[str, LogValue], capacity: int) -> Iterator[Writ
     starts = numbers("_offset")
     stops = [*starts[1:], capacity]
     counts = numbers("_lengths", "_size")
-    newest = numbers("last_index") if "last_index" in log else [numbers("_index")[0] - 1]
+    # `from_data` leaves `last_index` at 0, so a single buffer goes by the row it would write next.
+    pointers = ("_insertion_idx", "_index")
+    single = "_offset" not in log and any(key in log for key in pointers)
+    newest = [numbers(*pointers)[0] - 1] if single else numbers("last_index")
     for start, stop, count, last in zip(starts, stops, counts, newest, strict=True):
         if not 0 <= start <= start + count <= stop <= capacity or start == stop:
             raise SourceError(

@@ -75,7 +75,7 @@ def test_d3rlpy_2_numbers_its_keys(work):
         log[f"terminated_{n}"] = n == 0
     work.read(log)
     assert_episodes(work, pieces, finals=False)
-    assert work.column("ending")[0] == "terminated"
+    assert work.column("ending") == ["terminated", "truncated"]
 
 
 @pytest.mark.parametrize("lost", [0, 1])

@@ -19,6 +19,7 @@ from rollstore.logs.tree import Opaque, Tree, refusing
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C  # The first pickle of a file in torch's legacy format.
 _COUNT_BYTES = 8  # In that format, each storage begins with the number of its elements.
+_OTHER_TENSORDICT = Opaque("a lazy stack of TensorDicts")
 
 Buffer = bytes | bytearray | memoryview
 _STORAGES = {
@@ -114,6 +115,7 @@ class _Tensors(Rebuilder):
                 "torch._utils._rebuild_tensor_v3": self._untyped_tensor,
                 "torch._utils._rebuild_parameter": lambda record: self.tree(record.args[0]),
                 "torch._tensor._rebuild_from_type_v2": self._subclass,
+                "tensordict._reductions._make_td": self._tensordict,
             }
         )
         self._bytes_of = storage
@@ -154,6 +156,10 @@ class _Tensors(Rebuilder):
         name = record.args[6].name.removeprefix("torch.")
         known = name in ("uint16", "uint32", "uint64")
         return self._tensor(record, np.dtype(name if known else "V1"))
+
+    def _tensordict(self, record: Record) -> Tree:
+        _, state = record.args
+        return self.tree(state["_tensordict"]) if "_tensordict" in state else _OTHER_TENSORDICT
 
     def _subclass(self, record: Record) -> Tree:
         function, _, arguments, _ = record.args

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, groups, ring
+from rollstore.logs.layouts.helpers import torchrl_buffers
 from rollstore.logs.layouts.helpers.columns import as_text, leaves, unbox
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.unnamed import tuples_in
@@ -29,6 +32,7 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
         findings.decided("read.key", ".".join(path))
     around: dict[str, Tree] = {}
     for name in path:
+        _warn_of_buffer(node, recipe, findings)
         children = _children(node)
         if name not in children:
             raise SourceError(
@@ -39,6 +43,8 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
         around.update(children)
     if isinstance(node, dict) and groups.recognises(node, recipe):
         groups.compare_with_metadata(node, around.get("mask"), recipe, findings)
+    if recipe.read.layout not in ("auto", "ring"):
+        _warn_of_buffer(node, recipe, findings)
     if path and isinstance(node, dict) and names_steps(node, recipe):
         # Flat arrays may keep their index beside them, as `data/*` and `meta/episode_ends`.
         beside = _children(around.pop("meta")) if isinstance(around.get("meta"), dict) else {}
@@ -78,6 +84,15 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
     return f"It holds {what}, and no steps. Save a dict of named arrays, or a list of such dicts."
 
 
+def _warn_of_buffer(node: Tree, recipe: Recipe, findings: Findings) -> None:
+    """Warn if the recipe passes over a buffer that says which of its rows are steps."""
+    if isinstance(node, dict) and torchrl_buffers.recognises(node, recipe):
+        findings.warn(
+            "It is a TorchRL buffer, and the recipe has it read without regard to which rows were "
+            "written, or in what order. Remove read.key and read.layout from the recipe."
+        )
+
+
 def _find(node: Tree, recipe: Recipe) -> list[str]:
     """The keys that lead from the top of a tree to its steps. Several such paths are refused."""
 
@@ -102,7 +117,8 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
 def _group_by_suffix(node: Tree) -> Tree:
     """The node with a group for each episode, if its keys are numbered as d3rlpy 2 numbers them.
 
-    Those keys are `observations_0`, `actions_0`, `observations_1` and so on.
+    Those keys are `observations_0`, `actions_0`, `observations_1` and so on. d3rlpy ends an
+    episode only at a termination or a timeout, so one that is not `terminated` was truncated.
     """
     if not isinstance(node, dict) or "num_episodes" not in node:
         return node
@@ -112,10 +128,17 @@ def _group_by_suffix(node: Tree) -> Tree:
     for key, value in _children(node).items():
         if match := re.fullmatch(r"(\D+)_(\d+)(_\d+)?", key):
             name = match[1] + (match[3] or "").replace("_", ".")
-            grouped.setdefault(f"episode_{match[2]}", {})[name] = value
+            group = grouped.setdefault(f"episode_{match[2]}", {})
+            group[name] = value
+            if name == "terminated" and "truncated_0" not in node and _is_one_flag(value):
+                group["truncated"] = not value
         else:
             grouped[key] = value
     return grouped
+
+
+def _is_one_flag(value: Tree) -> bool:
+    return isinstance(value, int | np.generic | np.ndarray) and not np.ndim(value)
 
 
 def _nest(node: Tree, recipe: Recipe) -> Tree:
