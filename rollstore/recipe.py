@@ -37,6 +37,7 @@ class ReadSettings(Section):
     dummy_row: Literal["auto", "none", "first", "last", "last_action", "reset"] = "auto"
     padding: Literal["auto", "none", "mask", "blank", "filler"] = "auto"
     ring_is_full: bool | None = None
+    unscale_actions: bool | None = None
     agent_flags: Literal["auto", "held", "once"] = "auto"
 
 

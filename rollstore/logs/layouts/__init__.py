@@ -15,6 +15,7 @@ from rollstore.logs.layouts.helpers.dummy_rows import realign
 from rollstore.logs.layouts.helpers.locate import locate, why_no_log
 from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.padding import drop_padding
+from rollstore.logs.layouts.helpers.scaled_actions import NOTHING_TO_UNSCALE
 from rollstore.logs.layouts.helpers.shards import join_shards
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.unnamed import give_names
@@ -25,9 +26,9 @@ from rollstore.recipe import Recipe
 LAYOUTS = {
     "steps": step_list,
     "episodes": episode_list,
-    "groups": groups,
     "vector": vector,
     "ring": ring,
+    "groups": groups,
     "stacked": stacked,
     "flat": flat,
 }
@@ -45,6 +46,8 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     node, surroundings = locate(tree, recipe, findings)
     node, recipe = give_names(node, recipe, findings)
     name = _choose(node, recipe, findings)
+    if recipe.read.unscale_actions and name != "vector":
+        raise SourceError(NOTHING_TO_UNSCALE)
     meta = shared_meta(surroundings, recipe, findings)
     tapes = []
     for tape in LAYOUTS[name].read(node, recipe, findings):

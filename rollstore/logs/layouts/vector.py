@@ -12,6 +12,7 @@ from rollstore.logs.layouts import flat
 from rollstore.logs.layouts.helpers import write_pointer
 from rollstore.logs.layouts.helpers.columns import as_text, by_key, flatten
 from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
+from rollstore.logs.layouts.helpers.scaled_actions import unscaled
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array
 from rollstore.logs.layouts.helpers.vocabulary import (
     CLEANRL_KEYS,
@@ -76,11 +77,14 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     if numbers.get(SHARES_OBSERVATIONS) and ring.steps == capacity:
         # The newest step's next observation has replaced the oldest step's observation.
         ring = ring._replace(oldest=(ring.oldest + 1) % capacity, steps=capacity - 1)
+    if (ring.oldest, ring.steps) != (0, capacity):
+        arrays = {key: ring.of(array) for key, array in arrays.items()}
+    for key in roles.keys_of("action"):
+        if key in arrays:
+            arrays[key] = unscaled(arrays[key], log, recipe, findings)
     tapes = []
     for environment in range(environments):
         own = {key: _of_environment(array, environment) for key, array in arrays.items()}
-        if (ring.oldest, ring.steps) != (0, capacity):
-            own = {key: ring.of(array) for key, array in own.items()}
         tapes += [replace(tape, wrapped=ring.wrapped) for tape in flat.read(own, recipe, findings)]
     findings.skip_padding((capacity - ring.steps) * environments)
     return tapes
