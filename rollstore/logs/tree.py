@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -35,6 +35,9 @@ class Shards:
     names: list[str]
     trees: list[dict[str, Tree]]
     broken: dict[str, str] = field(default_factory=dict)  # Why some cannot be read, by name.
+    writer: Literal["dreamer", "lerobot"] | None = None
+    # DreamerV3 says which files go on from the one before them. In others, only the rows show it.
+    continuing: set[str] = field(default_factory=set)
 
 
 class NotALogError(Exception):

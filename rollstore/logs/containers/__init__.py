@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rollstore.errors import SourceError
 from rollstore.logs.containers import (
+    dreamer,
     hdf5,
     lerobot,
     minari,
@@ -30,13 +31,14 @@ from rollstore.recipe import Limits
 _FILES = {
     "torch": torch_files,
     "zarr": zarrs,
+    "dreamer": dreamer,
     "npz": npz,
     "npy": npy,
     "hdf5": hdf5,
     "parquet": parquet,
     "pickle": pickle,
 }
-_FOLDERS = {"zarr": zarrs, "lerobot": lerobot, "parquet": parquet}
+_FOLDERS = {"zarr": zarrs, "lerobot": lerobot, "parquet": parquet, "dreamer": dreamer}
 _HEAD_BYTES = 4096
 _REFUSALS = {
     b"version https://git-lfs": "It is a Git LFS pointer, not the data. Run `git lfs pull`.",
@@ -54,7 +56,7 @@ class Container(NamedTuple):
     @property
     def may_recover(self) -> bool:
         """Whether a careful reading may succeed where the first one was refused."""
-        return self.name in ("parquet", "lerobot")
+        return self.name in ("parquet", "lerobot", "dreamer")
 
     @contextmanager
     def open(self, path: Path, limits: Limits, warn: Warn, careful: bool = False) -> Iterator[Tree]:
@@ -85,6 +87,16 @@ def recognise(path: Path) -> Container | None:
     return None
 
 
+def may_be_shard(path: str) -> bool:
+    """Whether a file could belong to a source with others in its folder, going by its name."""
+    return parquet.may_be_shard(path) or dreamer.is_chunk_name(path)
+
+
+def shards_in(folder: Path) -> list[Path]:
+    """The Parquet files or DreamerV3 chunks that make a folder one source."""
+    return parquet.members(folder) or dreamer.members(folder)
+
+
 def is_whole_dataset(folder: Path) -> bool:
-    """Whether all of a folder is one source. Parquet shards may have other logs beside them."""
+    """Whether all of a folder is one source. Shards may have other logs beside them."""
     return zarrs.is_node(folder) or bool(lerobot.members(folder))

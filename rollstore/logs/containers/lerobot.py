@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,7 +52,7 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
         index = tree.get("task_index")
         if tasks and isinstance(index, ARRAYS) and index.ndim == 1:
             tree.setdefault("task", np.array([tasks.get(i, "") for i in index[:].tolist()], object))
-    yield shards
+    yield replace(shards, writer="lerobot")
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -11,6 +11,10 @@ from rollstore.errors import SourceError
 from rollstore.logs import plugins
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat, groups, ring, stacked, step_list, vector
+from rollstore.logs.layouts.helpers.dataset_writers import (
+    warn_of_missing_chunks,
+    with_known_dummy_row,
+)
 from rollstore.logs.layouts.helpers.dummy_rows import realign
 from rollstore.logs.layouts.helpers.locate import locate, why_no_log
 from rollstore.logs.layouts.helpers.meta import shared_meta
@@ -38,6 +42,8 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     """Find the steps in a tree, and read them with the layout that recognises them."""
     if isinstance(tree, Shards):
         logs = join_shards(tree, recipe, findings)
+        warn_of_missing_chunks(tree, findings)
+        recipe = with_known_dummy_row(tree, recipe, findings)
         return [tape for log in logs for tape in read_tapes(log, recipe, findings)]
     if (custom := plugins.try_layouts(tree, recipe.read.layout)) is not None:
         name, tree = custom

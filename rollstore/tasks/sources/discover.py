@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from rollstore.arguments import PathLike
 from rollstore.errors import UsageError
-from rollstore.logs.containers import is_whole_dataset, parquet, recognise
+from rollstore.logs.containers import is_whole_dataset, may_be_shard, recognise, shards_in
 from rollstore.logs.tree import natural_key
 from rollstore.storage.backends import is_remote
 from rollstore.tasks.sources import s3
@@ -205,12 +205,12 @@ def _gather_datasets(found: dict[str, Source]) -> Iterator[Source]:
     for location, source in found.items():
         if folders and not folders.isdisjoint(map(str, Path(location).parents)):
             continue
-        if source.verdict is None and parquet.may_be_shard(location):
+        if source.verdict is None and may_be_shard(location):
             shards[os.path.dirname(location)].append(source)
         else:
             yield source
     for folder, files in shards.items():
-        members = set(map(str, parquet.members(Path(folder))))
+        members = set(map(str, shards_in(Path(folder))))
         whole = members and members <= {file.location for file in files}
         if whole:
             root, path = files[0].root, os.path.dirname(files[0].path)

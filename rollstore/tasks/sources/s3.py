@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
-from rollstore.logs.containers import minari
+from rollstore.logs.containers import dreamer, minari
 from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
@@ -113,10 +114,18 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
         datasets = [FOLDERS, ("meta/info.json", "data"), *([mark] for mark in MARKS)]
         return hidden or any(map(names.issuperset, datasets))
 
+    def is_parquet(name: str) -> bool:
+        return "/" not in name and name.endswith(".parquet") and name[0] not in "._"
+
+    @cache
+    def shards(folder: str) -> set[str]:
+        names = children[folder]
+        return set(filter(is_parquet, names)) or set(dreamer.chunk_names(names))
+
     groups = defaultdict(list)
     for each in objects:
         folder, name = posixpath.split(each.key)
-        alone = folder if name.endswith(".parquet") and name[0] not in "._" else each.key
+        alone = folder if name in shards(folder) else each.key
         groups[next((f for f, _ in _ancestors(each.key, root) if is_one(f)), alone)].append(each)
     return groups
 

@@ -24,6 +24,7 @@ from rollstore.loaders import SegmentLoader
 from rollstore.upkeep import verify
 from tests.loaders.reference import PLACEMENTS, assert_same
 from tests.logs.containers.test_minari import write_minari
+from tests.logs.writers import test_dreamer
 from tests.support import episodes, flat, free_port, wait_for
 from tests.test_durability import assert_each_episode_once, race, save_overlapping
 
@@ -187,6 +188,14 @@ def test_minari_s_metadata_is_fetched_with_its_episodes(work, bucket):
     summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
     assert work.store.fields["observation.grid"].shape == (2, 3)
     assert "metadata.json" not in str(summary["warnings"])
+
+
+def test_dreamer_s_chunks_are_one_source(work, bucket):
+    test_dreamer.save(work, test_dreamer.stream(8, 13), 5)
+    bucket.upload(work.logs)
+    summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
+    assert [source["path"] for source in summary["sources"]] == ["replay"]
+    assert work.column("length") == [8, 13]
 
 
 def test_racing_writers(work, bucket):

@@ -154,8 +154,9 @@ def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:
         return own, ended & ~own, none
     if "terminal" in signals:
         # Alone, `terminals` is often set at time limits too. Beside another flag it is exact.
-        if terminated is None and signals.keys() & {"truncated", "done", "not_done"}:
+        if terminated is None and signals.keys() & {"truncated", "done", "not_done", "last"}:
             terminated = signals["terminal"]
+            done = done | signals.get("last", none)  # RLDS's `is_last` is set at every end.
         else:
             done = done | signals["terminal"]
     if truncated is not None:

@@ -28,6 +28,8 @@ def join_shards(shards: Shards, recipe: Recipe, findings: Findings) -> list[Tree
             after_hole.add(len(trees))
         elif not names_steps(tree, recipe):
             findings.warn(f"Its side file '{name}' holds no steps, and was left out.")
+            if shards.writer == "dreamer":  # There it was a link in a chain.
+                after_hole.add(len(trees))
         elif any(len(value) for value in tree.values() if hasattr(value, "__len__")):
             names.append(name)
             trees.append(tree)
@@ -39,7 +41,11 @@ def join_shards(shards: Shards, recipe: Recipe, findings: Findings) -> list[Tree
     files = [flatten(tree) for tree in trees]
     runs = [[0]]
     for i, (before, after) in enumerate(pairwise(files), 1):
-        if i not in after_hole and _continues(before, after, roles_of(before, recipe)):
+        if shards.writer == "dreamer":
+            continues = names[i] in shards.continuing
+        else:
+            continues = _continues(before, after, roles_of(before, recipe))
+        if continues and i not in after_hole:
             if _kinds(before) != _kinds(after):
                 raise SourceError(
                     f"An episode runs on from '{names[i - 1]}' into '{names[i]}', whose "
