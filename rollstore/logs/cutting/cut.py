@@ -8,7 +8,7 @@ from rollstore.episode import Edge, Ints
 from rollstore.logs.cutting.absorbing import find_absorbing
 from rollstore.logs.cutting.absorbing.rows import rows_before
 from rollstore.logs.cutting.boundaries import flags_end_episodes, unflagged_ends
-from rollstore.logs.cutting.endings import decide_endings
+from rollstore.logs.cutting.endings import Endings, decide_endings
 from rollstore.logs.cutting.fields import choose_fields, choose_finals, observation_breaks
 from rollstore.logs.cutting.recipe_edits import reshape
 from rollstore.logs.cutting.spans import Cut
@@ -81,7 +81,7 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
         lengths=lengths,
         source_rows=tape.source_rows(starts),
         endings=endings,
-        edges=_edges(tape, flags, endings.names[-1], lengths, recipe),
+        edges=_edges(tape, flags, endings, lengths, recipe),
         skipped=np.zeros_like(starts),
         meta=_meta(tape, starts, endings.names[-1] == "unfinished", findings),
         fields=fields,
@@ -91,9 +91,13 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
     return reshape(cut, recipe, findings)
 
 
-def _edges(tape: Tape, flags: Flags, last_ending: str, lengths: Ints, recipe: Recipe) -> Ints:
-    """What the tape leaves open: the start of its first episode, and the end of its last."""
-    edges = np.zeros_like(lengths)
+def _edges(tape: Tape, flags: Flags, endings: Endings, lengths: Ints, recipe: Recipe) -> Ints:
+    """What the tape leaves open: the start of its first episode, and the ends that have no flag."""
+    edges, last_ending = np.zeros_like(lengths), endings.names[-1]
+    if flags.recorded:  # A list may hold an open episode for each of several environments.
+        edges[endings.names == "unknown"] |= Edge.MAY_LACK_END
+    if {"terminated", "truncated"} <= tape.roles.key.keys():  # Any end would have set one.
+        edges[endings.names == "unknown"] |= Edge.MAY_LACK_END | Edge.LACKS_END
     edges[0] |= Edge.MAY_LACK_START
     if tape.wrapped:
         edges[0] |= Edge.LACKS_START
