@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class StepReader:
         self._chunk = lru_cache(_CHUNKS_KEPT)(_read_chunk)
 
     def signature(self, take: Take) -> Signature:
-        return self._part_of(next(take.spans(0, 1)).place.part).info.signature
+        return self._part_of(next(take.spans(0, take.length)).place.part).info.signature
 
     def values(self, take: Take, name: str, start: int, stop: int) -> Values:
         """A field at these steps."""
@@ -36,7 +37,7 @@ class StepReader:
 
     def value_after(self, take: Take, name: str, steps: int) -> Values | None:
         """One row: a field after this many steps. None if that is a final value that is unknown."""
-        if steps < take.length:
+        if steps < take.length and any(take.spans(steps, steps + 1)):
             return self.values(take, name, steps, steps + 1)
         place = next(take.spans(steps - 1, steps)).place
         part = self._part_of(place.part)
@@ -47,13 +48,19 @@ class StepReader:
     def differing(self, one: Take, other: Take, shift: int) -> set[str]:
         """The fields of both takes that disagree, if `other` begins at step `shift` of `one`.
 
-        The flags are left out, because what a log says of an ending changes as it grows.
+        The flags are left out, because what a log says of an ending changes as it grows. So are
+        the steps whose values have left the store.
         """
         ours, theirs = self.signature(one).fields, self.signature(other).fields
+        shared = [
+            range(max(a.start, b.start + shift), min(a.stop, b.stop + shift))
+            for a, b in product(one.readable_runs(), other.readable_runs())
+        ]
         return {
             name
             for name in (ours.keys() & theirs.keys()).difference(FLAGS)
-            if ours[name] != theirs[name] or not self._agree(one, other, shift, name)
+            if ours[name] != theirs[name]
+            or not all(self._agree(one, other, shift, name, steps) for steps in shared if steps)
         }
 
     def step_hashes(self, table: TakeTable, takes: Ints, steps: Ints) -> Hashes:
@@ -71,8 +78,8 @@ class StepReader:
             hashes[which] = _hash_rows(self._part_of(name), in_part[which])
         return hashes
 
-    def _agree(self, one: Take, other: Take, shift: int, name: str) -> bool:
-        start, stop = max(shift, 0), min(one.length, shift + other.length)
+    def _agree(self, one: Take, other: Take, shift: int, name: str, steps: range) -> bool:
+        start, stop = steps.start, steps.stop
         size = max(BLOCK_BYTES // self.signature(one).fields[name].row_bytes, 1)
         for low in range(start, stop, size):
             high = min(low + size, stop)

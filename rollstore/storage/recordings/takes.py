@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -94,6 +94,13 @@ class Take:
     def is_readable(self) -> bool:
         return bool(self.joined) or all(piece.place for piece in self.pieces)
 
+    def readable_runs(self) -> list[range]:
+        """The runs of steps whose values are in the store. A writer's cap may have taken some."""
+        if self.joined:
+            return [range(self.length)]
+        runs = [list(run) for stored, run in groupby(self.pieces, _has_values) if stored]
+        return [range(run[0].start, run[-1].stop) for run in runs]
+
     @property
     def is_undivided_log(self) -> bool:
         """Whether it is a whole log in one piece, which tells nothing of the episodes in it."""
@@ -104,7 +111,7 @@ class Take:
         return self.pieces[_covering(self.pieces, start, stop)] if start < self.length else []
 
     def spans(self, start: int, stop: int) -> Iterator[Span]:
-        """Where these steps of a readable take lie."""
+        """Where these steps lie, as far as their values are in the store."""
         if self.joined:
             whole = self.joined[_covering(self.joined, start, stop)]
         else:
@@ -114,6 +121,10 @@ class Take:
             low, high = max(start, span.start), min(stop, span.start + span.length)
             if low < high:
                 yield Span(low, span.place, span.skipped + low - span.start, high - low)
+
+
+def _has_values(piece: Piece) -> bool:
+    return piece.place is not None
 
 
 def _covering(runs: list[Piece] | list[Span], start: int, stop: int) -> slice:

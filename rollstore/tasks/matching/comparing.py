@@ -40,8 +40,8 @@ def compare(reader: StepReader, take: Take, other: Take, shift: int, claim: Clai
     around = shift <= 0 and shift + take.length >= other.length
     if not -take.length < shift < other.length:
         return Comparison(Verdict.UNRELATED)
-    if not (take.is_readable and other.is_readable):
-        return Comparison(_unread(take, other, within, around, claim))
+    if not (take.readable_runs() and other.readable_runs()):
+        return Comparison(_unread(take, other, within, around))
     ours, theirs = reader.signature(take).fields, reader.signature(other).fields
     differing = frozenset(reader.differing(other, take, shift).difference(BOOKKEEPING))
     if not differing.isdisjoint(recorded_fields(ours)):
@@ -67,7 +67,7 @@ def compare(reader: StepReader, take: Take, other: Take, shift: int, claim: Clai
         return Comparison(Verdict.NEWER)
     if around and same_rewards:
         return Comparison(Verdict.AROUND, differing | only_theirs)
-    if not (within or around or differing) and ours == theirs:
+    if not (within or around or differing) and ours == theirs and take.is_readable and other.is_readable:
         return Comparison(Verdict.STITCH)
     return Comparison(Verdict.BOTH, differing or (only_ours | only_theirs))
 
@@ -75,13 +75,13 @@ def compare(reader: StepReader, take: Take, other: Take, shift: int, claim: Clai
 _ENDING = frozenset({"ending"})
 
 
-def _unread(take: Take, other: Take, within: bool, around: bool, claim: Claim) -> Verdict:
-    """The verdict if some of a take's values have left the store, so that hashes must do."""
-    if not take.is_readable:
+def _unread(take: Take, other: Take, within: bool, around: bool) -> Verdict:
+    """The verdict if all of a take's values have left the store, so that hashes must do."""
+    if not take.readable_runs():
         return Verdict.BOTH
-    if around and (claim is not Claim.NONE or not any(piece.place for piece in other.pieces)):
+    if around:
         return Verdict.AROUND
-    return Verdict.WITHIN if within and not (around or other.is_removed) else Verdict.BOTH
+    return Verdict.WITHIN if within and not other.is_removed else Verdict.BOTH
 
 
 def _extra(reader: StepReader, take: Take, other: Take) -> frozenset[str]:

@@ -155,8 +155,12 @@ class Matcher:
     def _match_copy(self, take: Take, candidates: Candidates, own: bool) -> bool:
         """The nth repeat in a source is the nth copy in the store, if there are that many."""
         copy = candidates.copy_of(take, own)
-        # A recipe can change an ending and no value, as from `done` to `terminated`.
-        if copy is None or (copy in self._stale and copy.ending != take.ending):
+        if copy is None:
+            return False
+        # What the old recipe read stays only if the new one reads just the same. A recipe can
+        # change an ending and no value, as from `done` to `terminated`.
+        server = self.succession.server(copy)
+        if server.take in self._stale and not (server.exact and copy.ending == take.ending):
             return False
         self.succession.heirs[take] = [Heir(copy)]
         self.succession.link(take, copy, 0)

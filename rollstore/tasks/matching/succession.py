@@ -50,8 +50,12 @@ class Succession:
             later = self.heirs.get(heir.take, [])
             if also_outdated:
                 later = later + self.outdated.get(heir.take, [])
-            waiting += [heir.followed_by(each) for each in reversed(later) if each.take not in seen]
-            seen.update(each.take for each in later)
+            unseen = []
+            for each in later:
+                if each.take not in seen:
+                    seen.add(each.take)
+                    unseen.append(heir.followed_by(each))
+            waiting += reversed(unseen)
 
     def link(self, take: Take, other: Take, shift: int) -> None:
         """Note that two takes are one recording. `take` begins at step `shift` of `other`."""

@@ -123,6 +123,7 @@ class Model:
             joined.join(known)
         if not steps <= joined.steps:  # It has grown.
             joined.retired = set()
+            joined.owed = {(step, None) for step, _ in joined.owed}
         joined.steps |= steps
         self.recordings.append(joined)
 
@@ -144,7 +145,8 @@ class Model:
     def _owe(self, name, log, steps):
         for known in self.find(steps):
             own = {earlier.reward for source, earlier in known.given if source == name}
-            version = log.reward if own == {log.reward} else None
+            # By rule 3, the longest version serves a piece, with its own annotations.
+            version = log.reward if steps == known.steps and own == {log.reward} else None
             known.owed |= {(step, version) for step in steps - known.retired}
 
     def mirror(self, files, served):
