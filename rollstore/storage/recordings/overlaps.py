@@ -65,12 +65,16 @@ class OverlapSearch:
         is_new = np.isin(table.hashes, new)
         ends = np.union1d(late, early)
         found = list(self._within(ends[is_new[ends]], late, early))
-        linked = np.array([h for each in found for h in (each.piece, each.host)], np.uint64)
         loose = np.intersect1d(late, early)
-        loose = loose[~np.isin(table.hashes[loose], linked)]
         if len(loose):
+            # Such a take may lie inside any longer one. The stored ones are read only for a new
+            # take that meets none of them at its ends.
+            stored = set(table.hashes[self._origins == STORED].tolist())
+            placed = {each.piece for each in found if each.host in stored}
+            placed |= {each.host for each in found if each.piece in stored}
+            is_astray = not placed.issuperset(table.hashes[loose[is_new[loose]]].tolist())
             hosts = self._takes[table.lengths[self._takes] > table.lengths[loose].min()]
-            found += self._within(hosts[is_new[hosts] | is_new[loose].any()], loose, early[:0])
+            found += self._within(hosts[is_new[hosts] | is_astray], loose, early[:0])
         return found
 
     def _open(self, edge: Edge) -> Ints:

@@ -54,6 +54,8 @@ class Matcher:
         before = {each: self.found[each.catch_up] for each in arrivals if each.catch_up}
         held = {take: self.succession.server(take) for takes in before.values() for take in takes}
         self._stale = {server.take for server in held.values() if server.exact}
+        if before:  # What a source has just given up must not serve its new reading either.
+            self._stale.update(self.succession.outdated)
         self._taken -= self._stale
         for arrival, takes in before.items():
             self._admit_again(arrival, takes, held)
@@ -69,7 +71,7 @@ class Matcher:
         for take, heirs in succession.outdated.items():
             if take in succession.heirs:
                 succession.heirs[take] = succession.heirs[take] + heirs
-            elif take in given or take in given_elsewhere:
+            elif take in given or take in given_elsewhere or succession.serves(take, heirs):
                 staying.append(take)
             else:
                 succession.heirs[take] = heirs

@@ -57,6 +57,10 @@ class Succession:
                     unseen.append(heir.followed_by(each))
             waiting += reversed(unseen)
 
+    def serves(self, take: Take, heirs: list[Heir]) -> bool:
+        """Whether a take stands in for any of these, which therefore cannot stand in for it."""
+        return any(each.take is take for heir in heirs for each in self.survivors(heir.take))
+
     def link(self, take: Take, other: Take, shift: int) -> None:
         """Note that two takes are one recording. `take` begins at step `shift` of `other`."""
         if not (take.edges | other.edges) & Edge.BY_PIECES:

@@ -59,6 +59,8 @@ class Recording:
     # One split, unless a piece has joined two that had nothing in common.
     splits: set = field(default_factory=set)
     excluded: bool = False
+    # The steps of episodes that a writer's cap has retired, and those that must not come back.
+    capped: set = field(default_factory=set)
     retired: set = field(default_factory=set)
     # Pairs of a step and a version of the rewards, or None for any, that must be served.
     owed: set = field(default_factory=set)
@@ -103,6 +105,9 @@ class Model:
         ]
         for _, _, steps in pieces:
             self._link(steps)
+        for steps in (steps for log in fresh.values() for steps in log.pieces()):
+            for known in self.find(steps) if recipe.rejects(steps) else ():
+                known.release(known.steps)
         for name, log, steps in pieces:
             self._take(name, log, steps)
         self._owe_all(files)
@@ -147,7 +152,7 @@ class Model:
             own = {earlier.reward for source, earlier in known.given if source == name}
             # By rule 3, the longest version serves a piece, with its own annotations.
             version = log.reward if steps == known.steps and own == {log.reward} else None
-            known.owed |= {(step, version) for step in steps - known.retired}
+            known.owed |= {(step, version) for step in steps - known.capped}
 
     def mirror(self, files, served):
         held = {step for log in files.values() for steps in log.pieces() for step in steps}
@@ -174,6 +179,7 @@ class Model:
         for steps in gone:
             [known] = self.find(steps)
             known.release(steps)
+            known.capped |= steps
             known.retired |= steps.difference(*staying)
 
     def label(self, episode, value):
@@ -208,7 +214,7 @@ class Model:
         assert max(times.values(), default=1) == 1, f"rule 3: a step is served once: {episodes}"
         found = {(step, version) for step, reward, _ in times for version in (reward, None)}
         assert known.owed <= found, f"lost: {known.owed - found}, beside {episodes}"
-        back = known.retired & {step for step, _ in found}
+        back = [episode for episode in episodes if known.retired.issuperset(episode.steps)]
         assert not back, f"what a cap retired stays away: {episodes}"
 
     def _check_annotations(self, known, episodes):
