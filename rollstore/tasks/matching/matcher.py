@@ -43,7 +43,7 @@ class Matcher:
         self.stored = takes[: bounds[0]]
         self.found = {a: takes[bounds[i] : bounds[i + 1]] for i, a in enumerate(pool.arrivals)}
         self._seen = SeenTakes(self.stored)
-        self._stale: set[Take] = set()  # Read with a recipe that is being replaced.
+        self._stale: set[Take] = set()  # Only the recipe that is being replaced gives these.
         self._taken: set[Take] = set()  # By sources that keep their duplicates.
 
     def match(self, arrivals: Sequence[Arrival]) -> None:
@@ -57,6 +57,8 @@ class Matcher:
         if before:  # What a source has just given up must not serve its new reading either.
             self._stale.update(self.succession.outdated)
         self._taken -= self._stale
+        again = {(take.digests, take.ending) for each in before for take in self.found[each]}
+        self._stale = {take for take in self._stale if (take.digests, take.ending) not in again}
         for arrival, takes in before.items():
             self._admit_again(arrival, takes, held)
 

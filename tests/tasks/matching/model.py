@@ -149,6 +149,8 @@ class Model:
 
     def _owe(self, name, log, steps):
         for known in self.find(steps):
+            if self.recipe.rejects(known.steps):  # Its pieces go with the longest version.
+                continue
             own = {earlier.reward for source, earlier in known.given if source == name}
             # By rule 3, the longest version serves a piece, with its own annotations.
             version = log.reward if steps == known.steps and own == {log.reward} else None
