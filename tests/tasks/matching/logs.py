@@ -1,6 +1,6 @@
 """Logs of endless streams of episodes, whose every value shows the step and the annotations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import count, groupby
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 LENGTHS = (5, 3, 9, 1, 4, 7, 2)
 STEPS_PER_RECORDING = 100
 FORMS = ("flat", "ring", "vector", "listed")
-DERIVED = 1000  # What the derivation adds to a reward.
+FIRST_WRITTEN = 900  # The recordings from here on are a writer's. No log gets so far.
 
 
 def recording(step):
@@ -21,6 +21,10 @@ def length(step):
     return LENGTHS[recording(step) % len(LENGTHS)]
 
 
+def is_last(step):
+    return step % STEPS_PER_RECORDING + 1 == length(step)
+
+
 def stream(number, stop):
     """The first steps that one environment takes."""
     steps = []
@@ -28,6 +32,20 @@ def stream(number, stop):
         if len(steps) >= stop:
             return steps[:stop]
         steps += range(first, first + length(first))
+
+
+def written(number):
+    """The steps of the nth episode that a writer adds."""
+    first = (FIRST_WRITTEN + number) * STEPS_PER_RECORDING
+    return tuple(range(first, first + min(length(first), 2)))
+
+
+def actions(steps):
+    return np.array(steps)[:, None] + 1
+
+
+def steps_of(actions):
+    return tuple((actions[:, 0] - 1).tolist())
 
 
 def observations(steps):
@@ -39,6 +57,19 @@ def rewards(steps, version):
     return (version + (np.array(steps) % STEPS_PER_RECORDING + 1) / 16).astype(np.float32)
 
 
+def extras(steps):
+    return np.array(steps) + 0.25
+
+
+def for_writer(steps, finals, cast):
+    return {
+        "observation": observations([*steps, steps[-1] + 1] if finals else steps),
+        "action": actions(steps).astype("int32" if cast else "int64"),
+        "reward": rewards(steps, 0),
+        "terminated": np.array([is_last(step) for step in steps]),
+    }
+
+
 @dataclass(frozen=True)
 class Log:
     """A file, after `stop` steps of each environment.
@@ -48,14 +79,18 @@ class Log:
     """
 
     form: str
-    stream: int
     stop: int
     capacity: int = 12
+    stream: int = 0
     finals: bool = True
     reward: int = 0
     extra: bool = False
     note: int = 0
     first_index: int = 0
+
+    def __repr__(self):
+        given = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
+        return f"Log({self.form!r}, {', '.join(f'{f.name}={getattr(self, f.name)}' for f in given)})"
 
     def lanes(self):
         """The steps of each environment that the file holds, oldest first."""
@@ -82,20 +117,19 @@ class Log:
         return {**columns, "pos": pointer, "full": self.stop >= self.capacity, "n_envs": 2}
 
     def _columns(self, steps):
-        numbers = np.array(steps)
-        last = numbers % STEPS_PER_RECORDING + 1 == [length(step) for step in steps]
+        last = np.array([is_last(step) for step in steps])
         columns = {
             "observations": observations(steps),
-            "actions": numbers[:, None] + 1,
+            "actions": actions(steps),
             "rewards": rewards(steps, self.reward),
             "terminated": last,
             "truncated": np.zeros_like(last),
             "index": self.first_index + np.arange(len(steps)),
         }
         if self.finals:
-            columns["next_observations"] = observations(numbers + 1)
+            columns["next_observations"] = observations([step + 1 for step in steps])
         if self.extra:
-            columns["extra"] = numbers + 0.25
+            columns["extra"] = extras(steps)
         return columns
 
     def _ring(self, values):

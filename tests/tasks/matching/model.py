@@ -88,6 +88,10 @@ class Model:
     def find(self, steps):
         return [known for known in self.recordings if known.steps.intersection(steps)]
 
+    def recording_of(self, steps):
+        [known] = self.find(steps)
+        return known
+
     def ingest(self, files, moves, recipe):
         """`moves` gives the name that each file had at the last run, if it has been moved since."""
         changed = replace(recipe, salt=0) != replace(self.recipe, salt=0)
@@ -181,13 +185,13 @@ class Model:
         for steps in gone:
             [known] = self.find(steps)
             known.release(steps)
-            known.capped |= steps
-            known.retired |= steps.difference(*staying)
+            known.capped |= set(steps)
+            known.retired |= set(steps).difference(*staying)
 
-    def label(self, episode, value):
-        [known] = self.find(episode.steps)
+    def label(self, steps, value):
+        [known] = self.find(steps)
         known.labels.add(value)
-        known.labelled = {(step, value) for step in episode.steps}
+        known.labelled = {(step, value) for step in steps}
 
     def check(self, served):
         by_recording = defaultdict(list)
