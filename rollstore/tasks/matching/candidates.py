@@ -65,6 +65,10 @@ class Candidates:
         copies = (self._own if own else self._seen).by_digests.get(take.digests)
         return next(iter(self._next_free(copies, 1)), None)
 
+    def is_current(self, take: Take | None) -> bool:
+        """Whether the source still gave this take when it was last read, and so no other for it."""
+        return take is not None and self.own[take] is not Claim.PARTLY
+
     def earlier_self(self, take: Take) -> Take | None:
         """A take with the same steps that the source has held."""
         alike = self._next_free(self._own.by_return.get((take.hash, _return(take))), 1)

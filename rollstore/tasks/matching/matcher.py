@@ -112,9 +112,11 @@ class Matcher:
     def _admit(self, found: list[Take], candidates: Candidates) -> None:
         """Match a source's takes: with equal ones, then with those of equal steps, then in part."""
         heirs = self.succession.heirs
-        changed = [take for take in found if not self._match_copy(take, candidates, own=True)]
+        copies = {take: self._match_copy(take, candidates, own=True) for take in found}
+        changed = [take for take, copy in copies.items() if not candidates.is_current(copy)]
         for take in changed:
-            self._match_copy(take, candidates, own=False)
+            if copies[take] is None:
+                self._match_copy(take, candidates, own=False)
             if earlier := candidates.earlier_self(take):
                 self._merge(take, earlier, 0, candidates, only_replace=take in heirs)
         for take in changed:
@@ -141,8 +143,13 @@ class Matcher:
             if new not in renewed:  # It is still only a piece of something else.
                 succession.heirs.setdefault(new, [Heir(old, shift, exact=False)])
         wholly = [held[old].take for old in before if held[old].exact]
-        own = wholly if arrival.recipe.duplicates == "keep" else []
-        candidates = self._candidates(arrival, dict.fromkeys(own, Claim.NONE))
+        # The old recipe may have rejected the later version of an episode that the source has held.
+        met = {held[old].take for old in before}.union(succession.outdated)
+        own = self._own_takes(arrival)
+        own = {take: own[take] for take in own if succession.server(take).take not in met}
+        if arrival.recipe.duplicates == "keep":
+            own = dict.fromkeys(wholly, Claim.NONE) | own
+        candidates = self._candidates(arrival, own)
         self._admit([take for take in found if take not in succession.heirs], candidates)
 
         for take in wholly:
@@ -156,22 +163,22 @@ class Matcher:
                 succession.link(new, server.take, shift + server.shift)
                 linked.add(old)
 
-    def _match_copy(self, take: Take, candidates: Candidates, own: bool) -> bool:
+    def _match_copy(self, take: Take, candidates: Candidates, own: bool) -> Take | None:
         """The nth repeat in a source is the nth copy in the store, if there are that many."""
         copy = candidates.copy_of(take, own)
         if copy is None:
-            return False
+            return None
         # What the old recipe read stays only if the new one reads just the same. A recipe can
         # change an ending and no value, as from `done` to `terminated`.
         server = self.succession.server(copy)
         if server.take in self._stale and not (server.exact and copy.ending == take.ending):
-            return False
+            return None
         self.succession.heirs[take] = [Heir(copy)]
         self.succession.link(take, copy, 0)
         candidates.claim(take, copy)
         if own:
             self.renewing.add(take)
-        return True
+        return copy
 
     def _match_same_steps(self, take: Take, candidates: Candidates) -> None:
         if take.hash not in self._seen.by_hash or candidates.keeps_duplicates:
@@ -225,6 +232,8 @@ class Matcher:
             return Verdict.SAME
         if any(each in self._stale or each in succession.heirs for each in (take, other)):
             return None
+        if succession.serves(take, succession.outdated.get(other, [])):
+            return None  # It has replaced the other already.
         claim = candidates.own.get(met, Claim.NONE)
         if claim is Claim.WHOLLY and not theirs.exact:
             claim = Claim.PARTLY

@@ -26,7 +26,6 @@ class History:
         self.files = {}
         self.served = []
         self.versions = {}  # The model and the served episodes at each version that gc has left.
-        self._moves = {}  # For a file that was moved since the last run, its name at that run.
         self._written = 0
 
     # Changes to the logs
@@ -42,7 +41,7 @@ class History:
         self.save(to, replace(self.files[name], **changes))
 
     def move(self, name, to):
-        self.files[to], self._moves[to] = self.files.pop(name), self._moves.pop(name, name)
+        self.files[to] = self.files.pop(name)
         (self.work.logs / f"{name}.pkl").rename(self.work.logs / f"{to}.pkl")
 
     def delete(self, name):
@@ -62,8 +61,7 @@ class History:
                 raise
             self._check(expected=self.served)
             return
-        self.model.ingest(self.files, self._moves, recipe)
-        self._moves = {}
+        self.model.ingest(self.files, recipe)
         if mirror:
             self.model.mirror(self.files, self._look())
         self._check()
@@ -150,7 +148,7 @@ class History:
     def _check(self, expected=None):
         self.served = self._look()
         assert expected is None or self.served == expected
-        self.model.check(self.served)
+        self.model.check(self.served, self.stored().values())
         report = upkeep.verify(self.work.path)
         assert report["problems"] == []
         if all(len(known.splits) <= 1 for known in self.model.recordings):

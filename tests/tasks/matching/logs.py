@@ -92,6 +92,11 @@ class Log:
         given = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
         return f"Log({self.form!r}, {', '.join(f'{f.name}={getattr(self, f.name)}' for f in given)})"
 
+    @property
+    def values(self):
+        """What tells its steps from the same steps in another log."""
+        return self.reward, self.extra
+
     def lanes(self):
         """The steps of each environment that the file holds, oldest first."""
         kept = self.capacity if self.form in ("ring", "vector") else self.stop

@@ -4,12 +4,13 @@ The model is told what each file holds, and is shown what the store serves. It h
 ledger. Where the rules leave a choice it keeps both what must be served and what may be.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from tests.tasks.matching.logs import Log
 
-WRITER = "writer"
+WRITER, OVERWRITTEN = "a writer", "an overwritten file"
+ANY = None  # Any version of the rewards.
 LONGEST = 7  # The recipe's bound on length, which keeps out the episodes of 9 steps.
 
 
@@ -56,27 +57,67 @@ class Recording:
     """Steps that overlapping pieces have shown to belong together."""
 
     steps: set = field(default_factory=set)
-    # One split, unless a piece has joined two that had nothing in common.
-    splits: set = field(default_factory=set)
+    splits: set = field(default_factory=set)  # One, but for the limit on joining.
     excluded: bool = False
-    # The steps of episodes that a writer's cap has retired, and those that must not come back.
-    capped: set = field(default_factory=set)
-    retired: set = field(default_factory=set)
-    # Pairs of a step and a version of the rewards, or None for any, that must be served.
-    owed: set = field(default_factory=set)
-    # Pairs of a step and a label that it must have.
-    labelled: set = field(default_factory=set)
-    labels: set = field(default_factory=set)
-    # Pairs of a source and a log whose annotations may be served.
-    given: set = field(default_factory=set)
+    given: set = field(default_factory=set)  # (source, log) whose annotations may be served.
+    owed: set = field(default_factory=set)  # (step, rewards or ANY) that must be served.
+    labels: set = field(default_factory=set)  # Those that its episodes may have.
+    labelled: set = field(default_factory=set)  # (step, label) that must be served.
+    capped: set = field(default_factory=set)  # The steps that a cap has retired in some version.
+    barred: set = field(default_factory=set)  # Those of them that must not come back.
+    absent: set = field(default_factory=set)  # The steps whose values have left the store.
+    unrecognised: bool = False  # It has met the limit on removed episodes.
 
     def join(self, other):
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) | value)
 
     def release(self, steps):
+        """These steps need no longer be served."""
         self.owed = {pair for pair in self.owed if pair[0] not in steps}
         self.labelled = {pair for pair in self.labelled if pair[0] not in steps}
+
+    def rewards_from(self, source):
+        return {log.reward for name, log in self.given if name == source}
+
+    def take(self, source, log, steps):
+        """Rule 4: a source's new annotations replace its old ones, and no other source's."""
+        old = self.rewards_from(source) - {log.reward}
+        self.owed = {(step, ANY if reward in old else reward) for step, reward in self.owed}
+        if any(name != source and other.values != log.values for name, other in self.given):
+            self.barred = set()  # Another version is another episode, which no cap has retired.
+        if steps == self.steps:
+            self.given = {pair for pair in self.given if pair[0] != source}
+        self.given.add((source, log))
+
+    def owe(self, source, log, steps):
+        """Rule 3: a piece may be served by the longest version, with that one's annotations."""
+        is_whole = steps == self.steps and self.rewards_from(source) == {log.reward}
+        self.owed |= {(step, log.reward if is_whole else ANY) for step in steps - self.capped}
+
+    def check(self, episodes):
+        if self.excluded:
+            assert not episodes, "rule 1: a recording is excluded as a whole"
+            return
+        splits = {episode.split for episode in episodes}
+        if not self.splits:
+            assert len(splits) <= 1, "rule 1: a recording has one split"
+            self.splits = splits
+        assert splits <= self.splits, "rule 2: a split never moves"
+
+        times = Counter((step, e.reward, e.extra) for e in episodes for step in e.steps)
+        assert set(times.values()) <= {1}, "rule 3: a step is served once"
+        found = {(step, version) for step, reward, _ in times for version in (reward, ANY)}
+        assert self.owed <= found, "rules 3 and 4: no step or version is lost"
+
+        logs = [log for _, log in self.given]
+        for episode in episodes:
+            assert episode.reward in {log.reward for log in logs}, "rule 4: old rewards go"
+            assert episode.extra <= any(log.extra for log in logs), "rule 4: old fields go"
+            assert episode.label in {None, *self.labels}, "a label stays with its recording"
+            assert not self.barred.issuperset(episode.steps), "what a cap retired stays away"
+        found = {(step, episode.label) for episode in episodes for step in episode.steps}
+        assert self.labelled <= found, "a label stays on its steps"
 
 
 @dataclass
@@ -84,150 +125,123 @@ class Model:
     recipe: Recipe = field(default_factory=Recipe)
     recordings: list = field(default_factory=list)
     read: dict = field(default_factory=dict)  # Each file's log when it was last read.
-
-    def find(self, steps):
-        return [known for known in self.recordings if known.steps.intersection(steps)]
+    too_long: set = field(default_factory=set)  # The steps of pieces that the bounds would reject.
 
     def recording_of(self, steps):
-        [known] = self.find(steps)
+        [known] = self._overlapping(steps)
         return known
 
-    def ingest(self, files, moves, recipe):
-        """`moves` gives the name that each file had at the last run, if it has been moved since."""
-        changed = replace(recipe, salt=0) != replace(self.recipe, salt=0)
-        self._change_recipe(recipe)
-        for name, old in moves.items():
-            if name in files and old not in files and self.read.get(old) == files[name]:
-                for known in self.recordings:
-                    known.given = {(name if s == old else s, log) for s, log in known.given}
-        fresh = {name: log for name, log in files.items() if changed or self.read.get(name) != log}
-        pieces = [
-            (name, log, set(steps))
-            for name, log in fresh.items()
-            for steps in log.pieces()
-            if not recipe.rejects(steps)
-        ]
+    # Events
+
+    def ingest(self, files, recipe):
+        self._follow_moves(files)
+        read_all = replace(recipe, salt=0) != replace(self.recipe, salt=0)
+        fresh = {name: log for name, log in files.items() if read_all or self.read.get(name) != log}
+        self.too_long.update(*(steps for _, _, steps in _pieces(fresh) if len(steps) > LONGEST))
+        self._change_recipe(recipe, files)
+        pieces = [piece for piece in _pieces(fresh) if not recipe.rejects(piece[2])]
         for _, _, steps in pieces:
             self._link(steps)
-        for steps in (steps for log in fresh.values() for steps in log.pieces()):
-            for known in self.find(steps) if recipe.rejects(steps) else ():
-                known.release(known.steps)
         for name, log, steps in pieces:
-            self._take(name, log, steps)
-        self._owe_all(files)
+            self.recording_of(steps).take(name, log, steps)
+        self._owe(files)
         self.read = dict(files)
 
-    def _change_recipe(self, recipe):
-        for known in self.recordings:
-            if recipe.salt != self.recipe.salt:
-                known.splits = set()
-            if recipe.rejects(known.steps):
-                known.release(known.steps)
-        self.recipe = recipe
-
-    def _link(self, steps):
-        joined = Recording()
-        for known in self.find(steps):
-            self.recordings.remove(known)
-            joined.join(known)
-        if not steps <= joined.steps:  # It has grown.
-            joined.retired = set()
-            joined.owed = {(step, None) for step, _ in joined.owed}
-        joined.steps |= steps
-        self.recordings.append(joined)
-
-    def _take(self, name, log, steps):
-        """Rule 4: a source's new annotations take the place of those that it gave before."""
-        [known] = self.find(steps)
-        old = {earlier.reward for source, earlier in known.given if source == name} - {log.reward}
-        known.owed = {(step, None if version in old else version) for step, version in known.owed}
-        if steps == known.steps:
-            known.given = {pair for pair in known.given if pair[0] != name}
-        known.given.add((name, log))
-
-    def _owe_all(self, files):
-        for name, log in files.items():
-            for steps in log.pieces():
-                if not self.recipe.rejects(steps):
-                    self._owe(name, log, set(steps))
-
-    def _owe(self, name, log, steps):
-        for known in self.find(steps):
-            if self.recipe.rejects(known.steps):  # Its pieces go with the longest version.
-                continue
-            own = {earlier.reward for source, earlier in known.given if source == name}
-            # By rule 3, the longest version serves a piece, with its own annotations.
-            version = log.reward if steps == known.steps and own == {log.reward} else None
-            known.owed |= {(step, version) for step in steps - known.capped}
-
     def mirror(self, files, served):
-        held = {step for log in files.values() for steps in log.pieces() for step in steps}
+        held = set().union(*(steps for _, _, steps in _pieces(files)))
         for known in self.recordings:
-            if any(source == WRITER for source, _ in known.given):
+            if known.rewards_from(WRITER):
                 held |= known.steps
             elif not known.excluded:
                 known.release(known.steps - held)
                 known.owed = set()
-                if len({(log.reward, log.extra) for _, log in known.given}) > 1:
+                if len({log.values for _, log in known.given}) > 1:
                     known.labelled = set()  # It may have been on a version that goes.
-        self._owe_all(files)
+        self._owe(files)
         for episode in served:
-            [known] = self.find(episode.steps)
-            assert known.steps & held, f"no file holds {episode}"
+            assert self.recording_of(episode.steps).steps & held, "a mirror has only what files hold"
 
     def write(self, steps):
-        log = Log("written", 0, 0)
-        self._link(set(steps))
-        self._take(WRITER, log, set(steps))
-        self._owe(WRITER, log, set(steps))
+        piece = WRITER, Log("flat", len(steps)), set(steps)
+        known = self._link(set(steps))
+        known.take(*piece)
+        known.owe(*piece)
 
     def retire(self, gone, staying):
-        for steps in gone:
-            [known] = self.find(steps)
+        for steps in map(set, gone):
+            known = self.recording_of(steps)
             known.release(steps)
-            known.capped |= set(steps)
-            known.retired |= set(steps).difference(*staying)
+            known.capped |= steps
+            known.barred |= steps.difference(*staying)
 
     def label(self, steps, value):
-        [known] = self.find(steps)
+        known = self.recording_of(steps)
         known.labels.add(value)
         known.labelled = {(step, value) for step in steps}
 
-    def check(self, served):
-        by_recording = defaultdict(list)
-        for episode in served:
-            [known] = self.find(episode.steps)
-            assert known.steps.issuperset(episode.steps), f"{episode} was never ingested"
-            by_recording[id(known)].append(episode)
+    def check(self, served, stored):
+        """`stored` has the steps of every episode in the store, with the excluded ones."""
+        for steps in stored:
+            assert self.recording_of(steps).steps.issuperset(steps), "no step is made up"
         for known in self.recordings:
-            episodes = by_recording[id(known)]
-            if known.excluded:
-                assert not episodes, "rule 1: a recording is excluded as a whole"
-                continue
-            self._check_split(known, episodes)
-            self._check_steps(known, episodes)
-            self._check_annotations(known, episodes)
+            known.absent = known.steps.difference(*stored)
+            if not known.unrecognised:
+                known.check([episode for episode in served if episode.steps[0] in known.steps])
 
-    def _check_split(self, known, episodes):
-        splits = {episode.split for episode in episodes}
-        if not known.splits:
-            assert len(splits) <= 1, f"rule 1: a recording has one split: {episodes}"
-            known.splits = splits
-        assert splits <= known.splits, f"rule 2: a split never moves: {episodes}"
+    # The parts of an ingestion
 
-    def _check_steps(self, known, episodes):
-        times = Counter((step, e.reward, e.extra) for e in episodes for step in e.steps)
-        assert max(times.values(), default=1) == 1, f"rule 3: a step is served once: {episodes}"
-        found = {(step, version) for step, reward, _ in times for version in (reward, None)}
-        assert known.owed <= found, f"lost: {known.owed - found}, beside {episodes}"
-        back = [episode for episode in episodes if known.retired.issuperset(episode.steps)]
-        assert not back, f"what a cap retired stays away: {episodes}"
+    def _follow_moves(self, files):
+        """Limit: a move is known by the file's bytes. A file that it lands on was overwritten."""
+        staying = {log for name, log in files.items() if self.read.get(name) == log}
+        left = {log: name for name, log in self.read.items() if log not in staying}
+        arrived = {name: left[log] for name, log in files.items() if log in left}
+        moves = dict.fromkeys(arrived, OVERWRITTEN) | {old: new for new, old in arrived.items()}
+        for known in self.recordings:
+            known.given = {(moves.get(name, name), log) for name, log in known.given}
 
-    def _check_annotations(self, known, episodes):
-        logs = [log for _, log in known.given]
-        for episode in episodes:
-            assert episode.reward in {log.reward for log in logs}, f"rule 4: stale {episode}"
-            assert episode.extra <= any(log.extra for log in logs), f"rule 4: stale {episode}"
-            assert episode.label in {None, *known.labels}, f"a stray label on {episode}"
-        found = {(step, episode.label) for episode in episodes for step in episode.steps}
-        assert known.labelled <= found, f"a label is lost: {episodes}"
+    def _change_recipe(self, recipe, files):
+        held = [steps for _, _, steps in _pieces(files)]
+        for known in self.recordings:
+            if recipe.salt != self.recipe.salt:
+                known.splits = set()
+            # Limit: a removed episode is not recognised if it is cast while its log is away.
+            if recipe.cast != self.recipe.cast and known.absent and known.steps not in held:
+                known.unrecognised = True
+        self.recipe = recipe
+
+    def _link(self, steps):
+        joined = Recording()
+        for known in self._overlapping(steps):
+            self.recordings.remove(known)
+            joined.join(known)
+        # Limit: a removed episode is known by its ends alone, and cannot be joined to a piece.
+        if joined.absent and not steps >= joined.steps:
+            is_middle = steps.isdisjoint({min(joined.steps), max(joined.steps)})
+            needs_joining = joined.absent != joined.steps and not steps <= joined.steps
+            joined.unrecognised |= is_middle or needs_joining
+        if not steps <= joined.steps:  # It has grown.
+            joined.barred = set()
+            joined.owed = {(step, ANY) for step, _ in joined.owed}
+        joined.steps |= steps
+        self.recordings.append(joined)
+        return joined
+
+    def _owe(self, files):
+        """The store must serve what the files hold."""
+        for name, log, steps in _pieces(files):
+            if not self.recipe.rejects(steps):
+                for known in self._overlapping(steps):
+                    known.owe(name, log, steps)
+        for known in self.recordings:
+            # Limit: the pieces of an episode that is out of bounds may go with it.
+            if self.recipe.rejects(known.steps) or (
+                known.steps & self.too_long and self.recipe.rejects(self.too_long)
+            ):
+                known.release(known.steps)
+
+    def _overlapping(self, steps):
+        return [known for known in self.recordings if not known.steps.isdisjoint(steps)]
+
+
+def _pieces(files):
+    return [(name, log, set(steps)) for name, log in files.items() for steps in log.pieces()]

@@ -64,7 +64,7 @@ class RandomHistory(RuleBasedStateMachine):
                 case "shrink":
                     self.do("edit", name, stop=max(log.stop - steps, 2))
                 case "new":
-                    other = replace(log, form=pick(FORMS, amount), stream=amount % 3)
+                    other = replace(log, form=pick(FORMS, amount), stream=amount % 3, note=0)
                     self.do("save", self.new_name(), other)
                 case "copy" | "move":
                     self.do(event, name, self.new_name())
@@ -74,7 +74,7 @@ class RandomHistory(RuleBasedStateMachine):
                     self.do("delete", name)
                 case "extra":
                     self.do("edit", name, extra=not log.extra)
-                case "reward" | "note" | "first_index":
+                case "reward" | "first_index" | "note" if event != "note" or log.form == "listed":
                     self.do("edit", name, **{event: (getattr(log, event) + 1 + amount % 2) % 3})
 
     @initialize(
