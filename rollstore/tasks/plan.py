@@ -13,7 +13,7 @@ from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import Recipe, load_recipe, recipe_of
 from rollstore.release import __version__
 from rollstore.storage.backends import is_remote, open_backend
-from rollstore.storage.catalog.ledger import LEFT, Ledger, SourceState
+from rollstore.storage.catalog.ledger import LEFT, READ_AGAIN, Ledger, SourceState
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.request import Request
 from rollstore.tasks.sources.discover import discover, examine, files_of, in_natural_order, is_gone
@@ -151,7 +151,7 @@ def is_current(state: SourceState, reading: str) -> bool:
 
     Release 0.1.0 did not note which pieces `cut.max_length` had made of one episode.
     """
-    if state.recipe != reading:
+    if state.recipe != reading or state.reader == READ_AGAIN:
         return False
     from_first_release = state.former is None and state.status == "ingested"
     return not (from_first_release and recipe_of(reading).cut.max_length)

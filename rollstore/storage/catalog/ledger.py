@@ -16,6 +16,8 @@ from rollstore.summary import RowCounts
 
 # The statuses of a place where a source no longer is.
 LEFT = ("moved", "deleted")
+# The `reader` of a source whose values another source's episodes no longer stand in for.
+READ_AGAIN = ""
 
 
 class Outcome(TypedDict):

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -79,10 +80,10 @@ class LedgerUpdate:
         """How each source was last ingested, but for those at these locations."""
         return [state for place, state in self.ledger.ingested.items() if place not in locations]
 
-    def revise(self, state: SourceState, episodes: list[int], partial: list[int]) -> None:
+    def revise(self, state: SourceState, **changes: Any) -> None:
         """Change what an earlier state holds. A refusal since then stays the latest word."""
         latest = self.ledger.latest[state.location]
-        self.note(replace(state, episodes=episodes, partial=partial))
+        self.note(replace(state, **changes))
         if latest is not state:
             self.note(latest)
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from rollstore.errors import SourceError
 from rollstore.logs.findings import Findings
-from rollstore.storage.catalog.ledger import Outcome, SourceState, as_runs, held_ids
+from rollstore.storage.catalog.ledger import READ_AGAIN, Outcome, SourceState, as_runs, held_ids
 from rollstore.storage.commit import Change
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.recordings.lookup import KnownTakes
@@ -222,7 +222,9 @@ class _Run:
                     serving, lacking = result.ids_serving(going[episode], listed)
                 ids += serving
                 partial.update(serving[:1] if episode in state.partial else (), lacking)
-            self._sources.revise(state, as_runs(ids), sorted(partial))
+            lost = any(matcher.lost_values(going[each]) for each in state.partial if each in going)
+            reader_name = READ_AGAIN if lost else state.reader
+            self._sources.revise(state, episodes=as_runs(ids), partial=sorted(partial), reader=reader_name)
         self._warnings += conflicts(matcher)
         split = self._plan.recipe.split
         self._warnings += clashing_splits(matcher, result, arrivals, split)
@@ -235,10 +237,12 @@ class _Run:
         read_anew: set[int] = set()
         recipe_is_new = self._plan.recipe != stored_recipe(self._head)
         for arrival, findings in self._arrivals.items():
-            ids, partial, kept = result.holding(arrival)
+            ids, partial, kept, is_lacking = result.holding(arrival)
             lengths = arrival.found["length"].to_numpy()
             outcome = self.summary_builder.episodes(findings, lengths, kept)
             state = replace(arrival.state, episodes=as_runs(ids), partial=partial)
+            if is_lacking:
+                state = replace(state, reader=READ_AGAIN)
             state = state.with_outcome(outcome, self._edits.of.get(arrival))
             if arrival not in self._reread or not self._sources.says_nothing_new(state):
                 self._sources.note(state)

@@ -67,12 +67,14 @@ class Candidates:
 
     def is_current(self, take: Take | None) -> bool:
         """Whether the source still gave this take when it was last read, and so no other for it."""
-        return take is not None and self.own[take] is not Claim.PARTLY
+        return take in self.own and self.own[take] is not Claim.PARTLY
 
-    def earlier_self(self, take: Take) -> Take | None:
-        """A take with the same steps that the source has held."""
+    def earlier_selves(self, take: Take) -> Iterator[Take]:
+        """The source's takes with the same steps: one with the same return, and its last one."""
         alike = self._next_free(self._own.by_return.get((take.hash, _return(take))), 1)
-        return next(iter(alike or self._next_free(self._own.by_hash.get(take.hash), 1)), None)
+        yield from alike
+        if not any(map(self.is_current, alike)):
+            yield from self._next_free(self._own.by_hash.get(take.hash), 1)
 
     def with_same_steps(self, take: Take, passed_over: Collection[Take]) -> list[Take]:
         """Those that may have the same rewards. If there are none, one that has others."""

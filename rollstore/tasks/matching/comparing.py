@@ -57,14 +57,14 @@ def compare(reader: StepReader, take: Take, other: Take, shift: int, claim: Clai
             return Comparison(Verdict.SAME if theirs_says_all else Verdict.AROUND)
         was_put_back = theirs_says_all and not only_theirs and take.edges & Edge.LACKS_END
         if may_replace and not was_put_back:
-            return Comparison(Verdict.NEWER)
+            return Comparison(Verdict.NEWER, differing)
         if theirs_says_all:
             return Comparison(Verdict.WITHIN)
         return Comparison(Verdict.BOTH, differing or (only_ours | only_theirs) or _ENDING)
     if within and (same_rewards or claim is not Claim.NONE):
         return Comparison(Verdict.WITHIN, differing | only_ours)
     if around and may_replace and (differing or only_theirs):
-        return Comparison(Verdict.NEWER)
+        return Comparison(Verdict.NEWER, differing)
     if around and same_rewards:
         return Comparison(Verdict.AROUND, differing | only_theirs)
     if not (within or around or differing) and ours == theirs and take.is_readable and other.is_readable:

@@ -44,6 +44,7 @@ class Matcher:
         self.found = {a: takes[bounds[i] : bounds[i + 1]] for i, a in enumerate(pool.arrivals)}
         self._seen = SeenTakes(self.stored)
         self._stale: set[Take] = set()  # Only the recipe that is being replaced gives these.
+        self._corrected: set[Take] = set()  # Their sources now give other values for their steps.
         self._taken: set[Take] = set()  # By sources that keep their duplicates.
 
     def match(self, arrivals: Sequence[Arrival]) -> None:
@@ -83,6 +84,12 @@ class Matcher:
             for heir in () if candidates.keeps_duplicates else succession.outdated[take]:
                 self._merge(heir.take, take, -heir.shift, candidates)
 
+    def lost_values(self, take: Take) -> bool:
+        """Whether a take gives way to one that disagrees with it, by another source's word."""
+        while take not in self._corrected and (heirs := self.succession.heirs.get(take)):
+            take = heirs[0].take
+        return take in self._corrected and take in self.succession.heirs
+
     def _involved(self) -> Ints:
         pool, table = self._pool, self._pool.table
         read_twice = [i for i, each in enumerate(pool.arrivals) if each.catch_up]
@@ -117,7 +124,7 @@ class Matcher:
         for take in changed:
             if copies[take] is None:
                 self._match_copy(take, candidates, own=False)
-            if earlier := candidates.earlier_self(take):
+            for earlier in candidates.earlier_selves(take):
                 self._merge(take, earlier, 0, candidates, only_replace=take in heirs)
         for take in changed:
             if take not in heirs:
@@ -144,9 +151,9 @@ class Matcher:
                 succession.heirs.setdefault(new, [Heir(old, shift, exact=False)])
         wholly = [held[old].take for old in before if held[old].exact]
         # The old recipe may have rejected the later version of an episode that the source has held.
-        met = {held[old].take for old in before}.union(succession.outdated)
+        met = set().union(*map(succession.recordings_of, before))
         own = self._own_takes(arrival)
-        own = {take: own[take] for take in own if succession.server(take).take not in met}
+        own = {take: own[take] for take in own if met.isdisjoint(succession.recordings_of(take))}
         if arrival.recipe.duplicates == "keep":
             own = dict.fromkeys(wholly, Claim.NONE) | own
         candidates = self._candidates(arrival, own)
@@ -194,7 +201,7 @@ class Matcher:
         """
         overlaps = self._evidence.overlaps.get(take.hash, ())
         is_new = take not in self.succession.heirs
-        if not is_new and self.succession.server(take).take in candidates.own:
+        if not is_new and candidates.is_current(self.succession.server(take).take):
             return
         for own in (True, False) if is_new else (True,):
             for overlap in overlaps:
@@ -212,6 +219,8 @@ class Matcher:
         """The takes that are one recording with this, and the step of each at which it begins."""
         is_piece = overlap.piece == take.hash
         for other in candidates.with_hash(overlap.host if is_piece else overlap.piece, take, own):
+            if self.succession.has_outdated(take, other):
+                continue
             piece, host = (take, other) if is_piece else (other, take)
             if self._evidence.supports(overlap, piece, host, same_source=own):
                 yield other, overlap.shift if is_piece else -overlap.shift
@@ -232,8 +241,6 @@ class Matcher:
             return Verdict.SAME
         if any(each in self._stale or each in succession.heirs for each in (take, other)):
             return None
-        if succession.serves(take, succession.outdated.get(other, [])):
-            return None  # It has replaced the other already.
         claim = candidates.own.get(met, Claim.NONE)
         if claim is Claim.WHOLLY and not theirs.exact:
             claim = Claim.PARTLY
@@ -249,6 +256,8 @@ class Matcher:
             stitch(succession, take, other, shift, candidates.recipe.cut.max_length)
         elif verdict is Verdict.NEWER:
             succession.outdated[other].append(Heir(take, -shift, exact=False))
+            if fields:
+                self._corrected.add(other)
         else:
             if verdict is Verdict.AROUND:
                 take, other, shift = other, take, -shift

@@ -27,6 +27,7 @@ class Holding(NamedTuple):
     ids: Ints  # Of the episodes that serve it, in its order.
     partial: list[int]  # The first id of each take of which it has not all the values.
     kept: Bools  # For each of its found rows, whether that gave the store anything.
+    is_lacking: bool  # Whether an episode that stood in for one of its own has taken other values.
 
 
 class Result:
@@ -105,7 +106,8 @@ class Result:
                 runs.append(np.array(ids, np.int64))
                 partial += lacking
         ids_held = np.concatenate([*runs, self._ids[position:stop]])
-        return Holding(ids_held, partial, self._kept[start:stop])
+        is_lacking = any(map(self._matcher.lost_values, self._matcher.found[arrival]))
+        return Holding(ids_held, partial, self._kept[start:stop], is_lacking)
 
     def ids_given_whole(self, arrival: Arrival) -> list[int]:
         """The ids of the episodes that are just as a source gives them."""

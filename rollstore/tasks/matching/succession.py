@@ -61,6 +61,14 @@ class Succession:
         """Whether a take stands in for any of these, which therefore cannot stand in for it."""
         return any(each.take is take for heir in heirs for each in self.survivors(heir.take))
 
+    def has_outdated(self, take: Take, other: Take) -> bool:
+        """Whether what serves a take is the newer version of what serves the other."""
+        return self.serves(self.server(take).take, self.outdated.get(self.server(other).take, []))
+
+    def recordings_of(self, take: Take) -> set[int]:
+        """One, unless it is a log whose pieces each count as a recording."""
+        return {self.recordings.of(piece.recording) for piece in take.pieces}
+
     def link(self, take: Take, other: Take, shift: int) -> None:
         """Note that two takes are one recording. `take` begins at step `shift` of `other`."""
         if not (take.edges | other.edges) & Edge.BY_PIECES:

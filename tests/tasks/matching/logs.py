@@ -107,6 +107,9 @@ class Log:
         """The steps that it holds of each episode."""
         return [list(steps) for lane in self.lanes() for _, steps in groupby(lane, recording)]
 
+    def holds(self, steps):
+        return any(steps.issubset(piece) for piece in self.pieces())
+
     def tree(self):
         """What is pickled."""
         if self.form == "listed":

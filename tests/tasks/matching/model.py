@@ -83,6 +83,8 @@ class Recording:
     def take(self, source, log, steps):
         """Rule 4: a source's new annotations replace its old ones, and no other source's."""
         old = self.rewards_from(source) - {log.reward}
+        if any(name == source and not other.holds(self.steps) for name, other in self.given):
+            old = {other.reward for _, other in self.given}  # Its piece was served by one of these.
         self.owed = {(step, ANY if reward in old else reward) for step, reward in self.owed}
         if any(name != source and other.values != log.values for name, other in self.given):
             self.barred = set()  # Another version is another episode, which no cap has retired.
