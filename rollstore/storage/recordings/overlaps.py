@@ -92,9 +92,10 @@ class OverlapSearch:
             by_length[shared[piece], table.lengths[piece]].append(piece)
 
         members = self._takes[np.isin(shared[self._takes], shared[pieces])]
-        # A retired take cannot be read. It is a host only if no other retired one begins alike.
+        # A retired take cannot be read. It is a host only if all that begin alike are one recording.
         retired = members[~table.readable[members]]
-        values, counts = np.unique(shared[retired], return_counts=True)
+        kinds = np.unique([shared[retired], table.recordings[retired].astype(np.uint64)], axis=1)
+        values, counts = np.unique(kinds[0], return_counts=True)
         retired = retired[np.isin(shared[retired], values[counts == 1])]
         hosts, lengths = self._shorter_lengths(retired, pieces, shared)
         pairs = [

@@ -149,6 +149,7 @@ class TakeTable:
         self.hashes = rows["take_hash"].to_numpy()[self.first_rows]
         self.firsts = rows["take_first"].to_numpy()[self.first_rows]
         self.lasts = rows["take_last"].to_numpy()[self.first_rows]
+        self.recordings: Ints = rows["recording"].to_numpy()[self.first_rows]
         self.edges: Ints = rows["take_edges"].to_numpy()[self.first_rows]
 
     def __len__(self) -> int:

@@ -39,8 +39,6 @@ class CatalogUpdate:
         self._retired_changes: list[pa.Table] = []
         self._quarantine: dict[str, list[Quarantined]] = {}
         self._resplit = recipe.split != stored_recipe(head).split
-        if recipe.split.salt != stored_recipe(head).split.salt and head.manifest.version:
-            self._revise(_one_split_each(known.everything()))
 
     def apply(self, result: Result) -> None:
         self.added = label_splits(result.added, self._recipe.split)
@@ -48,6 +46,17 @@ class CatalogUpdate:
         self.next_id, self.replaced = result.next_id, result.replaced
         for changes in result.changes:
             self._revise(changes)
+
+    def unite_splits(self) -> None:
+        """Under a new salt each recording gets one split, also one that this run has joined."""
+        head, split = self._head, self._recipe.split
+        if head.manifest.version and split.salt != stored_recipe(head).split.salt:
+            retired = self._edited_retired(head.table("retired"))
+            rows = concat([self.next_episodes(), retired, self._retired])
+            changes = _one_split_each(rows.filter(rows["take_hash"].is_valid()))
+            self._revise(changes)
+            self.added = label_splits(updated(self.added, changes), split)
+            self._retired = updated(self._retired, changes)
 
     def rewrite(self, changes: pa.Table) -> None:
         """Give some episodes, stored or added, other values in some columns."""

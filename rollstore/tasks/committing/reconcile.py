@@ -126,6 +126,7 @@ class _Run:
             catalog.apply(result)
             catalog.remove(result.dropped, keep_excluded=same_schema)
             swaps, renewed, going = result.swaps, result.renewed, result.removed_count
+        catalog.unite_splits()
         if plan.request.mirror:
             unheld, warnings = orphans(plan, head, self._sources, catalog.with_broken_files())
             catalog.remove(unheld, keep_excluded=True)

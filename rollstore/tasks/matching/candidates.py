@@ -67,7 +67,7 @@ class Candidates:
 
     def is_current(self, take: Take | None) -> bool:
         """Whether the source still gave this take when it was last read, and so no other for it."""
-        return take in self.own and self.own[take] is not Claim.PARTLY
+        return take in self.own and self.own[take] not in (Claim.FORMERLY, Claim.PARTLY)
 
     def earlier_selves(self, take: Take) -> Iterator[Take]:
         """The source's takes with the same steps: one with the same return, and its last one."""

@@ -13,6 +13,7 @@ class Claim(Enum):
     """What the source of a found take has to do with the other take."""
 
     NONE = auto()
+    FORMERLY = auto()  # It held it before its last reading.
     PARTLY = auto()  # It has held some of its steps or fields.
     WHOLLY = auto()  # It gave it just as it is.
 

@@ -94,8 +94,7 @@ class Matcher:
         pool, table = self._pool, self._pool.table
         read_twice = [i for i, each in enumerate(pool.arrivals) if each.catch_up]
         read_twice += range(len(read_twice))  # The catch-ups come first.
-        recordings = table.rows["recording"].to_numpy()[table.first_rows]
-        involved = _repeats(table.hashes) | _repeats(recordings) | (table.counts > 1)
+        involved = _repeats(table.hashes) | _repeats(table.recordings) | (table.counts > 1)
         involved |= np.isin(pool.origins, [STORED, *read_twice])
         involved |= np.isin(table.hashes, np.fromiter(self._evidence.overlaps, np.uint64))
         return np.flatnonzero(involved)
@@ -107,7 +106,7 @@ class Matcher:
         own = dict.fromkeys(self._takes_with(from_runs(previous.episodes)), Claim.WHOLLY)
         own.update(dict.fromkeys(self._takes_with(np.array(previous.partial)), Claim.PARTLY))
         for take in self._takes_with(self._pool.ever_held(arrival)):
-            own.setdefault(take, Claim.PARTLY)
+            own.setdefault(take, Claim.FORMERLY)
         return own
 
     def _takes_with(self, ids: Ints) -> list[Take]:
@@ -242,7 +241,9 @@ class Matcher:
         if any(each in self._stale or each in succession.heirs for each in (take, other)):
             return None
         claim = candidates.own.get(met, Claim.NONE)
-        if claim is Claim.WHOLLY and not theirs.exact:
+        if claim is Claim.FORMERLY:  # If it has given another since, this stayed for other sources.
+            claim = Claim.NONE if found in self.renewing else Claim.PARTLY
+        elif claim is Claim.WHOLLY and not theirs.exact:
             claim = Claim.PARTLY
         verdict, fields = compare(self._reader, take, other, shift, claim)
         if verdict is Verdict.UNRELATED:

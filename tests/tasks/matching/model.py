@@ -121,12 +121,23 @@ class Recording:
         found = {(step, episode.label) for episode in episodes for step in episode.steps}
         assert self.labelled <= found, "a label stays on its steps"
 
+    def check_whole(self, episodes, log, recipe):
+        """A file holds all the steps, so the store has them as that file does."""
+        theirs = [episode for episode in episodes if episode.reward == log.reward]
+        longest = max((len(episode.steps) for episode in theirs), default=0)
+        assert recipe.max_length or longest == len(self.steps), "rule 3: the pieces are joined"
+        extra = log.extra and not recipe.drop
+        assert any(episode.extra for episode in theirs) >= extra, "rule 4: new fields arrive"
+        if len(self.given) == 1 and log.form == "listed":
+            assert {episode.note for episode in theirs} == {log.note}, "rule 4: values follow"
+
 
 @dataclass
 class Model:
     recipe: Recipe = field(default_factory=Recipe)
     recordings: list = field(default_factory=list)
-    read: dict = field(default_factory=dict)  # Each file's log when it was last read.
+    read: dict = field(default_factory=dict)  # The log of each file at the last run.
+    vanished: dict = field(default_factory=dict)  # The same for the files deleted before that.
     too_long: set = field(default_factory=set)  # The steps of pieces that the bounds would reject.
 
     def recording_of(self, steps):
@@ -150,6 +161,7 @@ class Model:
         self.read = dict(files)
 
     def mirror(self, files, served):
+        self.vanished = {}
         held = set().union(*(steps for _, _, steps in _pieces(files)))
         for known in self.recordings:
             if known.rewards_from(WRITER):
@@ -187,19 +199,26 @@ class Model:
             assert self.recording_of(steps).steps.issuperset(steps), "no step is made up"
         for known in self.recordings:
             known.absent = known.steps.difference(*stored)
-            if not known.unrecognised:
-                known.check([episode for episode in served if episode.steps[0] in known.steps])
+            if known.unrecognised:
+                continue
+            episodes = [episode for episode in served if episode.steps[0] in known.steps]
+            known.check(episodes)
+            for _, log, steps in _pieces(self.read):
+                if steps == known.steps and episodes and known.owed and not known.capped:
+                    known.check_whole(episodes, log, self.recipe)
 
     # The parts of an ingestion
 
     def _follow_moves(self, files):
         """Limit: a move is known by the file's bytes. A file that it lands on was overwritten."""
         staying = {log for name, log in files.items() if self.read.get(name) == log}
-        left = {log: name for name, log in self.read.items() if log not in staying}
+        earlier = self.vanished | self.read
+        left = {log: name for name, log in earlier.items() if log not in staying}
         arrived = {name: left[log] for name, log in files.items() if log in left}
         moves = dict.fromkeys(arrived, OVERWRITTEN) | {old: new for new, old in arrived.items()}
         for known in self.recordings:
             known.given = {(moves.get(name, name), log) for name, log in known.given}
+        self.vanished = {name: earlier[name] for name in earlier if name not in files | moves}
 
     def _change_recipe(self, recipe, files):
         held = [steps for _, _, steps in _pieces(files)]
