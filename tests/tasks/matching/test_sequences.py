@@ -1,0 +1,167 @@
+"""Short histories that are easy to get wrong. `History` checks each event against the model."""
+
+import pytest
+
+from tests.tasks.matching.history import History
+from tests.tasks.matching.logs import Log
+
+
+@pytest.fixture
+def history(work):
+    return History(work)
+
+
+def versions(history, step):
+    """The versions of the rewards with which a step is served."""
+    return sorted(episode.reward for episode in history.served if step in episode.steps)
+
+
+# Rules 1 and 2: one split and one exclusion
+
+
+def test_an_exclusion_reaches_every_version(history):
+    history.save("log", Log("flat", stop=3))
+    history.ingest()
+    history.exclude(0)
+    history.copy("log", "other", stop=8, reward=1)
+    history.ingest(max_length=2)
+    assert versions(history, 0) == []
+
+
+def test_episodes_keep_their_splits_as_they_grow_and_change(history):
+    history.save("log", Log("listed", stop=2))
+    for stop in range(2, 26, 4):
+        history.edit("log", stop=stop, reward=stop % 3)
+        history.ingest()
+
+
+def test_a_new_salt_gives_one_split_to_pieces_that_the_same_run_joins(history):
+    history.save("early", Log("vector", stop=17, capacity=4, finals=False))
+    history.copy("early", "late", stop=22)
+    history.ingest(max_length=2)
+    history.edit("early", stop=19)
+    history.ingest(salt=1)
+
+
+def test_a_piece_of_two_partly_retired_versions_stays_excluded(history):
+    history.save("b", Log("ring", stop=2, capacity=4, finals=False))
+    history.ingest()
+    history.cap(1)
+    history.edit("b", reward=2)
+    history.save("a", Log("flat", stop=2, finals=False, reward=2))
+    history.copy("a", "c")
+    history.ingest(max_length=2)
+    history.edit("b", stop=4)
+    history.ingest()
+    history.exclude(2)
+    history.edit("b", reward=0)
+    history.edit("c", stop=5)
+    history.ingest(drop=True)
+
+
+# Rule 3: each step once
+
+
+def test_every_open_episode_of_a_list_can_grow(history):
+    history.save("log", Log("listed", stop=2))
+    history.ingest()
+    history.edit("log", stop=4)
+    history.ingest()
+    assert [len(episode.steps) for episode in history.served] == [4, 4]
+
+
+def test_a_piece_is_found_in_the_middle_of_a_stored_episode_while_it_overlaps_another(history):
+    history.save("whole", Log("flat", stop=17))
+    history.ingest()
+    history.save("ring", Log("ring", stop=13, capacity=4))
+    history.copy("ring", "later", stop=15)
+    history.ingest()
+
+
+def test_what_a_cap_has_left_of_an_episode_is_not_stored_again(history):
+    history.save("log", Log("flat", stop=5))
+    history.ingest(max_length=3)
+    history.cap(2)
+    history.copy("log", "renumbered", first_index=1)
+    history.ingest()
+
+
+def test_a_cap_holds_when_an_episode_is_cut_anew(history):
+    history.save("log", Log("flat", stop=5))
+    history.ingest(max_length=3)
+    history.cap(2)
+    history.edit("log", reward=1)
+    history.ingest(max_length=2)
+
+
+def test_a_renumbered_copy_follows_a_new_recipe(history):
+    history.save("a", Log("flat", stop=8))
+    history.copy("a", "b", first_index=1)
+    history.ingest()
+    history.ingest(drop=True)
+    history.ingest(max_length=2)
+
+
+# Rule 4: annotations
+
+
+@pytest.mark.parametrize("first_index", [0, 1])
+@pytest.mark.parametrize("recipe", [{}, {"drop": True}])
+def test_a_source_can_go_back_to_the_rewards_of_its_backup(history, first_index, recipe):
+    history.save("backup", Log("flat", stop=5))
+    history.copy("backup", "log", first_index=first_index)
+    history.ingest()
+    history.edit("log", reward=1)
+    history.ingest()
+    assert versions(history, 0) == [0, 1]
+    history.edit("log", reward=0)
+    history.ingest(**recipe)
+    assert versions(history, 0) == [0]
+
+
+def test_a_version_that_a_source_has_left_to_another_is_not_its_to_replace(history):
+    history.save("log", Log("ring", stop=5, capacity=5))
+    history.copy("log", "backup")
+    history.ingest()
+    history.edit("log", reward=1)
+    history.ingest()
+    history.delete("backup")
+    history.ingest(drop=True)
+    history.edit("log", reward=2)
+    history.ingest()
+    assert versions(history, 0) == [0, 2]
+
+
+@pytest.mark.parametrize("recipe", [{}, {"rename": True}])
+def test_a_source_keeps_its_rewards_when_a_version_with_more_fields_changes(history, recipe):
+    history.save("plain", Log("flat", stop=5))
+    history.copy("plain", "rich", extra=True)
+    history.ingest()
+    history.edit("rich", reward=1)
+    history.ingest(**recipe)
+    assert versions(history, 0) == [0, 1]
+
+
+def test_a_dropped_field_does_not_come_back_by_way_of_another_sources_piece(history):
+    history.save("a", Log("vector", stop=10, capacity=6))
+    history.save("b", Log("flat", stop=17, stream=1, extra=True))
+    history.ingest()
+    history.edit("b", extra=False)
+    history.ingest(max_length=2)
+    assert not any(episode.extra for episode in history.served)
+
+
+def test_a_dropped_field_does_not_come_back_under_a_new_recipe(history):
+    history.save("log", Log("flat", stop=5, extra=True))
+    history.ingest()
+    history.edit("log", extra=False)
+    history.ingest(rename=True)
+    assert not any(episode.extra for episode in history.served)
+
+
+def test_a_new_recipe_replaces_a_piece_whose_whole_the_old_one_rejects(history):
+    history.save("log", Log("flat", stop=10))
+    history.ingest(bounds=True)
+    history.edit("log", stop=21, reward=2)
+    history.ingest(max_length=3)
+    assert versions(history, 200) == [2]
