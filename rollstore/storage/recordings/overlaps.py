@@ -92,7 +92,7 @@ class OverlapSearch:
             by_length[shared[piece], table.lengths[piece]].append(piece)
 
         members = self._takes[np.isin(shared[self._takes], shared[pieces])]
-        # A retired take cannot be read. It is a host only if all that begin alike are one recording.
+        # A retired take cannot be read. It is a host only if no other recording begins alike.
         retired = members[~table.readable[members]]
         kinds = np.unique([shared[retired], table.recordings[retired].astype(np.uint64)], axis=1)
         values, counts = np.unique(kinds[0], return_counts=True)

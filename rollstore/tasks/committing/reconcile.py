@@ -225,7 +225,9 @@ class _Run:
                 partial.update(serving[:1] if episode in state.partial else (), lacking)
             lost = any(matcher.lost_values(going[each]) for each in state.partial if each in going)
             reader_name = READ_AGAIN if lost else state.reader
-            self._sources.revise(state, episodes=as_runs(ids), partial=sorted(partial), reader=reader_name)
+            self._sources.revise(
+                state, episodes=as_runs(ids), partial=sorted(partial), reader=reader_name
+            )
         self._warnings += conflicts(matcher)
         split = self._plan.recipe.split
         self._warnings += clashing_splits(matcher, result, arrivals, split)

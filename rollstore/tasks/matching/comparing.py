@@ -68,7 +68,12 @@ def compare(reader: StepReader, take: Take, other: Take, shift: int, claim: Clai
         return Comparison(Verdict.NEWER, differing)
     if around and same_rewards:
         return Comparison(Verdict.AROUND, differing | only_theirs)
-    if not (within or around or differing) and ours == theirs and take.is_readable and other.is_readable:
+    if (
+        not (within or around or differing)
+        and ours == theirs
+        and take.is_readable
+        and other.is_readable
+    ):
         return Comparison(Verdict.STITCH)
     return Comparison(Verdict.BOTH, differing or (only_ours | only_theirs))
 

@@ -174,10 +174,12 @@ class Matcher:
         copy = candidates.copy_of(take, own)
         if copy is None:
             return None
-        # What the old recipe read stays only if the new one reads just the same. A recipe can
-        # change an ending and no value, as from `done` to `terminated`.
+        # What the source or the old recipe gave stays only if it is given again just as it was.
         server = self.succession.server(copy)
-        if server.take in self._stale and not (server.exact and copy.ending == take.ending):
+        is_stale = server.take in self._stale
+        if not server.exact and (is_stale or (not own and candidates.is_current(server.take))):
+            return None
+        if is_stale and copy.ending != take.ending:  # As from `done` to `terminated`.
             return None
         self.succession.heirs[take] = [Heir(copy)]
         self.succession.link(take, copy, 0)

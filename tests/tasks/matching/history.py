@@ -142,7 +142,9 @@ class History:
         return summary
 
     def _count(self):
-        return len(selection_of(self.work.store).snapshot.table("episodes")) if self.work.path.exists() else 0
+        if not self.work.path.exists():
+            return 0
+        return len(selection_of(self.work.store).snapshot.table("episodes"))
 
     def _look(self):
         store = self.work.store

@@ -1,7 +1,7 @@
 """Logs of endless streams of episodes, whose every value shows the step and the annotations."""
 
 from dataclasses import dataclass, fields
-from itertools import count, groupby
+from itertools import count, groupby, islice
 
 import numpy as np
 
@@ -27,11 +27,9 @@ def is_last(step):
 
 def stream(number, stop):
     """The first steps that one environment takes."""
-    steps = []
-    for first in count(100 * number * STEPS_PER_RECORDING, STEPS_PER_RECORDING):
-        if len(steps) >= stop:
-            return steps[:stop]
-        steps += range(first, first + length(first))
+    firsts = count(100 * number * STEPS_PER_RECORDING, STEPS_PER_RECORDING)
+    steps = (step for first in firsts for step in range(first, first + length(first)))
+    return list(islice(steps, stop))
 
 
 def written(number):
@@ -90,7 +88,9 @@ class Log:
 
     def __repr__(self):
         given = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
-        return f"Log({self.form!r}, {', '.join(f'{f.name}={getattr(self, f.name)}' for f in given)})"
+        return (
+            f"Log({self.form!r}, {', '.join(f'{f.name}={getattr(self, f.name)}' for f in given)})"
+        )
 
     @property
     def values(self):

@@ -173,7 +173,9 @@ class Model:
                     known.labelled = set()  # It may have been on a version that goes.
         self._owe(files)
         for episode in served:
-            assert self.recording_of(episode.steps).steps & held, "a mirror has only what files hold"
+            assert self.recording_of(episode.steps).steps & held, (
+                "a mirror has only what files hold"
+            )
 
     def write(self, steps):
         piece = WRITER, Log("flat", len(steps)), set(steps)
@@ -197,6 +199,7 @@ class Model:
         """`stored` has the steps of every episode in the store, with the excluded ones."""
         for steps in stored:
             assert self.recording_of(steps).steps.issuperset(steps), "no step is made up"
+        assert not (self.recipe.drop and any(e.extra for e in served)), "a recipe reaches them all"
         for known in self.recordings:
             known.absent = known.steps.difference(*stored)
             if known.unrecognised:

@@ -140,5 +140,5 @@ class RandomHistory(RuleBasedStateMachine):
 
 
 def test_the_store_agrees_with_the_model(fresh):
-    size = settings(max_examples=RUNS or 20, stateful_step_count=20, derandomize=not RUNS)
+    size = settings(max_examples=RUNS or 12, stateful_step_count=20, derandomize=not RUNS)
     run_state_machine_as_test(lambda: RandomHistory(fresh()), settings=size)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rollstore import upkeep
 from tests.tasks.matching.history import History
 from tests.tasks.matching.logs import Log
 
@@ -35,12 +36,14 @@ def test_episodes_keep_their_splits_as_they_grow_and_change(history):
         history.ingest()
 
 
-def test_a_new_salt_gives_one_split_to_pieces_that_the_same_run_joins(history):
-    history.save("early", Log("vector", stop=17, capacity=4, finals=False))
-    history.copy("early", "late", stop=22)
+@pytest.mark.parametrize("salt", [0, 1])
+def test_joined_pieces_keep_their_splits_unless_the_run_has_a_new_salt(history, salt):
+    history.save("a", Log("vector", stop=22, capacity=4, finals=False))
+    history.copy("a", "b", stop=17)
     history.ingest(max_length=2)
-    history.edit("early", stop=19)
-    history.ingest(salt=1)
+    history.edit("b", stop=19)
+    history.ingest(salt=salt)
+    assert bool(upkeep.verify(history.work.path)["warnings"]) == (salt == 0)
 
 
 def test_a_piece_of_two_partly_retired_versions_stays_excluded(history):
@@ -94,12 +97,12 @@ def test_a_cap_holds_when_an_episode_is_cut_anew(history):
     history.ingest(max_length=2)
 
 
-def test_a_renumbered_copy_follows_a_new_recipe(history):
-    history.save("a", Log("flat", stop=8))
-    history.copy("a", "b", first_index=1)
-    history.ingest()
-    history.ingest(drop=True)
-    history.ingest(max_length=2)
+def test_a_piece_joins_the_episode_that_a_new_recipe_lets_in(history):
+    history.save("early", Log("flat", stop=12))
+    history.copy("early", "late", stop=17)
+    history.ingest(bounds=True)
+    history.ingest(bounds=False)
+    assert versions(history, 200) == [0]
 
 
 # Rule 4: annotations
@@ -155,7 +158,25 @@ def test_a_dropped_field_does_not_come_back_under_a_new_recipe(history):
     history.save("log", Log("flat", stop=5, extra=True))
     history.ingest()
     history.edit("log", extra=False)
-    history.ingest(rename=True)
+    history.ingest(max_length=2)
+    assert [(len(each.steps), each.extra) for each in history.served] == [(2, 0), (2, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("other", ["a", "z"])
+def test_a_dropped_field_does_not_come_back_by_way_of_a_new_copy(history, other):
+    history.save("log", Log("flat", stop=5, extra=True))
+    history.ingest()
+    history.edit("log", extra=False)
+    history.copy("log", other)
+    history.ingest()
+    assert not any(episode.extra for episode in history.served)
+
+
+def test_a_recipe_drops_a_field_that_a_copy_never_had(history):
+    history.save("rich", Log("flat", stop=5, extra=True))
+    history.copy("rich", "plain", extra=False)
+    history.ingest()
+    history.ingest(drop=True)
     assert not any(episode.extra for episode in history.served)
 
 
