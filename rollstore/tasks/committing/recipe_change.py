@@ -37,10 +37,16 @@ def next_schema(
         )
         if differs or reading.state.location in plan.absorbed:
             again.append(reading.episodes)
+
+    def has_schema(episodes: pa.Table) -> bool:
+        names = episodes["part"].unique().to_pylist()
+        return any(signatures[name].core == schema for name in names)
+
+    # A new file may hold stored episodes too, and the old recipe's reading shows that it is alike.
+    again = again or [r.episodes for r in read if r.catch_up and has_schema(r.catch_up.episodes)]
     if not again:
         return schema if plan.recipe == stored_recipe(head) else edited_schema(plan, head)
-    parts = (name for table in again for name in table["part"].unique().to_pylist())
-    if any(signatures[name].core == schema for name in parts):
+    if any(map(has_schema, again)):
         return schema
     return majority_schema(again, signatures) or schema
 

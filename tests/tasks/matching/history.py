@@ -56,7 +56,7 @@ class History:
         try:
             self._run(recipe, mirror)
         except RecipeError as error:
-            # A cast cannot be undone for the episodes whose logs are gone.
+            # Limit: a cast cannot be undone for the episodes whose logs are gone.
             if recipe.cast >= self.model.recipe.cast or "cannot be read again" not in str(error):
                 raise
             self._check(expected=self.served)

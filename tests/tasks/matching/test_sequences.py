@@ -97,6 +97,15 @@ def test_a_cap_holds_when_an_episode_is_cut_anew(history):
     history.ingest(max_length=2)
 
 
+def test_a_cast_is_undone_by_a_later_snapshot_of_a_log_that_is_gone(history):
+    history.save("early", Log("flat", stop=7))
+    history.ingest(cast=True)
+    history.copy("early", "late", stop=10)
+    history.delete("early")
+    history.ingest(cast=False)
+    assert [len(episode.steps) for episode in history.served] == [5, 3, 2]
+
+
 def test_a_piece_joins_the_episode_that_a_new_recipe_lets_in(history):
     history.save("early", Log("flat", stop=12))
     history.copy("early", "late", stop=17)
