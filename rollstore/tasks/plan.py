@@ -229,16 +229,17 @@ def _defer(source: Source, settle: float) -> Source:
 def _vacated(ledger: Ledger, sizes: set[int]) -> dict[str, list[SourceState]]:
     """By digest, the files of these sizes that are no longer as the ledger has them.
 
-    A new file with such a digest was moved. While an original remains, it is a copy.
+    A new file with such a digest was moved. While an original remains, it is a copy. Files that
+    are gone come first, because one that has only changed may well be the same source still.
     """
     if not sizes:
         return {}
     states = [state for state in ledger.ingested.values() if state.size in sizes]
     remaining = {state.digest for state in states if is_intact(state)}
     vacated = defaultdict(list)
-    for state in states:
-        if state.digest and state.digest not in remaining:
-            vacated[state.digest].append(state)
+    left = (state for state in states if state.digest and state.digest not in remaining)
+    for state in sorted(left, key=lambda state: not is_gone(state.location)):
+        vacated[state.digest or ""].append(state)
     return vacated
 
 

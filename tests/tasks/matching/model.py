@@ -216,7 +216,8 @@ class Model:
         """Limit: a move is known by the file's bytes. A file that it lands on was overwritten."""
         staying = {log for name, log in files.items() if self.read.get(name) == log}
         earlier = self.vanished | self.read
-        left = {log: name for name, log in earlier.items() if log not in staying}
+        gone_last = sorted(earlier, key=lambda name: name not in files)
+        left = {earlier[name]: name for name in gone_last if earlier[name] not in staying}
         arrived = {name: left[log] for name, log in files.items() if log in left}
         moves = dict.fromkeys(arrived, OVERWRITTEN) | {old: new for new, old in arrived.items()}
         for known in self.recordings:

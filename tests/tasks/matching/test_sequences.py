@@ -189,6 +189,18 @@ def test_a_recipe_drops_a_field_that_a_copy_never_had(history):
     assert not any(episode.extra for episode in history.served)
 
 
+def test_a_log_stays_the_same_source_when_its_backup_moves(history):
+    history.save("log", Log("flat", stop=3))
+    history.ingest()
+    history.edit("log", stop=2, reward=1)
+    history.copy("log", "spare")
+    history.ingest()
+    history.move("spare", "backup")
+    history.edit("log", stop=3)
+    history.ingest()
+    assert versions(history, 0) == [1]
+
+
 def test_a_new_recipe_replaces_a_piece_whose_whole_the_old_one_rejects(history):
     history.save("log", Log("flat", stop=10))
     history.ingest(bounds=True)
