@@ -268,7 +268,8 @@ def padded_episodes(world, episodes):
     style = Style(world, list(FLAGS), ("none", "twin", "extra_row"))
     width, fill = world.limit + world.pick([0, 0, 2]), world.pick([0, 0, -1, "edge"])
     mark = world.pick([None, "lengths", "mask", "attention_mask"])
-    require(mark or style.flags != "none" or not any(ends_plainly(style, e) for e in episodes))
+    flags_tell = style.flags not in ("none", "not_done")  # Padding's `not_done` is 0 too.
+    require(mark or flags_tell or not any(ends_plainly(style, e) for e in episodes))
     logs = [padded(style, episode, width, fill) for episode in episodes]
     for log, episode in zip(logs, episodes, strict=True):
         if mark:
@@ -297,7 +298,7 @@ def padding_between_flat_episodes(world, episodes):
 def preallocated(world, episodes):
     style, episodes = Style(world), cut_anywhere(world, episodes, head=False)
     last, room = episodes[-1], world.pick([1, 2, 5, 40])
-    require(last.ending or not is_plain(last.observations[-2]))
+    require((last.ending and style.flags != "not_done") or not is_plain(last.observations[-2]))
     # Only the length of a long run of blank vectors tells it from blank first steps.
     firsts = ([e.observations[0], e.actions[0], e.rewards[0]] for e in episodes[1:])
     long_run = room > 5 and last.observations.ndim > 1

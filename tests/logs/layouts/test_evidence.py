@@ -121,8 +121,9 @@ def test_unmarked_repeats_are_kept_until_the_recipe_calls_them_filler(fresh):
     assert [len(e["action"]) for e in fresh().read(logs, 'read.padding = "filler"')] == LENGTHS
 
 
-def test_a_setting_for_a_mask_needs_one(work):
-    assert "no mask" in work.refusal(steps(5), 'read.padding = "mask"')
+@pytest.mark.parametrize("setting", ['read.padding = "mask"', "read.ring_is_full = true"])
+def test_a_setting_that_can_have_no_effect_is_refused(work, setting):
+    assert f"Remove {setting.split()[0]}" in work.refusal(steps(5), setting)
 
 
 def test_a_ring_that_does_not_say_whether_it_is_full(fresh):

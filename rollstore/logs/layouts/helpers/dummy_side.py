@@ -217,7 +217,7 @@ def _reset_rows(values: _Values) -> _Verdict:
     # An episode's first step may always lack a reward. Then the log's first row lacks one too.
     opens_with_reward = not values.blank("reward", np.arange(tape.rows) == 0) and not tape.wrapped
     only = values.only("reward", resets)
-    if opens_with_reward and only and values.chance("reward", resets) <= WILD:
-        return "reset", bool(twins)
+    if opens_with_reward and only and (chance := values.chance("reward", resets)) <= WILD:
+        return "reset", bool(twins) and chance <= WILD**2  # No key vouches for it, so be surer.
     gymnasium = tape.layout == "vector" and "terminated" in tape.roles.key
     return ("reset", None) if twins or gymnasium or only else _NO_DUMMIES

@@ -19,6 +19,7 @@ from rollstore.logs.layouts.helpers.vocabulary import DISCOUNT, MASKS, SIGNALS, 
 Test = Callable[[Values, Values], Bools]
 
 WILD = 0.005  # What would come about by chance this seldom counts as proof.
+LONGEST_REST = 10  # Even in a grid, an agent seldom changes no field at all for this long.
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 4 << 20
 _WIDEST_DISCRETE_STATE = 16  # A state of so few whole numbers can well come again by chance.

@@ -32,7 +32,6 @@ from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, VAGUE_MASKS, plain
 from rollstore.recipe import Recipe
 
-_LONGEST_REST = 10  # Even in a grid, an agent seldom stays blank in every field for this long.
 _BLANK, _FILLER = 'read.padding = "blank"', 'read.padding = "filler"'
 _KEEP = 'If they are real steps, set read.padding = "none" in a recipe.'
 
@@ -166,7 +165,7 @@ class _Rows:
         starts, stops = runs(rows)
         longest = (stops - starts).max()
         width = sum(prod(array.shape[1:]) for array in self.tape.arrays("observation").values())
-        if longest >= _LONGEST_REST and width > 1:
+        if longest >= evidence.LONGEST_REST and width > 1:
             return True
         if np.logical_and.reduce([is_blank(values) for values in states]).any():
             return False  # Real steps come to the blank state.
@@ -267,8 +266,8 @@ def _fills_to_one_length(rows: _Rows, out: Bools) -> bool:
     """Whether these rows make all the episodes of a flat log equally long, as in a block."""
     after = following(out) & ~out
     stops = np.flatnonzero(rows.ended & ~out & ~preceding(out) | preceding(after)) + 1
-    lengths = set(np.diff(stops, prepend=0).tolist())
-    return len(lengths | {len(out) - stops.max(initial=0)} if out[-1] else lengths) <= 1
+    lengths = np.diff(np.append(stops, len(out)) if out[-1] else stops, prepend=0)
+    return len(stops) > 0 and len(set(lengths.tolist())) == 1
 
 
 def _unmarked(rows: _Rows) -> Iterator[Padding]:

@@ -11,6 +11,7 @@ from rollstore.logs.compare import rows_differ
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.evidence import (
+    LONGEST_REST,
     following,
     has_few_states,
     is_blank,
@@ -86,16 +87,19 @@ def written_rows(
     if (name := pointer_name(numbers)) is None:
         return Written(start=0, stop=capacity, oldest=0, steps=capacity)
     pointer, full = numbers[name], recipe.read.ring_is_full
-    if full is None:
+    if full is not None:
+        findings.decided("read.ring_is_full", full)
+    else:
         full = _says_it_is_full(numbers, name, capacity)
     if full is None:
         roles = roles_of(log, recipe)
         full = not _is_unwritten(log, roles, pointer, capacity)
-        if full and pointer > 0 and not _wraps(log, roles, pointer, capacity):
+        long_unwritten = not full and capacity - pointer >= LONGEST_REST
+        if pointer > 0 and not (long_unwritten or (full and _wraps(log, roles, pointer, capacity))):
             findings.doubt(
-                "It does not say whether its ring is full, and was taken to be. In a recipe, set "
-                "read.ring_is_full = true if it is, or read.ring_is_full = false if the rows from "
-                f"{pointer:,} on were never written."
+                f"It does not say whether its ring is full, and was taken {'' if full else 'not '}"
+                "to be. In a recipe, set read.ring_is_full = true if it is, or read.ring_is_full = "
+                f"false if the rows from {pointer:,} on were never written."
             )
     if pointer < 0 or not (full or pointer):
         raise SourceError(
@@ -133,13 +137,15 @@ def is_proven(log: Mapping[str, LogValue], roles: Roles) -> bool | None:
         return True
     if pointer % capacity == 0:
         return pointer > 0 or None
-    if pointer < capacity - 1 and _is_unwritten(log, roles, pointer, capacity):
+    if capacity - pointer >= LONGEST_REST and _is_unwritten(log, roles, pointer, capacity):
         return True
     return _wraps(log, roles, pointer % capacity, capacity)
 
 
 def _wraps(log: Mapping[str, LogValue], roles: Roles, pointer: int, capacity: int) -> bool | None:
     """Whether the steps go on from the last row to the first, or across the pointer instead."""
+    if capacity < LONGEST_REST:  # Too few rows to tell whether states come again by chance.
+        return None
     for now, then in twin_arrays(log, roles):
         runs_on = not rows_differ(then[pointer - 1 : pointer], now[pointer : pointer + 1])[0]
         wraps = not rows_differ(then[capacity - 1 :], now[:1])[0]
