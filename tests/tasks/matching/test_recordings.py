@@ -51,7 +51,7 @@ def game(*moves, ending="terminated"):
 
 @pytest.mark.parametrize("change", [{"value": np.ones(3)}, {"rewards": np.zeros(3)}])
 def test_a_sources_episodes_take_its_new_annotations(work, change):
-    work.read(log := episodes(*[3] * 12), HALVES)
+    work.read(log := episodes(*[3] * 12), f'checks.time_limit = "off"\n{HALVES}')
     before = splits(work)
     upkeep.label(work.path, {1: {"good": True}})
     [first, *_] = work.read([each | change for each in log])

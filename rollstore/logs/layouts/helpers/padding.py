@@ -250,8 +250,10 @@ def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
         tail = stretching_back(rows.last, out & (rows.flagged == rows.flagged[-1]))
         for run in (out,) if even else (out & ~tail, tail):
             proven = bool(run.any()) and rows.cannot_be_steps(run, blank=seeds is blank)
-            if run is not tail and not even:
-                proven &= seeds is blank and not rows.blank(rows.first).any()
+            if seeds is repeats:  # Episodes may begin alike, so repeating a first row is no proof.
+                proven &= even and bool((preceding(seeds) & ~(rows.first | after)).any())
+            elif run is not tail and not even:
+                proven &= not rows.blank(rows.first).any()
             if proven or trusted or even or run is tail:
                 yield Padding(run, proven, f"after an end flag {sign}", setting)
 
