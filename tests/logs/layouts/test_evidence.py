@@ -58,6 +58,20 @@ def test_demos_that_start_at_rest_are_not_shifted(work):
     assert 'read.dummy_row = "first"' in work.warnings
 
 
+@pytest.mark.parametrize("rest", [2, 12])
+def test_demos_that_rest_at_the_origin_keep_their_start_in_a_log_that_begins_midway(work, rest):
+    demos = []
+    for moves in (5, 8, 6):
+        action = np.pad(noise(moves, 2, seed=moves), [(rest, 0), (0, 0)])
+        seen = np.pad(action.cumsum(0), [(1, 0), (0, 0)])
+        done = every(rest + moves, 1)
+        demos.append({"obs": seen[:-1], "next_obs": seen[1:], "action": action, "done": done})
+    log = together(demos, np.concatenate)
+    work.read({key: values[rest + 1 :] for key, values in log.items()})
+    assert work.column("length") == [4, rest + 8, rest + 6]
+    assert 'read.padding = "blank"' in work.warnings
+
+
 def test_sparse_rewards_make_no_reset_rows(work):
     ends = np.append(True, every(10, 200))
     work.read(steps(2001, reward=1.0 * ends, terminated=ends))

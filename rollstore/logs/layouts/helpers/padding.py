@@ -135,6 +135,10 @@ class _Rows:
     def blank(self, rows: Bools) -> Bools:
         return passing(outcomes(self.tape, *CORE_ROLES), rows & self._unfaked, is_blank)
 
+    def in_blank_state(self, rows: Bools) -> Bools:
+        """Those of these rows whose step begins at a blank observation, wherever it leads."""
+        return passing(self.tape.arrays("observation").values(), rows, is_blank)
+
     def repeated(self, rows: Bools, *roles: str) -> Bools:
         return passing(outcomes(self.tape, *roles), rows & ~self.first, is_repeat)
 
@@ -250,12 +254,15 @@ def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
         tail = stretching_back(rows.last, out & (rows.flagged == rows.flagged[-1]))
         for run in (out,) if even else (out & ~tail, tail):
             proven = bool(run.any()) and rows.cannot_be_steps(run, blank=seeds is blank)
+            may_rest = False
             if seeds is repeats:  # Episodes may begin alike, so repeating a first row is no proof.
                 proven &= even and bool((preceding(seeds) & ~(rows.first | after)).any())
             elif run is not tail and not even:
                 proven &= not rows.blank(rows.first).any()
+                # Where episodes start in the blank state, these rows may be an opening rest.
+                may_rest = bool(rows.in_blank_state(following(run) & ~run).any())
             if proven or trusted or even or run is tail:
-                yield Padding(run, proven, f"after an end flag {sign}", setting)
+                yield Padding(run, proven and not may_rest, f"after an end flag {sign}", setting)
 
 
 def _is_dummy_row(rows: _Rows, out: Bools) -> bool:
