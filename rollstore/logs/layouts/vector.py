@@ -82,10 +82,11 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     for key in roles.keys_of("action"):
         if key in arrays:
             arrays[key] = unscaled(arrays[key], log, recipe, findings)
+    wrapped = ring.wrapped and write_pointer.pointer_name(numbers) is not None
     tapes = []
     for environment in range(environments):
         own = {key: _of_environment(array, environment) for key, array in arrays.items()}
-        tapes += [replace(tape, wrapped=ring.wrapped) for tape in flat.read(own, recipe, findings)]
+        tapes += [replace(tape, wrapped=wrapped) for tape in flat.read(own, recipe, findings)]
     findings.skip_padding((capacity - ring.steps) * environments)
     return tapes
 

@@ -164,6 +164,21 @@ def test_the_reset_rows_of_a_gymnasium_vector_environment(work):
     assert (len(work.store), work.summary["rows"]["padding"]) == (6, 5)
 
 
+def test_a_vector_log_with_no_pointer_is_no_ring_and_loses_its_reset_rows(work):
+    envs = gym.make_vec("CartPole-v1", 3, vectorization_mode="sync")
+    envs.action_space.seed(0)
+    seen, rows = envs.reset(seed=0)[0], []
+    for _ in range(200):
+        action = envs.action_space.sample()
+        after, reward, terminated, truncated, _ = envs.step(action)
+        rows.append([seen, action, reward, after, terminated, truncated])
+        seen = after
+    names = ["obs", "action", "reward", "next_obs", "terminated", "truncated"]
+    log = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+    work.read(log, 'read.layout = "vector"')
+    assert work.column("return") == work.column("length")  # Each real step gives 1.
+
+
 # Episodes that could be joined or split.
 
 
