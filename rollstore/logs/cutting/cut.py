@@ -68,7 +68,8 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
             "cut.max_length makes several episodes of it.",
             "no_boundaries",
         )
-    endings = decide_endings(last, lengths, flags, absorbing, recipe, findings)
+    lacks_start = (starts == 0) & tape.wrapped
+    endings = decide_endings(last, lengths, lacks_start, flags, absorbing, recipe, findings)
     following, derived = choose_finals(tape, real & ~is_last, joins, breaks, findings)
     fields = choose_fields(tape, flags, None if flags_cut else inner, findings, derived)
     following = {  # A reward that has lost its axis of size 1 loses it here too.

@@ -35,6 +35,7 @@ class Endings(NamedTuple):
 def decide_endings(
     last: Ints,
     lengths: Ints,
+    lacks_start: Bools,
     flags: Flags,
     absorbing: Absorbing,
     recipe: Recipe,
@@ -43,7 +44,8 @@ def decide_endings(
     """The ending of each episode, given its `last` row.
 
     A `done` flag gives no cause. The absorbing rows may tell it, or else the recipe's
-    `cut.time_limit`, or else its `cut.done_means`.
+    `cut.time_limit`, or else its `cut.done_means`. An episode that `lacks_start` is longer than
+    its rows, so it may have reached the time limit however few they are.
     """
     terminated, truncated, done = flags.terminated[last], flags.truncated[last], flags.done[last]
     if not recipe.cut.trust_terminated:
@@ -54,8 +56,8 @@ def decide_endings(
         done[:] = False
     if (limit := recipe.cut.time_limit) is not None:
         truncated |= (lengths >= limit) & ~terminated
-        terminated |= done & ~truncated
-        done[:] = False
+        terminated |= done & ~truncated & ~lacks_start
+        done &= ~(terminated | truncated)
     if recipe.cut.done_means is not None:
         if recipe.cut.done_means == "terminated":
             terminated |= done

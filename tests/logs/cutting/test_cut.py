@@ -119,3 +119,14 @@ def test_the_recipe_says_what_done_means(work, recipe, endings):
     assert work.column("ending") == endings
     flags = [work.store.read(number)["truncated"][-1] for number in work.column("id")]
     assert flags == [ending == "truncated" for ending in endings]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "oldest"), [("", "done"), ('cut.done_means = "truncated"', "truncated")]
+)
+def test_a_time_limit_does_not_judge_an_episode_that_a_ring_has_shortened(work, recipe, oldest):
+    log = flat(episodes(2, 5, 3, 5), without=["truncated"])
+    log["dones"] = log.pop("terminated")
+    ring = {key: np.roll(values, 4, axis=0) for key, values in log.items()}
+    work.read(ring | {"ptr": 4, "full": True}, f"cut.time_limit = 5\n{recipe}")
+    assert work.column("ending") == [oldest, "truncated", "terminated", "truncated"]
