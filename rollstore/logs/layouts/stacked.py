@@ -94,7 +94,9 @@ def _evidence_of_padding(node: Tree, block: PaddedBlock, recipe: Recipe) -> str 
     # The unwritten steps of several environments would blank whole rows of the block, and the
     # flags of several agents would be followed by real steps.
     first = np.arange(tape.rows) % block.lead.shape[1] == 0
-    opens_blank = passing(outcomes(tape, *CORE_ROLES), first, is_blank).any()
+    blank = passing(outcomes(tape, *CORE_ROLES), first, is_blank)[first]
+    # An episode may start at rest, which its end flag then shows.
+    opens_blank = (blank & ~block.flagged_rows()[: len(blank)]).any()
     for padding in find_padding(replace(tape, layout="stacked"), recipe):
         doubtful = padding.rows[first].any() or (opens_blank and padding.mask is None)
         if padding.proven and not doubtful and block.is_unflagged(padding.rows):

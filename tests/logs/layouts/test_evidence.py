@@ -140,6 +140,14 @@ def test_a_setting_that_can_have_no_effect_is_refused(work, setting):
     assert f"Remove {setting.split()[0]}" in work.refusal(steps(5), setting)
 
 
+def test_a_padded_block_whose_episodes_start_at_rest_needs_no_recipe(work):
+    logs = [steps(n, n, terminated=every(n, 1)) for n in LENGTHS]
+    for key in ("obs", "action", "reward"):
+        logs[1][key][0] = 0
+    work.read(together([padded(log, 10) for log in logs], np.stack))
+    assert work.column("length") == LENGTHS
+
+
 def test_a_ring_that_does_not_say_whether_it_is_full(fresh):
     ring = steps(20, done=every(4, 5)) | {"ptr": 8, "max_size": 20}
     work = fresh()

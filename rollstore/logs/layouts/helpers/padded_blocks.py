@@ -116,6 +116,11 @@ class PaddedBlock:
         real = True if padding is None else ~padding.reshape(ended.shape)[:, 1:]
         return not (ended[:, :-1] & real).any()
 
+    def flagged_rows(self) -> Bools:
+        """The rows of the block that have an end flag."""
+        ended = self._ended()
+        return np.zeros(len(self.lead), bool) if ended is None else np.asarray(ended.any(axis=1))
+
     def _key_of_returns(self) -> str | None:
         if self._reward is None or self._grid(self._reward) is None:
             return None
