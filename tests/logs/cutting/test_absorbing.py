@@ -117,6 +117,14 @@ def test_rewarded_repeats_are_kept_unless_the_recipe_says_otherwise(work):
     assert work.column("length") == [3]
 
 
+def test_the_warning_on_one_step_episodes_says_how_to_end_it(work):
+    hands = {"obs": [12, 18, 20, 15, 9, 19], "action": [1, 0, 0, 1, 1, 0]}
+    work.read(hands | {"reward": [0, 1, 1, -1, 0, 1.0], "done": [0, 1, 1, 1, 0, 1]})
+    assert 'cut.absorbing = "none"' in work.warnings
+    assert "cut.absorbing" not in str(work.ingest('cut.absorbing = "none"')["warnings"])
+    assert work.column("length") == [2, 1, 1, 2]
+
+
 def test_a_bandit_keeps_all_its_one_step_episodes(work):
     work.read(
         {"obs": np.full((5, 2), 0.5), "acts": np.arange(5), "rews": [0] * 5, "dones": [1] * 5}

@@ -49,7 +49,8 @@ def find(tape: Tape, flags: Flags, recipe: Recipe, findings: Findings) -> Absorb
     elif success and not ended.all() and not _begin_anew(tape, after_end):
         findings.doubt(
             "Some rows are flagged straight after an episode's end, and were kept as episodes of "
-            f'one step. If they are filler, set cut.absorbing = "repeat" in a recipe.{success}',
+            'one step. If they are filler, set cut.absorbing = "repeat" in a recipe; if not, '
+            f'cut.absorbing = "none".{success}',
             "absorbing",
         )
     return None
