@@ -59,7 +59,8 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     for tape in LAYOUTS[name].read(node, recipe, findings):
         if tape.rows:
             tape = replace(tape, layout=name, constants={**meta, **tape.constants})
-            tapes += realign(drop_padding(tape, recipe, findings), recipe, findings)
+            tapes.append(drop_padding(tape, recipe, findings))
+    tapes = realign([tape for tape in tapes if tape.rows], recipe, findings)
     if recipe.read.ring_is_full is not None and "ring_is_full" not in findings.settings["read"]:
         raise SourceError("It is no ring that leaves that open. Remove read.ring_is_full.")
     return [tape for tape in tapes if tape.rows]

@@ -148,6 +148,23 @@ def test_a_padded_block_whose_episodes_start_at_rest_needs_no_recipe(work):
     assert work.column("length") == LENGTHS
 
 
+def test_the_setting_for_unwritten_rows_spares_blank_opening_steps(work):
+    cells, moves = np.tile([0, 1, 2, 0, 4], 2), np.tile([0, 2, 1, 3, 1], 2)
+    log = padded({"obs": cells, "action": moves, "done": np.isin(range(10), [2, 4, 7, 9])}, 30)
+    work.read(log, 'read.padding = "blank"')
+    assert work.column("length") == [3, 2, 3, 2]
+
+
+def test_reset_rows_are_dropped_in_all_environments_or_in_none(work):
+    ends = np.stack([np.arange(400) % 5 == 3] * 2, 1)
+    rewards = np.where(np.roll(ends, 1, axis=0), 0.0, 1.0)
+    rewards[0, 1] = 0  # In this one, an episode's first step may simply have no reward.
+    log = {"obs": noise(400, 2, 3), "action": noise(400, 2), "reward": rewards, "terminated": ends}
+    work.read(log | {"n_envs": 2})
+    assert work.store.num_steps == 800
+    assert work.warnings.count("read.dummy_row") == 2  # One warning, with both of its answers.
+
+
 def test_a_ring_that_does_not_say_whether_it_is_full(fresh):
     ring = steps(20, done=every(4, 5)) | {"ptr": 8, "max_size": 20}
     work = fresh()

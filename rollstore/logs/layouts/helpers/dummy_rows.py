@@ -17,6 +17,7 @@ from rollstore.logs.layouts.helpers.dummy_side import (
     SIGNS,
     find_side,
     has_markers,
+    kept_in_doubt,
     names,
     undiscounted,
 )
@@ -35,23 +36,42 @@ from rollstore.logs.layouts.helpers.vocabulary import (
 from rollstore.recipe import Recipe
 
 
-def realign(tape: Tape, recipe: Recipe, findings: Findings) -> list[Tape]:
-    """The tape without dummies: each row has an observation and the action and reward after it.
+def realign(tapes: list[Tape], recipe: Recipe, findings: Findings) -> list[Tape]:
+    """The tapes without dummies: each row has an observation and the action and reward after it."""
+    said = Findings(findings.source)
+    sides = [_side(tape, recipe, said) for tape in tapes]
+    # One loop wrote all the environments, so either all have reset rows or none has.
+    if "reset" in sides and any(
+        side != "reset" and read_flags(tape, recipe).ended[:-1].any()
+        for tape, side in zip(tapes, sides, strict=True)
+    ):
+        findings.doubt(kept_in_doubt("reset"))
+        return tapes
+    findings.doubts |= said.doubts
+    findings.warnings |= said.warnings
+    pairs = zip(tapes, sides, strict=True)
+    return [each for tape, side in pairs for each in _without_dummies(tape, side, recipe, findings)]
 
-    Episodes that were cut off before their dummy last row make a second tape, and lose no row.
-    """
-    side: str = recipe.read.dummy_row
-    if side == "none" or not tape.rows or (side == "auto" and tape.later):
+
+def _side(tape: Tape, recipe: Recipe, findings: Findings) -> str:
+    if recipe.read.dummy_row != "auto":
+        return recipe.read.dummy_row
+    if tape.later:
+        return "none"
+    flags = read_flags(tape, recipe)
+    ends = _closing_rows(tape, flags, "first", recipe)
+    ends[-1] = True
+    return find_side(tape, flags, ends, findings)
+
+
+def _without_dummies(tape: Tape, side: str, recipe: Recipe, findings: Findings) -> list[Tape]:
+    """Episodes that were cut off before their dummy last row make a second, unchanged tape."""
+    if side == "none":
         return [tape]
     flags = read_flags(tape, recipe)
-    reason = "the recipe says which rows are dummies"
-    if side == "auto":
-        ends = _closing_rows(tape, flags, "first", recipe)
-        ends[-1] = True
-        if (side := find_side(tape, flags, ends, findings)) == "none":
-            return [tape]
-        reason = SIGNS[side]
-    elif side != "reset" and tape.later.keys() & tape.arrays("observation"):
+    is_given = recipe.read.dummy_row != "auto"
+    reason = "the recipe says which rows are dummies" if is_given else SIGNS[side]
+    if side != "reset" and tape.later.keys() & tape.arrays("observation"):
         raise SourceError(
             "It has one more observation than actions in each episode, so no row is a dummy. "
             "Remove read.dummy_row from the recipe."

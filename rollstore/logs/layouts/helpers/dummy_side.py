@@ -84,11 +84,15 @@ def find_side(tape: Tape, flags: Flags, last: Bools, findings: Findings) -> str:
             )
         return side
     for side in (side for side, proven in verdicts if proven is None):
-        findings.doubt(
-            f"All its rows were kept as steps, but {SIGNS[side]}. If those rows are dummies, set "
-            f'read.dummy_row = "{side}" in a recipe; if not, read.dummy_row = "none".'
-        )
+        findings.doubt(kept_in_doubt(side))
     return "none"
+
+
+def kept_in_doubt(side: str) -> str:
+    return (
+        f"All its rows were kept as steps, but {SIGNS[side]}. If those rows are dummies, set "
+        f'read.dummy_row = "{side}" in a recipe; if not, read.dummy_row = "none".'
+    )
 
 
 class _Values:

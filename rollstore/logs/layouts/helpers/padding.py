@@ -91,7 +91,7 @@ def find_padding(tape: Tape, recipe: Recipe) -> Iterator[Padding]:
     if choice == "mask" or not rows.filler(rows.last | following(rows.ended)).any():
         return
     after_flags = _after_flags_in_pieces if rows.pieces else _after_flags
-    for padding in (*after_flags(rows, trusted=choice != "auto"), *_unmarked(rows)):
+    for padding in (*after_flags(rows, choice), *_unmarked(rows)):
         if not padding.rows.any():
             continue
         if choice == "auto":  # Values do not overrule a mask or a length, even a doubtful one.
@@ -223,14 +223,14 @@ def _beyond_lengths(rows: _Rows, recipe: Recipe) -> Iterator[Padding]:
         yield Padding(out, proven, f"lie beyond '{key}'", f'roles.lengths = "{key}"', marked=True)
 
 
-def _after_flags_in_pieces(rows: _Rows, trusted: bool) -> Iterator[Padding]:
+def _after_flags_in_pieces(rows: _Rows, choice: str) -> Iterator[Padding]:
     """The filler from an end flag up to the last row of its episode."""
     tails = stretching_back(rows.last, rows.filler(~rows.first))
     out = stretching(following(rows.ended), rows.with_finals(tails, ~rows.first))
     if not (out & tails).any():
         return
     blank, flagged = bool(rows.blank(out & tails)[out & tails].all()), rows.ended[out].all()
-    if not trusted and (_is_dummy_row(rows, out) or (flagged and not blank)):
+    if choice == "auto" and (_is_dummy_row(rows, out) or (flagged and not blank)):
         return  # The rules for dummy rows and for absorbing rows take these.
     # A flag that stays set may mark success, with the agent at rest in a blank state.
     proven = rows.idle(out) and (not flagged or rows.cannot_be_steps(out, blank=True))
@@ -238,13 +238,13 @@ def _after_flags_in_pieces(rows: _Rows, trusted: bool) -> Iterator[Padding]:
     yield Padding(out, proven, sign, _BLANK if blank else _FILLER, marked=blank)
 
 
-def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
+def _after_flags(rows: _Rows, choice: str) -> Iterator[Padding]:
     """The filler from an end flag up to the next real step."""
     after = following(rows.ended) & ~rows.first
     same = rows.repeated(rows.filler(np.ones_like(after)), *CORE_ROLES)
     blank = rows.blank(after)
     repeats = rows.repeated(rows.filler(after), "observation", "action") & ~blank
-    if not trusted:
+    if choice == "auto":
         repeats &= ~rows.ended  # Flagged repeats are absorbing.
     kinds = ((blank, "are blank", _BLANK), (repeats, "repeat the row before them", _FILLER))
     for seeds, sign, setting in kinds:
@@ -261,7 +261,8 @@ def _after_flags(rows: _Rows, trusted: bool) -> Iterator[Padding]:
                 proven &= not rows.blank(rows.first).any()
                 # Where episodes start in the blank state, these rows may be an opening rest.
                 may_rest = bool(rows.in_blank_state(following(run) & ~run).any())
-            if proven or trusted or even or run is tail:
+            # Other blank rows may open an episode, so even the recipe's "blank" spares them.
+            if even or run is tail or choice == "filler" or (proven and choice == "auto"):
                 yield Padding(run, proven and not may_rest, f"after an end flag {sign}", setting)
 
 
