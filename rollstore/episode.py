@@ -16,6 +16,7 @@ Values = NDArray[Any]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+Size = tuple[int, int]  # Of an image: its height and width.
 
 ENDINGS = ("terminated", "truncated", "done", "unfinished", "unknown")
 SPLITS = ("train", "val", "test")
@@ -78,6 +79,7 @@ class Kind(Enum):
 
     NUMBERS = "numbers"
     TEXT = "text"
+    FRAMES = "frames"  # Only from a log to a part. Users get a camera's pixels, which are numbers.
 
 
 class Field(NamedTuple):
@@ -87,9 +89,16 @@ class Field(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, rows: Values) -> Self:
-        """The type of a plain array from a log or a program, in which any objects are `str`."""
-        return cls(_TEXT_DTYPE if rows.dtype.hasobject else rows.dtype.name, rows.shape[1:])
+    def of(cls, rows: Values) -> "Field":
+        """The type of an array from a log or a program, in which objects are `str` or frames."""
+        if not rows.dtype.hasobject:
+            return Field(rows.dtype.name, rows.shape[1:])
+        camera = getattr(rows.flat[0], "camera", None) if rows.size else camera_of(rows)
+        return camera or Field(_TEXT_DTYPE, rows.shape[1:])
+
+    def at(self, size: Size | None = None) -> "Field":
+        """The type that users see, with images at this size or at their own."""
+        return Field(self.dtype, self.shape if size is None else (*size, *self.shape[2:]))
 
     @property
     def kind(self) -> Kind:
@@ -97,7 +106,7 @@ class Field(NamedTuple):
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.dtype if self.kind is Kind.NUMBERS else object)
+        return np.dtype(object if self.kind is Kind.TEXT else self.dtype)
 
     @property
     def row_bytes(self) -> int:
@@ -105,6 +114,26 @@ class Field(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype} {self.shape}"
+
+
+class Camera(Field):
+    """A field whose rows are encoded frames. It equals the field of their pixels."""
+
+    bgr = False  # Whether their writer swapped red and blue, which decoding has to undo.
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.FRAMES
+
+    def in_order(self, bgr: bool) -> "Camera":
+        camera = Camera(*self)
+        camera.bgr = bgr
+        return camera
+
+
+def camera_of(array: Any) -> Camera | None:
+    """The type of an array's frames, without reading any. None if it holds something else."""
+    return (array.dtype.metadata or {}).get("camera")
 
 
 Schema = Mapping[str, Field]
@@ -115,11 +144,19 @@ def step_bytes(schema: Schema) -> int:
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
-    return {name: {"dtype": f.dtype, "shape": list(f.shape)} for name, f in sorted(schema.items())}
+    document = {n: {"dtype": f.dtype, "shape": list(f.shape)} for n, f in sorted(schema.items())}
+    for name, field in schema.items():
+        if isinstance(field, Camera):
+            document[name]["frames"] = "bgr" if field.bgr else "rgb"
+    return document
 
 
 def schema_from_json(document: Mapping[str, Any]) -> dict[str, Field]:
-    return {name: Field(f["dtype"], tuple(f["shape"])) for name, f in document.items()}
+    schema = {name: Field(f["dtype"], tuple(f["shape"])) for name, f in document.items()}
+    for name, entry in document.items():
+        if "frames" in entry:
+            schema[name] = Camera(*schema[name]).in_order(entry["frames"] == "bgr")
+    return schema
 
 
 @dataclass(frozen=True)
@@ -142,14 +179,19 @@ class Signature:
 
     @cached_property
     def core(self) -> dict[str, Field]:
-        return {name: field for name, field in self.fields.items() if is_core(name)}
+        return {name: field.at() for name, field in self.fields.items() if is_core(name)}
+
+    @cached_property
+    def cameras(self) -> list[str]:
+        return [name for name, field in self.fields.items() if isinstance(field, Camera)]
 
 
 @dataclass(frozen=True)
 class Episodes:
     """Whole episodes laid end to end. Working on many at once keeps short episodes cheap.
 
-    Arrays are C-contiguous and in native byte order. Text is an object array of `str`.
+    Arrays are C-contiguous and in native byte order. Text is an object array of `str`, and a camera
+    one of `Frame`.
     """
 
     lengths: Ints  # (E,), each at least 1
@@ -168,7 +210,8 @@ class Episodes:
     def signature(self) -> Signature:
         declared = self.declared or {}
         fields = {
-            name: declared.get(name) or Field.of(self.data[name]) for name in sorted(self.data)
+            name: Field.of(rows) if rows.dtype.hasobject else declared.get(name) or Field.of(rows)
+            for name, rows in sorted(self.data.items())
         }
         return Signature(fields, tuple(sorted(self.final)))
 

@@ -74,6 +74,12 @@ class FieldSettings(Section):
     cast: dict[str, Dtype] = {}
 
 
+class CameraSettings(Section):
+    read: bool | None = None
+    bgr: dict[str, bool] = {}
+    encode: dict[str, Annotated[int, Field(ge=1, le=100)]] = {}
+
+
 class CutSettings(Section):
     boundary: Literal["auto", "flags", "layout"] = "auto"
     next_observation: Literal["auto", "cut", "keep", "final"] = "auto"
@@ -144,6 +150,7 @@ class _Settings(Section):
     read: ReadSettings = ReadSettings()
     roles: RoleSettings = RoleSettings()
     fields: FieldSettings = FieldSettings()
+    cameras: CameraSettings = CameraSettings()
     cut: CutSettings = CutSettings()
     trim: TrimSettings = TrimSettings()
     checks: dict[str, Level] = {}

@@ -23,6 +23,7 @@ from rollstore.loaders.gather.placement import Placement
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Pad, Window
 from rollstore.loaders.samplers.window_index import WindowIndex
+from rollstore.loaders.sources.resizing import Resize
 from rollstore.progress import metering
 from rollstore.storage.store import Store
 
@@ -34,6 +35,8 @@ class SegmentDataset(Dataset[Batch]):
     yields a whole `Batch` on the CPU.
     """
 
+    _resize: Resize = None  # Release 0.1.0 pickled none.
+
     def __init__(
         self,
         store: Store | Sequence[Store],
@@ -44,13 +47,14 @@ class SegmentDataset(Dataset[Batch]):
         offsets: Mapping[str, ArrayLike] | None = None,
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
+        resize: Resize = None,
         placement: Placement = "auto",
         transform: Callable[[Batch], Any] | None = None,
     ) -> None:
-        source_list, window = SourceList(store), Window.of(length, pad)
+        source_list, window = SourceList(store, resize), Window.of(length, pad)
         if source_list.has_buffer:
             raise UsageError("A buffer's windows keep changing, so sample it with SegmentLoader.")
-        self._store, self._transform, self._epoch = store, transform, 0
+        self._store, self._resize, self._transform, self._epoch = store, resize, transform, 0
         self._options = ReadOptions(
             window=window,
             edge=one_of("fill", fill, ("zeros", "edge")) == "edge",
@@ -94,7 +98,7 @@ class SegmentDataset(Dataset[Batch]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._build(SourceList(self._store))
+        self._build(SourceList(self._store, self._resize))
 
     def _build(self, source_list: SourceList) -> Ints:
         """Build the reader and the index, and return how many windows each episode has."""

@@ -24,6 +24,7 @@ from rollstore.loaders.samplers import Sampler, Uniform
 from rollstore.loaders.samplers.base import Adaptive
 from rollstore.loaders.samplers.prioritized import set_priorities
 from rollstore.loaders.samplers.window import Pad, Window
+from rollstore.loaders.sources.resizing import Resize
 from rollstore.loaders.tensors import swap_arrays_and_tensors, usable_device
 
 
@@ -47,8 +48,9 @@ class SegmentLoader(IterableDataset[Batch]):
             most steps allowed as `(before, after)`.
         fill: What padding holds: "zeros", or "edge" for the nearest real step.
         sampler: How segments are chosen. The default is `Uniform()`.
-        placement: Where a store's fields are read from: "device", "mmap", "compressed", "auto", or
-            a dict of these by field.
+        resize: For some images or groups of them, the height and width to serve them at.
+        placement: Where a store's fields are read from: "device", "mmap", "compressed", "auto",
+            for images the lossy "jpeg", or a dict of these by field.
         device: Where the tensors of a batch are.
         transform: Called on each batch, on its device. What it returns is served.
         prefetch: Batches to read ahead in a thread. The default is 2 where that helps, and else 0.
@@ -72,6 +74,7 @@ class SegmentLoader(IterableDataset[Batch]):
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
         sampler: Sampler | None = None,
+        resize: Resize = None,
         placement: Placement = "auto",
         device: str | torch.device = "cpu",
         transform: Callable[[Batch], Any] | None = None,
@@ -79,7 +82,7 @@ class SegmentLoader(IterableDataset[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        source_list, window = SourceList(store), Window.of(length, pad)
+        source_list, window = SourceList(store, resize), Window.of(length, pad)
         sampler = Uniform() if sampler is None else sampler
         if not isinstance(sampler, Sampler):
             raise UsageError(f"sampler must be a sampler such as Uniform(), not {sampler!r}.")
@@ -263,6 +266,7 @@ class SegmentLoader(IterableDataset[Batch]):
         )
         return {
             "store": self.store,
+            "resize": self._source_list.resize,
             "settings": self._settings,
             "transform": self._transform,
             "position": position,
@@ -271,7 +275,8 @@ class SegmentLoader(IterableDataset[Batch]):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._build(SourceList(state["store"]), state["settings"], state["transform"])
+        source_list = SourceList(state["store"], state.get("resize"))
+        self._build(source_list, state["settings"], state["transform"])
         self.load_state_dict(swap_arrays_and_tensors(state["position"]))
         self._resuming, self._pid = state["resuming"], state["pid"]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollstore.episode import Bools, Ints, Values, ranges
+from rollstore.episode import Bools, Ints, Values, camera_of, ranges
 
 SLAB_BYTES = 16 << 20  # Small enough that a few temporary copies of a slab do no harm.
 _LARGEST_IN_MEMORY = 256 << 20  # In bytes. `allocate` puts a larger array in a file.
@@ -163,12 +163,14 @@ def window(array: Array, start: int, stop: int) -> Array:
 
 
 def is_text(array: Array) -> bool:
-    """Whether an array holds text. Once a log is flattened, its only objects are `str`."""
+    """Whether an array holds no numbers. Once a log is flattened, that is text or frames."""
     return array.dtype.kind == "O"
 
 
 def row_bytes(array: Array) -> int:
-    return array.dtype.itemsize * prod(array.shape[1:])
+    """The size of a row. A frame counts as its pixels, so that cameras are read last and least."""
+    camera = camera_of(array)
+    return camera.row_bytes if camera else array.dtype.itemsize * prod(array.shape[1:])
 
 
 def slabs(array: Array, start: int = 0, stop: int | None = None) -> Iterator[slice]:

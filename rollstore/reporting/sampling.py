@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollstore.cameras.decoding import pixel_blocks
 from rollstore.episode import Field, Ints, Kind, Values, ranges
 from rollstore.storage.parts.part import Part
 from rollstore.storage.parts.zarr_array import chunking
@@ -37,7 +38,7 @@ def read_rows(part: Part, name: str, rows: Ints) -> Iterator[Values]:
     array = part.array(name)
     chunks = rows // array.layout.chunk_rows
     for some in np.split(rows, np.flatnonzero(np.diff(chunks)) + 1):
-        yield array.read(int(some[0]), int(some[-1]) + 1)[some - some[0]]
+        yield from pixel_blocks(array.read(int(some[0]), int(some[-1]) + 1)[some - some[0]])
 
 
 class FieldSampler:

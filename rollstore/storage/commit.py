@@ -50,6 +50,7 @@ class Change:
     parts: Iterable[PartInfo] = ()  # Durable already, and perhaps not listed yet.
     catalog: Catalog | None = None  # The catalog to start from, if not the newest version's.
     derivations: tuple[Derivation, ...] | None = None  # None keeps the newest version's.
+    cameras: bool | None = None  # Whether `catalog` has had cameras, if that is given.
     commit_id: str = field(default_factory=new_id)
 
     @classmethod
@@ -124,7 +125,7 @@ def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
     """Write the catalog and publish the next version. None if another writer took its number."""
     backend = head.backend
     before = head.manifest.catalog if change.catalog is None else change.catalog
-    catalog = _next_catalog(head, before, change)
+    catalog, new_parts = _next_catalog(head, before, change)
     written = [
         key
         for table, files in catalog.items()
@@ -134,6 +135,7 @@ def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
     ]
     backend.flush(written)
     derivations = head.manifest.derivations if change.derivations is None else change.derivations
+    had_cameras = head.manifest.cameras if change.cameras is None else change.cameras
     manifest = Manifest(
         version=head.manifest.version + 1,
         store_id=head.manifest.store_id,
@@ -144,6 +146,7 @@ def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
         recipe=change.recipe,
         catalog=catalog,
         derivations=derivations,
+        cameras=had_cameras or any(part.signature.cameras for part in new_parts),
     )
     if publish(backend, manifest):
         return manifest
@@ -152,8 +155,10 @@ def _try_publish(head: Snapshot, change: Change) -> Manifest | None:
     return None
 
 
-def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
-    """Write the catalog files that change, and give the next version's catalog.
+def _next_catalog(
+    head: Snapshot, before: Catalog, change: Change
+) -> tuple[Catalog, list[PartInfo]]:
+    """Write the catalog files that change, and give the next version's catalog and new parts.
 
     An append reads nothing that grows with the store.
     """
@@ -181,7 +186,7 @@ def _next_catalog(head: Snapshot, before: Catalog, change: Change) -> Catalog:
     new = [part for part in offered if part.name in used]
     _require_parts_exist(head, new)
     append["parts"] = parts_to_table(new)
-    return {**catalog, "parts": revised("parts")}
+    return {**catalog, "parts": revised("parts")}, new
 
 
 def _parts_of(episodes: pa.Table) -> set[str]:

@@ -74,12 +74,13 @@ class Manifest:
     recipe: Mapping[str, Any] = field(default_factory=dict)
     catalog: Mapping[str, list[CatalogFile]] = field(default_factory=dict)
     derivations: tuple[Derivation, ...] = ()  # Oldest first. Empty until one gives a field.
+    cameras: bool = False  # Whether this version or one before it has had encoded frames.
     unknown: tuple[str, ...] = ()  # Keys from a later release, which readers ignore.
 
     @property
     def format_version(self) -> int:
         """The lowest that can describe this version, so that older releases read all they can."""
-        return 2 if self.derivations else 1
+        return 2 if self.derivations or self.cameras else 1
 
 
 _KEYS = [key.name for key in fields(Manifest) if key.name != "unknown"]
@@ -124,6 +125,7 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
             Derivation(entry["name"], entry["id"], schema_from_json(entry["fields"]))
             for entry in document.get("derivations", [])
         ),
+        cameras=document.get("cameras", False),
         unknown=tuple(sorted(_unknown_keys(document))),
         catalog={
             table: [_catalog_file(entry) for entry in files]
@@ -146,8 +148,9 @@ def publish(backend: Backend, manifest: Manifest) -> bool:
             for each in manifest.derivations
         ],
     }
-    if not manifest.derivations:  # Format 1 has no such key.
-        del document["derivations"]
+    for key in ("derivations", "cameras"):  # Format 1 has no such keys.
+        if not document[key]:
+            del document[key]
     document["checksum"] = _checksum(document)
     if backend.publish(manifest_key(manifest.version), json.dumps(document, indent=1).encode()):
         return True

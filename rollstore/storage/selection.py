@@ -1,7 +1,7 @@
 """Some episodes of one version: where they lie, and which fields they have."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Values, under
+from rollstore.episode import NEXT, Bools, Field, Ints, Signature, Size, Values, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.storage.catalog.derivations import DERIVED, done_by_name, giver
 from rollstore.storage.catalog.digest_index import digest_bytes
+from rollstore.storage.parts.images import PixelRows, served_rows
 from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.snapshot import Snapshot
@@ -28,9 +29,14 @@ class PartsInUse(NamedTuple):
 class Selection:
     """A set of episodes of one version, with access to their catalog columns and arrays."""
 
-    def __init__(self, snapshot: Snapshot, rows: Ints | None = None) -> None:
-        """`rows` are ascending rows of the episodes table. None stands for all of them."""
-        self.snapshot = snapshot
+    def __init__(
+        self, snapshot: Snapshot, rows: Ints | None = None, sizes: Mapping[str, Size] | None = None
+    ) -> None:
+        """`rows` are ascending rows of the episodes table. None stands for all of them.
+
+        Images that are in `sizes` are served at that size.
+        """
+        self.snapshot, self.sizes = snapshot, sizes or {}
         self._rows = rows
 
     @classmethod
@@ -42,7 +48,12 @@ class Selection:
 
     def narrow(self, rows: Ints) -> "Selection":
         """The episodes at these positions of this selection."""
-        return Selection(self.snapshot, rows if self._rows is None else self._rows[rows])
+        return Selection(
+            self.snapshot, rows if self._rows is None else self._rows[rows], self.sizes
+        )
+
+    def resized(self, sizes: Mapping[str, Size]) -> "Selection":
+        return Selection(self.snapshot, self._rows, sizes) if sizes else self
 
     def column(self, name: str) -> pa.ChunkedArray:
         column = self.snapshot.table("episodes")[name]
@@ -75,12 +86,11 @@ class Selection:
         """The fields that every episode has, with the same type."""
         if not self.signatures:
             return dict(self.snapshot.manifest.schema)
-        first, *others = self.signatures
-        return {
-            name: field
-            for name, field in first.fields.items()
-            if all(other.fields.get(name) == field for other in others)
-        }
+        first, *others = (
+            {name: field.at(self.sizes.get(name)) for name, field in signature.fields.items()}
+            for signature in self.signatures
+        )
+        return {n: field for n, field in first.items() if all(o.get(n) == field for o in others)}
 
     def has_final(self, name: str) -> Bools:
         """Which episodes have a field's value after their last step."""
@@ -142,9 +152,9 @@ class Selection:
         bases[self._parts_having(name, final)] = array_firsts
         return np.asarray(bases[self.parts.indices] + self.ints("position" if final else "offset"))
 
-    def rows(self, name: str, final: bool = False) -> tuple[PartRows, Ints]:
+    def rows(self, name: str, final: bool = False) -> tuple[PartRows | PixelRows, Ints]:
         """A field across the parts in use, and the first row of each episode in it."""
-        rows = PartRows(self.arrays(name, final))
+        rows = served_rows(self.arrays(name, final), self.sizes.get(name))
         return rows, self.firsts(name, final, rows.firsts)
 
     def blocks(self, name: str) -> Iterator[Values]:

@@ -11,11 +11,13 @@ from typing import TypeVar
 import pyarrow as pa
 import xxhash
 
+from rollstore.cameras.decoding import can_resize
 from rollstore.errors import SourceError, UsageError, is_transient
 from rollstore.logs.findings import Findings
 from rollstore.progress import meter
 from rollstore.recipe import recipe_of
 from rollstore.storage.catalog.ledger import SourceState
+from rollstore.storage.manifest import Manifest
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import stored_recipe
@@ -146,6 +148,8 @@ class _Visit:
 
     def _read_as(self, reader: Reader, state: SourceState) -> Reading:
         recipe = recipe_of(state.recipe)
+        if recipe.cameras.read is None and not _takes_cameras(self._batch.base.manifest):
+            recipe = recipe.changed("cameras", read=False)
         findings = Findings(state.path, recipe.checks)
         return Reading(state, reader(recipe, self._sink.add, findings, self._advance), findings)
 
@@ -157,6 +161,11 @@ class _Visit:
     def _refused(self, refusal: Refusal) -> Reading:
         state = replace(self._state, status=refusal.status, reason=refusal.reason)
         return Reading(state, lasting=refusal.lasting)
+
+
+def _takes_cameras(manifest: Manifest) -> bool:
+    """A store without images goes on without, or its logs would no longer fit its schema."""
+    return not manifest.schema or manifest.cameras or any(map(can_resize, manifest.schema.values()))
 
 
 def _digest(source: Path, files: list[Path]) -> str:

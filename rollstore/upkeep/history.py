@@ -140,6 +140,7 @@ def rollback(store: Location, version: int | str) -> Commit:
             next_episode_id=head.manifest.next_episode_id,
             catalog=wanted.catalog,
             derivations=wanted.derivations,
+            cameras=wanted.cameras,
         )
 
     with target.lease(), writer_lease(target.backend):

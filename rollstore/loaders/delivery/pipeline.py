@@ -47,7 +47,8 @@ class Pipeline:
 
         depth = settings.prefetch
         if depth is None:
-            slow = options.device.type == "cuda" or "compressed" in self.reader.placement.values()
+            decodes = {"compressed", "jpeg"} & {*self.reader.placement.values()}
+            slow = options.device.type == "cuda" or bool(decodes)
             depth = (
                 _DEFAULT_PREFETCH if slow and not (sampler.listens or source_list.has_buffer) else 0
             )

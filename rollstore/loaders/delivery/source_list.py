@@ -12,6 +12,7 @@ from rollstore.loaders.replay.buffer import ReplayBuffer, lock_of, view_of
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import Window
 from rollstore.loaders.sources.base import EpisodeSource
+from rollstore.loaders.sources.resizing import Resize, resized
 from rollstore.loaders.sources.store import StoreSource
 from rollstore.storage.catalog.derivations import giver
 from rollstore.storage.store import Store, newest, selection_of
@@ -24,7 +25,10 @@ _REMEDY = 'Use a smaller length, or allow more padding, as with pad="after".'
 class SourceList:
     """The stores and buffers that a loader was given, with their leases and locks."""
 
-    def __init__(self, given: Stores, earlier: "SourceList | None" = None) -> None:
+    def __init__(
+        self, given: Stores, resize: Resize = None, earlier: "SourceList | None" = None
+    ) -> None:
+        self.resize = resize
         self.given, self.is_list = given, isinstance(given, list | tuple)
         listed = list(given) if isinstance(given, list | tuple) and given else [given]
         self.stores = [each for each in listed if isinstance(each, Store | ReplayBuffer)]
@@ -40,10 +44,15 @@ class SourceList:
         stores = (each for each in self.stores if isinstance(each, Store))
         self._leases = [each.lease() for each in {selection_of(store).snapshot for store in stores}]
         known = earlier._sources if earlier else {}
+        if resize and buffers:
+            raise UsageError(
+                "resize applies only to stores. Resize a buffer's images as you add them."
+            )
+        keys = [(n, each) for n, each in enumerate(self.stores) if isinstance(each, Store)]
+        selections = resized([selection_of(store) for _, store in keys], resize)
         self._sources: dict[tuple[int, Store], StoreSource] = {
-            (number, each): known.get((number, each)) or StoreSource(selection_of(each))
-            for number, each in enumerate(self.stores)
-            if isinstance(each, Store)
+            key: known.get(key) or StoreSource(selection)
+            for key, selection in zip(keys, selections, strict=True)
         }
 
     def locked(self) -> AbstractContextManager[object]:
@@ -71,7 +80,7 @@ class SourceList:
         stores = [newest(each) if isinstance(each, Store) else each for each in self.stores]
         if all(new is old for new, old in zip(stores, self.stores, strict=True)):
             return self
-        return SourceList(stores if self.is_list else stores[0], self)
+        return SourceList(stores if self.is_list else stores[0], self.resize, self)
 
     def require_episodes(self) -> None:
         for number, each in enumerate(self.stores):

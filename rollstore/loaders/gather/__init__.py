@@ -1,1 +1,1 @@
-"""Copying the rows of a batch from where a field is placed. All placements give the same bits."""
+"""Copying the rows of a batch from where a field is placed. All but `jpeg` give the same bits."""

@@ -8,6 +8,7 @@ from rollstore.episode import Ints, Values
 from rollstore.loaders.gather.host import HostColumn, Table
 from rollstore.loaders.gather.rows import Rows, Runs
 from rollstore.loaders.kernels import copy_runs
+from rollstore.storage.cache.contents import Decoded
 from rollstore.storage.cache.decoded import map_field
 from rollstore.storage.selection import Selection
 
@@ -32,7 +33,8 @@ class FlatColumn:
 def mapped_column(selection: Selection, name: str, finals: bool) -> FlatColumn:
     def mapped(final: bool) -> tuple[Values, Ints]:
         parts = selection.part_names(name, final)
-        values, part_firsts = map_field(selection.snapshot, name, final, parts)
+        contents = Decoded(selection.fields[name], selection.sizes.get(name))
+        values, part_firsts, _ = map_field(selection.snapshot, name, final, parts, contents)
         return values, selection.firsts(name, final, part_firsts)
 
     return FlatColumn(*mapped(final=False), _table(*mapped(final=True)) if finals else None)

@@ -6,16 +6,20 @@ from typing import Literal, get_args
 import torch
 
 from rollstore.arguments import one_of
-from rollstore.episode import most_specific, under
+from rollstore.episode import Field, most_specific, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders import cuda
 
-Where = Literal["auto", "device", "mmap", "compressed"]
+Where = Literal["auto", "device", "mmap", "compressed", "jpeg"]
 Placement = Where | Mapping[str, Where]
 
 # The share of a device's free memory that "auto" may fill. It is small, because the model and its
 # activations are usually allocated after the loader is built.
 _SHARE_OF_DEVICE = 0.25
+
+
+def fits_jpeg(field: Field) -> bool:
+    return field.dtype == "uint8" and len(field.shape) == 3 and field.shape[2] == 3
 
 
 class PlacementPolicy:
@@ -44,9 +48,13 @@ class PlacementPolicy:
         group = most_specific(name, self._named)
         return self._default if group is None else self._named[group]
 
-    def choose(self, name: str, size: int, previous: str | None) -> str:
-        """The placement for a field of `size` bytes. It keeps the one it had as its store grows."""
-        where = previous or self.asked(name)
+    def choose(self, name: str, field: Field, rows: int, previous: str | None) -> str:
+        """The placement for so many rows of a field. It keeps the one it had as its store grows."""
+        where, size = previous or self.asked(name), rows * field.row_bytes
+        if where == "jpeg" and not fits_jpeg(field):
+            if name in self._named:
+                raise UsageError(f'"jpeg" is for RGB images, and {name!r} is {field}. Use "mmap".')
+            where = "auto"  # It only shares a group with some.
         if where == "auto":
             where = "device" if size <= self._device_bytes_left else "mmap"
         if where == "device" and previous is None:

@@ -13,13 +13,16 @@ from rollstore.episode import NEXT, Bools, Field, Ints, Kind, Values
 from rollstore.errors import CacheFullError, UsageError
 from rollstore.loaders.gather.device import DeviceColumn, DeviceLayout, device_column
 from rollstore.loaders.gather.host import compressed_column
+from rollstore.loaders.gather.jpeg import jpeg_column
 from rollstore.loaders.gather.mmap import mapped_column
-from rollstore.loaders.gather.placement import PlacementPolicy
+from rollstore.loaders.gather.placement import PlacementPolicy, fits_jpeg
 from rollstore.loaders.gather.text import TextColumn
 from rollstore.loaders.kernels import find
 from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
 from rollstore.loaders.sources.meta import MetaColumns
 from rollstore.storage.selection import Selection
+
+_FOR_IMAGES = ' Images take less room with resize, and a tenth with the lossy placement "jpeg".'
 
 
 class StoreSource:
@@ -77,9 +80,10 @@ class StoreSource:
                 self.columns[name] = TextColumn(self.selection, name)
                 continue
             finals = name in later and bool(self.has_final(name).any())
-            size = layout.rows * self.fields[name].row_bytes
             previous = earlier.placement.get(name) if earlier else None
-            self.placement[name] = where = policy.choose(name, size, previous)
+            self.placement[name] = where = policy.choose(
+                name, self.fields[name], layout.rows, previous
+            )
             if where == "device":
                 old = None
                 if earlier and self.keeps_values(name, earlier):
@@ -88,6 +92,8 @@ class StoreSource:
                 self.columns[name] = device_column(
                     self.selection, name, finals, layout, policy.device, reused
                 )
+            elif where == "jpeg":
+                self.columns[name] = jpeg_column(self.selection, name, finals)
             elif where == "compressed" or not self._try_mmap(name, finals, policy):
                 self.placement[name] = "compressed"
                 self.columns[name] = compressed_column(self.selection, name, finals)
@@ -111,8 +117,9 @@ class StoreSource:
         try:
             self.columns[name] = mapped_column(self.selection, name, finals)
         except CacheFullError as error:
+            advice = f"{error}{_FOR_IMAGES if fits_jpeg(self.fields[name]) else ''}"
             if policy.asked(name) != "auto":
-                raise CacheFullError(f'{error} Or use placement="compressed".') from None
-            warnings.warn(f"{error} Until then it is decoded for each batch.", stacklevel=2)
+                raise CacheFullError(f'{advice} Or use placement="compressed".') from None
+            warnings.warn(f"{advice} Until then it is decoded for each batch.", stacklevel=2)
             return False
         return True

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from rollstore.cameras.decoding import pixels
 from rollstore.episode import Bools, Ints
 from rollstore.logs import plugins
 from rollstore.logs.checks import sequence, values
@@ -17,6 +18,7 @@ _OF_A_SOURCE = ["warn", "refuse", "off"]  # No one episode is at fault, so none 
 PLUGIN_LEVELS = _QUARANTINES
 
 _ON_EPISODES: dict[str, Callable[[CheckInput], Iterator[Failure]]] = {
+    "frames": values.frames,
     "finite": values.finite,
     "length": values.length,
     "bounds": values.bounds,
@@ -27,7 +29,7 @@ _ON_EPISODES: dict[str, Callable[[CheckInput], Iterator[Failure]]] = {
 }
 # The levels that each check can have. The first is its default.
 LEVELS = {
-    **dict.fromkeys(["steps", "rows", "schema", "file"], _UNSTORABLE),
+    **dict.fromkeys(["steps", "rows", "schema", "file", "frames"], _UNSTORABLE),
     **dict.fromkeys(["finite", "length", "bounds", "time_order"], _QUARANTINES),
     **dict.fromkeys(["time_gap", "available_action", "unfinished"], _WARNS),
     **dict.fromkeys(
@@ -68,7 +70,9 @@ def _each_episode(name: str, check: plugins.Check) -> Callable[[CheckInput], Ite
     def run(inputs: CheckInput) -> Iterator[Failure]:
         episodes = inputs.episodes
         for i, (start, length) in enumerate(zip(episodes.starts, episodes.lengths, strict=True)):
-            episode = {field: rows[start : start + length] for field, rows in episodes.data.items()}
+            episode = {
+                key: pixels(rows[start : start + length]) for key, rows in episodes.data.items()
+            }
             for view in episode.values():
                 view.flags.writeable = False
             if problem := plugins.call("check", name, check, episode):

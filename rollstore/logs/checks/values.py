@@ -5,6 +5,7 @@ from math import inf
 
 import numpy as np
 
+from rollstore.cameras.decoding import failures
 from rollstore.episode import Bools, Episodes, Ints, Values, is_core, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import all_in_row, slabs
@@ -19,6 +20,19 @@ def finite(inputs: CheckInput) -> Iterator[Failure]:
     for name, values in inputs.episodes.data.items():
         if is_core(name) and values.dtype.kind in "fc":
             yield from _failures(inputs.episodes, name, np.isfinite, "finite numbers")
+
+
+def frames(inputs: CheckInput) -> Iterator[Failure]:
+    """Fails the episodes with a frame that is missing, or that does not decode."""
+    episodes, expected = inputs.episodes, "a frame for each step"
+    for name in episodes.signature.cameras:
+        steps = episodes.data[name]
+        failed = failures(np.concatenate([steps, episodes.final.get(name, steps[:0])]))
+        rows = np.array(sorted(failed), np.int64)
+        for episode, row, step in first_rows(episodes, rows[rows < len(steps)]):
+            yield Failure(episode, name, expected, f"{failed[row]} at step {step}")
+        for row in rows[rows >= len(steps)].tolist():
+            yield Failure(row - len(steps), name, expected, f"{failed[row]} after the last step")
 
 
 def length(inputs: CheckInput) -> Iterator[Failure]:

@@ -1,6 +1,6 @@
 """HDF5 files, through h5py. A group is a dict of its members and its attributes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from operator import mul
@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from rollstore.episode import Values
-from rollstore.logs.arrays import Array, Computed
-from rollstore.logs.holes import MissingChunks
+from rollstore.logs.arrays import ARRAYS, Array, Computed
+from rollstore.logs.cameras import as_camera
+from rollstore.logs.holes import MissingChunks, Warn
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAGIC_OFFSETS = (0, 512, 1024, 2048)  # A user block may come first, as in MATLAB's files.
+_ALOHA_KEYS = {"compress", "compress_len"}
 _ELSEWHERE = Opaque("a link to data in another file")
 
 
@@ -34,8 +36,24 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     with file:
         with _refusing("The HDF5 file"):
             tree = _Walk(file, allowance, missing).group(file, 1)
+            _mark_swapped_colours(tree, allowance.warn)
         yield tree
     missing.report(allowance.warn)
+
+
+def _mark_swapped_colours(tree: Tree, warn: Warn) -> None:
+    """ALOHA's recorder hands RGB pixels to OpenCV, which encodes them as if they were BGR."""
+    group = tree.get("observations")
+    images = group.get("images") if isinstance(group, dict) else None
+    if not (isinstance(images, dict) and tree.keys() >= _ALOHA_KEYS):
+        return
+    for name, rows in images.items():
+        if isinstance(rows, ARRAYS) and (camera := as_camera(rows, bgr=True)) is not None:
+            images[name] = camera
+            warn(
+                "It has the keys of ALOHA, whose JPEG files have red and blue swapped. They are "
+                "served swapped back. If that is wrong, set cameras.bgr.observation = false."
+            )
 
 
 def _refusing(subject: str) -> AbstractContextManager[None]:
@@ -84,24 +102,32 @@ class _Walk:
             return {field: self._lazy(dataset, field) for field in dataset.dtype.names}
         if dataset.dtype.kind in "biufc" and dataset.ndim:
             return self._lazy(dataset, None)
+        if dataset.ndim == 1 and not dataset.dtype.names:
+            rows = Computed(dataset.shape, np.dtype(object), self._reader(dataset, None))
+            if (camera := as_camera(rows)) is not None:
+                return camera
         self._allowance.check_size(dataset.nbytes)
         return dataset[()]
 
     def _lazy(self, dataset: Any, field: str | None) -> Tree:
-        # Looked up again for each read: an open dataset keeps megabytes of chunks.
-        file, name = self._file, dataset.name
         dtype = dataset.dtype if field is None else dataset.dtype[field]
         if dtype.base.kind not in "biufc":
             self._allowance.check_size(dataset.nbytes)
             return dataset[field]
+        shape = (*dataset.shape, *dtype.shape)
+        lazy = Computed(shape, np.dtype(dtype.base.str), self._reader(dataset, field))
+        return self._watched(dataset, lazy)
+
+    def _reader(self, dataset: Any, field: str | None) -> Callable[[int, int], Values]:
+        # Looked up again for each read: an open dataset keeps megabytes of chunks.
+        file, name = self._file, dataset.name
 
         def rows(start: int, stop: int) -> Values:
             with _refusing(f"Its dataset '{name}'"):
                 source = file[name] if field is None else file[name].fields(field)
                 return np.asarray(source[start:stop])
 
-        lazy = Computed((*dataset.shape, *dtype.shape), np.dtype(dtype.base.str), rows)
-        return self._watched(dataset, lazy)
+        return rows
 
     def _watched(self, dataset: Any, array: Array) -> Array:
         """The array, made to note its unwritten rows if the dataset has any."""

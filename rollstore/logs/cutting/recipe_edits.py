@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from rollstore.episode import NEXT, Bools, Values, ranges, under
+from rollstore.episode import NEXT, Bools, Values, camera_of, ranges, under
 from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import Array, all_in_row, is_text, mapped, slabs
+from rollstore.logs.cutting.camera_settings import with_camera_settings
 from rollstore.logs.cutting.endings import Endings
 from rollstore.logs.cutting.field_settings import cast_rows, edited_fields, require_castable
 from rollstore.logs.cutting.spans import Cut
@@ -35,11 +36,15 @@ def _edit_fields(cut: Cut, recipe: Recipe, findings: Findings) -> Cut:
             findings.dropped[name] = "the recipe drops it"
             continue
         new, dtype = edited[name]
-        fields[new] = _cast(new, array, dtype)
+        fields[new] = with_camera_settings(new, _cast(new, array, dtype), recipe.cameras)
         if name in cut.following:
-            following[new] = _cast(NEXT + new, cut.following[name], dtype)
-    _warn_of_unknown("rename", settings.rename, cut.fields, findings)
-    _warn_of_unknown("cast", settings.cast, fields, findings)
+            later = _cast(NEXT + new, cut.following[name], dtype)
+            following[new] = with_camera_settings(new, later, recipe.cameras)
+    _warn_of_unknown("fields.rename", settings.rename, cut.fields, findings)
+    _warn_of_unknown("fields.cast", settings.cast, fields, findings)
+    cameras = {name: array for name, array in fields.items() if camera_of(array)}
+    _warn_of_unknown("cameras.encode", recipe.cameras.encode, cameras, findings)
+    _warn_of_unknown("cameras.bgr", recipe.cameras.bgr, cameras, findings)
     clock = edited[cut.clock].name if cut.clock and cut.clock in edited else None
     return replace(cut, fields=fields, following=following, clock=clock)
 
@@ -50,7 +55,7 @@ def _warn_of_unknown(
     for key in keys:
         if not any(under(name, key) for name in fields):
             hint = suggestion(key, fields)
-            findings.warn(f"The recipe's fields.{setting} names no field with '{key}'.{hint}")
+            findings.warn(f"The recipe's {setting} names no field with '{key}'.{hint}")
 
 
 def _cast(name: str, array: Array, dtype: str | None) -> Array:

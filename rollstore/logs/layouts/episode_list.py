@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES, ranges
+from rollstore.episode import CORE_ROLES, camera_of, ranges
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Joined, window
 from rollstore.logs.findings import Findings
@@ -81,7 +81,10 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         pieces = _place(key, pieces, roles, findings)
     alike = defaultdict(list)
     for piece in pieces:
-        kinds = ((k, a.dtype, a.shape[1:], len(a) - piece.rows) for k, a in piece.steps.items())
+        kinds = (
+            (k, a.dtype, camera_of(a) or a.shape[1:], len(a) - piece.rows)
+            for k, a in piece.steps.items()
+        )
         alike[tuple(kinds)].append(piece)
     return [_join(group, roles) for group in alike.values()]
 

@@ -12,13 +12,15 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from rollstore.episode import Field, Ints, Values
+from rollstore.episode import Ints, Values
 from rollstore.errors import CacheFullError
 from rollstore.progress import meter
+from rollstore.storage.cache.contents import Decoded
 from rollstore.storage.cache.folder import Cache, mark_used
 from rollstore.storage.parts.part import Part, array_name
 from rollstore.storage.parts.stored_array import StoredArray
@@ -29,21 +31,23 @@ from rollstore.storage.snapshot import Snapshot
 _HUGE_PAGE = 2 << 20
 
 
-def map_field(
-    snapshot: Snapshot, name: str, final: bool, parts: Sequence[str]
-) -> tuple[Values, Ints]:
-    """Map a field's steps or final values from the cache, decoding any parts that it lacks.
+class Mapped(NamedTuple):
+    rows: Values  # Read-only.
+    starts: Ints  # The row at which each part begins, and the one at which it has ended.
+    stops: Ints
 
-    Returns the read-only rows, and the row at which each of `parts` begins.
-    """
+
+def map_field(
+    snapshot: Snapshot, name: str, final: bool, parts: Sequence[str], contents: Decoded
+) -> Mapped:
+    """Map a field's steps or final values from the cache, decoding any parts that it lacks."""
     cache = Cache()
-    field = snapshot.parts[parts[0]].signature.fields[name]
-    identity = f"{snapshot.manifest.store_id} {array_name(name, final)} {field}"
+    identity = f"{snapshot.manifest.store_id} {array_name(name, final)} {contents.name}"
     index = cache.folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.json"
     with suppress(KeyError, OSError):  # A warm start does not wait for others' builds.
-        return _CacheFile(index, field).map(parts)
+        return _CacheFile(index, contents).map(parts)
     with cache.locked():
-        file = _CacheFile(index, field)
+        file = _CacheFile(index, contents)
         file.add_missing(cache, name, final, [snapshot.part(part) for part in dict.fromkeys(parts)])
         return file.map(parts)
 
@@ -51,34 +55,36 @@ def map_field(
 class _CacheFile:
     """The decoded rows of one field, and the index of the parts that they come from."""
 
-    def __init__(self, index: Path, field: Field) -> None:
-        self._index, self._field = index, field
+    def __init__(self, index: Path, contents: Decoded) -> None:
+        self._index, self._contents, self._field = index, contents, contents.row
         try:
             document = json.loads(index.read_bytes())
             self._data = index.with_name(document["file"])
             self._offsets: dict[str, int] = document["offsets"]
             self._rows: int = document["rows"]
-            intact = self._data.stat().st_size >= self._rows * field.row_bytes
+            intact = self._data.stat().st_size >= self._rows * self._field.row_bytes
         except (OSError, ValueError, KeyError, TypeError):
             intact = False
         if not intact:
             self._start_afresh()
 
-    def map(self, parts: Sequence[str]) -> tuple[Values, Ints]:
-        offsets = np.array([self._offsets[part] for part in parts])
+    def map(self, parts: Sequence[str]) -> Mapped:
+        starts = np.array([self._offsets[part] for part in parts])
+        edges = np.array([*sorted(self._offsets.values()), self._rows])
         with self._data.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)  # It lasts as long as the map does.
             size = self._rows * self._field.row_bytes
             mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
         mark_used(self._data)
-        return np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped), offsets
+        rows = np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped)
+        return Mapped(rows, starts, edges[edges.searchsorted(starts, "right")])
 
     def add_missing(self, cache: Cache, name: str, final: bool, parts: list[Part]) -> None:
         """Add the parts that are missing, and open no other. Needs the cache's lock."""
 
         def size(some: list[Part]) -> int:
-            rows = sum(part.info.episodes if final else part.info.rows for part in some)
-            return rows * self._field.row_bytes
+            steps = sum(part.info.episodes if final else part.info.rows for part in some)
+            return self._contents.bytes_for(steps)
 
         missing = [part for part in parts if part.info.name not in self._offsets]
         if not missing:
@@ -89,7 +95,7 @@ class _CacheFile:
         except CacheFullError:
             # The file may be full of parts that later versions no longer use.
             unused = self._rows * self._field.row_bytes + size(missing) - size(parts)
-            if not unused:
+            if unused <= 0:
                 raise
             cache.make_room(max(size(missing) - unused, 0), purpose, keep=self._data)
             self._data.unlink()
@@ -111,14 +117,13 @@ class _CacheFile:
             file.truncate(size)  # What a failed build left.
             for array in arrays:
                 self._offsets[array.part] = self._rows
-                for rows in array.scan():
+                for rows in self._contents.rows_of(array):
                     waiting += rows.data
                     aligned = len(waiting) - (size + len(waiting)) % _HUGE_PAGE
                     if aligned > 0:
                         size += file.write(memoryview(waiting)[:aligned])
                         del waiting[:aligned]
                     self._rows += len(rows)
-                    meter().advance(rows.nbytes)
             file.write(waiting)
             file.flush()
             os.fsync(file.fileno())

@@ -62,7 +62,7 @@ def value_bytes(values: Values, field: Field, edges: Ints) -> tuple[memoryview, 
     flat = values.reshape(-1)
     if field.kind is Kind.NUMBERS:
         return flat.view(np.uint8).data, (edges * (values.nbytes // len(values))).tolist()
-    items = [struct.pack("<Q", len(text)) + text for text in map(str.encode, flat)]
+    items = [struct.pack("<Q", len(text)) + text for text in (each.encode() for each in flat)]
     offsets = np.cumsum([0, *map(len, items)])
     return memoryview(b"".join(items)), offsets[edges * (flat.size // len(values))].tolist()
 

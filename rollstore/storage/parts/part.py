@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rollstore.episode import Episodes, Field, Ints, Signature, Values
+from rollstore.cameras.decoding import pixels
+from rollstore.episode import Camera, Episodes, Field, Ints, Signature, Values
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal, read_sealed
 from rollstore.storage.parts.stored_array import StoredArray
+from rollstore.storage.parts.stored_camera import StoredCamera
 from rollstore.storage.parts.zarr_array import ZarrArray
 
 EPISODE_ENDS = "meta/episode_ends"
@@ -27,6 +29,11 @@ def part_key(name: str) -> str:
 def array_name(field: str, final: bool) -> str:
     """What an inventory calls the array of a field's steps, or of its final values."""
     return f"final/{field}" if final else f"data/{field}"
+
+
+def clips_name(field: str) -> str:
+    """What an inventory calls the array of a camera's bytes."""
+    return f"clips/{field}"
 
 
 @dataclass(frozen=True)
@@ -115,17 +122,17 @@ class Part:
         return self.holder(field)._arrays[array_name(field, final)]
 
     def steps(self, field: str, place: Place) -> Values:
-        """A field of one episode."""
-        return self.array(field).read(place.offset, place.offset + place.length)
+        """A field of one episode, with frames decoded."""
+        return pixels(self.array(field).read(place.offset, place.offset + place.length))
 
     def final(self, field: str, place: Place) -> Values | None:
         """One row: a field's value after an episode's last step. None if the log had none."""
         if field not in self.info.signature.finals:
             return None
-        return self.array(field, final=True).read(place.position, place.position + 1)
+        return pixels(self.array(field, final=True).read(place.position, place.position + 1))
 
     def episodes(self, position: int, offset: int, lengths: Ints) -> Episodes:
-        """Consecutive episodes, with all their fields."""
+        """Consecutive episodes, with all their fields as they are stored."""
         signature, stop = self.info.signature, offset + int(lengths.sum())
         data = {name: self.array(name).read(offset, stop) for name in signature.fields}
         final = {
@@ -165,4 +172,10 @@ class Part:
                 shard_chunks=entry["shard_chunks"],
             )
             arrays[name] = StoredArray(self._backend, self.info.name, layout, self.objects)
+        for field, camera in self.info.signature.fields.items():
+            if isinstance(camera, Camera):
+                clips = arrays[clips_name(field)]
+                for name in arrays.keys() & {array_name(field, False), array_name(field, True)}:
+                    layout = arrays[name].layout
+                    arrays[name] = StoredCamera(self._backend, layout, self.objects, camera, clips)
         return arrays

@@ -16,7 +16,16 @@ from rollstore.episode import Episodes, Field, Signature, Values
 from rollstore.parallel import aside, in_shares
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal, write_sealed
-from rollstore.storage.parts.part import EPISODE_ENDS, GROUPS, PartInfo, Place, array_name, part_key
+from rollstore.storage.parts.part import (
+    EPISODE_ENDS,
+    GROUPS,
+    PartInfo,
+    Place,
+    array_name,
+    clips_name,
+    part_key,
+)
+from rollstore.storage.parts.stored_camera import CLIP_BYTES, FRAME_ROW, ClipWriter
 from rollstore.storage.parts.zarr_array import ZarrArray, chunking
 
 # An object this large is flushed in the background, while we compress.
@@ -29,27 +38,35 @@ class PartWriter:
 
     def __init__(self, backend: Backend, signature: Signature) -> None:
         self.name = uuid.uuid4().hex
-        self.raw_bytes = 0
         self._backend = backend
         self._signature = signature
         self._objects: dict[str, Seal] = {}
-        self._episodes = self._rows = 0
+        self._episodes = self._rows = self._row_bytes = 0
         self._flushes: list[Future[None]] = []
         nodes = _node_names(list(signature.fields))
         self._arrays = {EPISODE_ENDS: _ArrayWriter(EPISODE_ENDS, Field("int64", ()), self._put)}
         for final, names in ((False, signature.fields), (True, signature.finals)):
             for name in names:
-                writer = _ArrayWriter(
-                    array_name(nodes[name], final), signature.fields[name], self._put
-                )
+                field = FRAME_ROW if name in signature.cameras else signature.fields[name]
+                writer = _ArrayWriter(array_name(nodes[name], final), field, self._put)
                 self._arrays[array_name(name, final)] = writer
+        self._clips: dict[str, ClipWriter] = {}
+        for name in signature.cameras:
+            writer = _ArrayWriter(clips_name(nodes[name]), CLIP_BYTES, self._put)
+            self._arrays[clips_name(name)], self._clips[name] = writer, ClipWriter(writer.append)
+
+    @property
+    def raw_bytes(self) -> int:
+        """Its size before compression."""
+        return self._row_bytes + sum(clips.size for clips in self._clips.values())
 
     def append(self, episodes: Episodes) -> list[Place]:
         offsets = self._rows + episodes.starts
         for final, fields in ((False, episodes.data), (True, episodes.final)):
             for name, values in fields.items():
-                self._arrays[array_name(name, final)].append(values)
-                self.raw_bytes += values.nbytes
+                rows = self._clips[name].rows_of(values) if name in self._clips else values
+                self._arrays[array_name(name, final)].append(rows)
+                self._row_bytes += rows.nbytes
         self._arrays[EPISODE_ENDS].append(offsets + episodes.lengths)
         positions, lengths = count(self._episodes), episodes.lengths.tolist()
         places = list(map(Place, repeat(self.name), positions, offsets.tolist(), lengths))
@@ -70,7 +87,7 @@ class PartWriter:
                 "chunk_rows": array.chunk_rows,
                 "shard_chunks": array.shard_chunks,
             }
-        for group in GROUPS:
+        for group in (*GROUPS, *(["clips"] if self._clips else [])):
             self._put_json(f"{group}/zarr.json", _GROUP)
         objects = {key: seal._asdict() for key, seal in self._objects.items()}
         inventory = {"arrays": arrays, "objects": objects}

@@ -30,6 +30,7 @@ class PartRows:
     def __init__(self, arrays: Sequence[StoredArray]) -> None:
         layouts = [array.layout for array in arrays]
         self.field = layouts[0].field
+        self.dtype = self.field.numpy_dtype
         self._arrays, self._codec = arrays, codec_of(self.field)
         sizes = np.array([layout.rows for layout in layouts])
         self.firsts: Ints = np.cumsum(sizes) - sizes

@@ -18,7 +18,7 @@ class StoredArray:
     def __init__(
         self, backend: Backend, part: str, layout: ZarrArray, seals: Mapping[str, Seal]
     ) -> None:
-        self.part, self.layout = part, layout
+        self.part, self.layout, self.field = part, layout, layout.field
         self._backend, self._seals = backend, seals
         self._indexes: dict[str, NDArray[np.uint64]] = {}
 

@@ -9,8 +9,8 @@ import numpy as np
 from rollstore.episode import FLAGS, Ints, Signature, Values, groups_of
 from rollstore.storage.catalog.take_hashes import Hashes, recorded_fields, span_hashes
 from rollstore.storage.parts.blocks import BLOCK_BYTES
+from rollstore.storage.parts.images import stored_rows
 from rollstore.storage.parts.part import Part
-from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.parts.stored_array import StoredArray
 from rollstore.storage.recordings.takes import Take, TakeTable
 
@@ -105,7 +105,7 @@ def _read_chunk(array: StoredArray, chunk: int) -> Values:
 def _hash_rows(part: Part, rows: Ints) -> Hashes:
     fields, hashes = part.info.signature.fields, np.zeros(len(rows), np.uint64)
     for name in recorded_fields(fields):
-        stored = PartRows([part.array(name)])
+        stored = stored_rows([part.array(name)])
         for block in groups_of(np.full(len(rows), fields[name].row_bytes), BLOCK_BYTES):
             values = stored.take(rows[block])
             hashes[block] += span_hashes(name, fields[name], values, np.arange(len(values) + 1))

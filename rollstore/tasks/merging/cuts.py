@@ -9,6 +9,7 @@ from rollstore.logs.cutting.endings import Endings
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.layouts.helpers.vocabulary import is_time_stamp
 from rollstore.storage.catalog.tables import META
+from rollstore.storage.parts.images import FrameRows, stored_rows
 from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.snapshot import Snapshot
 from rollstore.tasks.sources.stores import reading_store
@@ -72,7 +73,8 @@ class _Arrays:
             with reading_store():
                 return stored.take(ranges(firsts[which] + low - self.starts[which], high - low))
 
-        return Computed((int(self._stops[-1]), *stored.field.shape), stored.field.numpy_dtype, read)
+        row_shape = () if isinstance(stored, FrameRows) else stored.field.shape
+        return Computed((int(self._stops[-1]), *row_shape), stored.dtype, read)
 
     def following(self, name: str, steps: Array) -> Array:
         """A field one step later: its next row, or at an episode's end its final value."""
@@ -92,8 +94,8 @@ class _Arrays:
     def last_steps(self, steps: Array) -> Values:
         return Spliced(steps, self._stops - 1, np.ones_like(self._stops))[:]
 
-    def _stored(self, name: str, final: bool) -> tuple[PartRows, Ints]:
+    def _stored(self, name: str, final: bool) -> tuple[PartRows | FrameRows, Ints]:
         """A field's steps or final values across the parts, and each episode's first row there."""
-        stored = PartRows([part.array(name, final) for part in self._parts])
+        stored = stored_rows([part.array(name, final) for part in self._parts])
         within = self._rows["position" if final else "offset"].to_numpy()
         return stored, stored.firsts[self._part_numbers] + within

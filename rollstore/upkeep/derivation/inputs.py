@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rollstore.cameras.decoding import pixels
 from rollstore.episode import NEXT, Values, shifted
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.storage.catalog.derivations import giver
@@ -33,7 +34,7 @@ class ChunkReader:
         if kept is None or kept.array is not array or start < kept.start or stop > kept.stop:
             chunk_end = min(stop + -stop % array.layout.chunk_rows, array.layout.rows)
             kept = self._kept[key] = _Kept(array, start, chunk_end, array.read(start, chunk_end))
-        return kept.rows[start - kept.start : stop - kept.start].copy()
+        return pixels(kept.rows[start - kept.start : stop - kept.start].copy())
 
 
 class InputEpisode(Mapping[str, Any]):

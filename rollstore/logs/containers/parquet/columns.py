@@ -1,6 +1,6 @@
 """The columns of one Parquet file, as arrays that are decoded a few rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rollstore.episode import Values
-from rollstore.logs.arrays import StreamedArray
+from rollstore.logs.arrays import LazyArray, StreamedArray
+from rollstore.logs.cameras import as_camera
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
 _BATCH_VALUES = 1 << 18  # Batches are sized in values, because one row may be a whole image.
+_BATCH_FILES = 64
 _BUFFER_BYTES = 1 << 20
 
 
@@ -41,6 +43,11 @@ def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
                 batch_rows = max(_BATCH_VALUES * metadata.num_rows // max(values, 1), 1)
                 leaf = _Leaf(path, metadata, names, batch_rows)
                 columns[".".join(names)] = _column(leaf, kind, values, gaps, allowance.careful)
+    for key in [key for key in columns if key.endswith(".bytes")]:
+        if isinstance(columns[key], LazyArray):  # A picture, as Hugging Face's datasets keeps it.
+            name = key.removesuffix(".bytes")
+            columns[name] = columns.pop(key)
+            columns.pop(f"{name}.path", None)
     return columns
 
 
@@ -74,6 +81,9 @@ class _Leaf:
         self._names = names
         self._batch_rows = batch_rows
 
+    def in_batches_of(self, rows: int) -> "_Leaf":
+        return _Leaf(self.path, self._metadata, self._names, rows)
+
     def batches(self, rows: int | None = None) -> Iterator[pa.Array]:
         # Without buffering ahead, a row group of any size is read a page at a time.
         options = {"metadata": self._metadata, "buffer_size": _BUFFER_BYTES, "pre_buffer": False}
@@ -95,6 +105,10 @@ def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool, careful: bool) -> T
     """
     text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
     numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    if (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)) and values == leaf.rows > 0:
+        files = _Streamed(leaf.in_batches_of(_BATCH_FILES), np.empty(1, object), _as_objects)
+        if (camera := as_camera(files)) is not None:
+            return camera
     if not (text or numbers):
         return Opaque(f"values of the Parquet type {kind}")
     if not leaf.rows:
@@ -106,7 +120,7 @@ def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool, careful: bool) -> T
         if alike and careful:
             alike = all(_to_numpy(batch).shape[1:] == first.shape[1:] for batch in leaf.batches())
         if alike:
-            return _Streamed(leaf, first)
+            return _Streamed(leaf, first, _to_numpy)
     except _UnevenError:
         pass
     try:  # Lists of different lengths, as when each row is an episode.
@@ -136,12 +150,16 @@ def _to_numpy(column: Any) -> Values:
             return np.asarray(column.to_numpy(zero_copy_only=False)).reshape(shape)
 
 
+def _as_objects(column: Any) -> Values:
+    return np.fromiter(column.to_pylist(), object)
+
+
 class _Streamed(StreamedArray):
     """A column whose rows all have the shape and dtype of its `first` row."""
 
-    def __init__(self, leaf: _Leaf, first: Values) -> None:
+    def __init__(self, leaf: _Leaf, first: Values, convert: Callable[[Any], Values]) -> None:
         super().__init__((leaf.rows, *first.shape[1:]), first.dtype)
-        self._leaf = leaf
+        self._leaf, self._convert = leaf, convert
         self._batches = leaf.batches()
         self._spare: Values = self[0:0]  # Decoded, and not yet asked for.
 
@@ -151,7 +169,7 @@ class _Streamed(StreamedArray):
                 if not len(self._spare):
                     if (batch := next(self._batches, None)) is None:
                         raise ValueError("it has fewer rows than it claims")
-                    self._spare = _to_numpy(batch)
+                    self._spare = self._convert(batch)
                     if self._spare.shape[1:] != self.shape[1:]:
                         raise ValueError("the lists of a column differ in length")
                 count = min(len(rows), len(self._spare))

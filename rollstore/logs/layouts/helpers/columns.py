@@ -6,9 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from rollstore.episode import Values
+from rollstore.episode import Values, camera_of
 from rollstore.errors import SourceError
-from rollstore.logs.arrays import Array, Computed, LazyArray
+from rollstore.logs.arrays import ARRAYS, Array, Computed, LazyArray
+from rollstore.logs.cameras import as_camera
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.vocabulary import is_gym_timeout, is_name_of, plain
 from rollstore.logs.limits import over_limit
@@ -22,8 +23,9 @@ LogValue = Array | Constant | Opaque
 RAGGED = Opaque("rows of different shapes")
 EMPTY = Opaque("no values")
 _NOT_TEXT = Opaque("bytes that are not UTF-8 text")
-_PICTURE_FILES = (b"\xff\xd8\xff\xe0", b"\x89PNG")
-_SMALLEST_PICTURE_FILE = 100  # A row of this many bytes or fewer is taken for numbers.
+CAMERAS_ARE_OFF = (
+    "it is a camera, and a store that has none takes none until cameras.read = true in its recipe"
+)
 _LARGE_ROW = 1024  # In bytes. Rows of this size are stacked only as they are read.
 _WIDEST_REAL = 8  # In bytes. Wider floats differ from one machine to the next.
 _WIDEST_COMPLEX = 2 * _WIDEST_REAL
@@ -39,6 +41,8 @@ def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, LogValue]:
         if value is _NOT_TEXT and is_name_of("episode_id", plain(key)):
             value = _log_value(_as_hex(given))  # Binary ids, such as UUIDs, still mark episodes.
         found = flatten(value, key + ".") if isinstance(value, dict) else {key: value}
+        if list(found) == [f"{key}.frames"] and is_camera(found[f"{key}.frames"]):
+            found = {key: found[f"{key}.frames"]}  # As in RoboNet, the group names the camera.
         if clash := log.keys() & found.keys():
             raise SourceError(f"Two of its keys would both be '{min(clash)}'. Rename one.")
         log.update((k, v) for k, v in found.items() if v is not None)
@@ -58,6 +62,9 @@ def wanted_values(
             log[key] = np.asarray(value, np.float64)
     for key in [key for key in log if matches_any(key, recipe.fields.drop)]:
         findings.dropped[key] = "the recipe drops it"
+        del log[key]
+    for key in [key for key in log if recipe.cameras.read is False and is_camera(log[key])]:
+        findings.left_out(key, CAMERAS_ARE_OFF)
         del log[key]
     if len(log) > recipe.limits.fields:
         raise over_limit("fields", f"It has {len(log):,} keys")
@@ -127,6 +134,9 @@ def _log_value(value: Tree) -> LogValue | dict[Any, Tree] | None:
     value = unbox(value)
     if value is None or isinstance(value, dict | Opaque):
         return value
+    may_be_camera = isinstance(value, list | tuple | bytes) or getattr(value, "ndim", 0) > 0
+    if may_be_camera and (camera := as_camera(value)) is not None:
+        return camera
     if isinstance(value, list | tuple):
         return _from_rows(value)
     if isinstance(value, np.ndarray | np.generic | LazyArray):
@@ -149,16 +159,12 @@ def _from_array(array: Any) -> LogValue:
         return Opaque(f"values of dtype {array.dtype}")
     if 0 in array.shape[1:]:
         return EMPTY
-    if _holds_picture_files(array):
-        return Opaque("JPEG or PNG files, which rollstore does not decode")
     value: LogValue = array if array.ndim else array.item()
     return value
 
 
-def _holds_picture_files(array: Array) -> bool:
-    if array.dtype != np.uint8 or array.ndim != 2 or not len(array):
-        return False
-    return array.shape[1] > _SMALLEST_PICTURE_FILE and array[:1][0, :4].tobytes() in _PICTURE_FILES
+def is_camera(value: object) -> bool:
+    return isinstance(value, ARRAYS) and camera_of(value) is not None
 
 
 def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:

@@ -11,9 +11,17 @@ from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, groups, ring
 from rollstore.logs.layouts.helpers import torchrl_buffers
-from rollstore.logs.layouts.helpers.columns import as_text, leaves, unbox
+from rollstore.logs.layouts.helpers.columns import (
+    CAMERAS_ARE_OFF,
+    as_text,
+    flatten,
+    is_camera,
+    leaves,
+    unbox,
+)
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.unnamed import tuples_in
+from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.recipe import Recipe
 
@@ -46,12 +54,32 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
     if recipe.read.layout not in ("auto", "ring"):
         _warn_of_buffer(node, recipe, findings)
     if path and isinstance(node, dict) and names_steps(node, recipe):
+        node = node | _observations_beside(node, around, recipe, findings)
         # Flat arrays may keep their index beside them, as `data/*` and `meta/episode_ends`.
         beside = _children(around.pop("meta")) if isinstance(around.get("meta"), dict) else {}
         beside |= {k: around.pop(k) for k in list(around) if not isinstance(around[k], dict)}
         around |= {k: beside.pop(k) for k in list(beside) if k in node}
         node = {**beside, **node}
     return node, around
+
+
+def _observations_beside(
+    node: dict[str, Tree], around: dict[str, Tree], recipe: Recipe, findings: Findings
+) -> dict[str, Tree]:
+    """For actions alone, take the one group beside them that has cameras, as RoboNet's `env`."""
+    if any(is_name_of("observation", plain(as_text(key).partition(".")[0])) for key in node):
+        return {}
+    groups = {name: flatten(group) for name, group in around.items() if isinstance(group, dict)}
+    filming = [name for name, group in groups.items() if any(map(is_camera, group.values()))]
+    if len(filming) != 1 or recipe.roles.observation not in (None, "observation"):
+        return {}
+    if recipe.cameras.read is False:
+        findings.left_out(filming[0], CAMERAS_ARE_OFF)
+        return {}
+    name, group = filming[0], groups[filming[0]]
+    del around[name]
+    seen = [key for key in group if is_camera(group[key]) or is_name_of("observation", plain(key))]
+    return {"observation": {key: group.pop(key) for key in seen}, name: group}
 
 
 def why_no_log(node: Tree, recipe: Recipe) -> str:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES, Bools, Ints
+from rollstore.episode import CORE_ROLES, Bools, Ints, camera_of
 from rollstore.errors import SourceError, listing
 from rollstore.logs.arrays import ARRAYS, Array, Spliced, is_text
 from rollstore.logs.compare import mismatches
@@ -151,6 +151,6 @@ def require_numbers(episodes: Sequence[Mapping[str, LogValue]], roles: Roles) ->
 
 def _is_usable(value: LogValue | None, role: str) -> bool:
     if isinstance(value, ARRAYS):
-        return not is_text(value) or role == "action"
+        return not is_text(value) or role == "action" or camera_of(value) is not None
     # An empty placeholder is only left out, and a single number describes its whole episode.
     return role != "observation" and (value is EMPTY or isinstance(value, int | float))

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from rollstore.episode import under
 from rollstore.errors import listing
 from rollstore.logs.arrays import ARRAYS
+from rollstore.logs.containers.lerobot.videos import Videos, video_files
 from rollstore.logs.containers.parquet import read_shards
 from rollstore.logs.holes import compare_episodes, compare_total
 from rollstore.logs.limits import Allowance
@@ -25,30 +26,25 @@ _SIDE_FILES = ("meta/info.json", "meta/tasks.jsonl", "meta/tasks.parquet")
 
 
 def members(folder: Path) -> list[Path]:
-    """The dataset's shards and side files. Empty if the folder is no LeRobot dataset."""
+    """The dataset's shards, side files and videos. Empty if the folder is no LeRobot dataset."""
     if not (folder / "meta/info.json").is_file():
         return []
     shards = _shards(folder)
     if not shards:
         return []
-    return shards + [folder / name for name in _SIDE_FILES if (folder / name).exists()]
+    videos = [path for files in video_files(folder).values() for path in files.values()]
+    described = [folder / name for name in _SIDE_FILES if (folder / name).exists()]
+    return shards + described + (_episode_tables(folder) + videos if videos else [])
 
 
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     shards = read_shards(path, _shards(path), allowance)
     _compare_with_metadata(path, shards, allowance)
-    pictures = _side_file(path / "meta/info.json", _picture_streams, allowance)
-    if not pictures and (path / "videos").is_dir():
-        pictures = {"videos/": "video"}
-    for kind in sorted(set(pictures.values())):
-        streams = listing(name for name, its in pictures.items() if its == kind)
-        allowance.warn(f"Its {kind} streams were not read: {streams}.")
+    _add_cameras(path, shards, allowance)
     tasks = _side_file(path / "meta/tasks.jsonl", _tasks_v2, allowance)
     tasks |= _side_file(path / "meta/tasks.parquet", _tasks_v3, allowance)
     for tree in shards.trees:
-        for key in [key for key in tree if any(under(key, name) for name in pictures)]:
-            del tree[key]
         index = tree.get("task_index")
         if tasks and isinstance(index, ARRAYS) and index.ndim == 1:
             tree.setdefault("task", np.array([tasks.get(i, "") for i in index[:].tolist()], object))
@@ -57,6 +53,34 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
 
 def _shards(folder: Path) -> list[Path]:
     return sorted(folder.glob("data/**/[!._]*.parquet"), key=lambda path: natural_key(str(path)))
+
+
+def _episode_tables(folder: Path) -> list[Path]:
+    return sorted(folder.glob("meta/episodes/**/[!._]*.parquet"))
+
+
+def _add_cameras(folder: Path, shards: Shards, allowance: Allowance) -> None:
+    """Give each shard a camera for each that has videos. Pictures in Parquet are there already."""
+    listed: dict[int, dict[str, Any]] = {}
+    for file in _episode_tables(folder):
+        listed |= _side_file(file, _video_places, allowance)
+    found = video_files(folder)
+    declared = _side_file(folder / "meta/info.json", _picture_streams, allowance)
+    for name, files in found.items():
+        videos = Videos(name, files, listed, allowance.warn)
+        for tree in filter(None, shards.trees):
+            for key in [key for key in tree if under(key, name)]:  # Version 1 has paths there.
+                del tree[key]
+            tree[name] = videos.of_shard(tree)
+    if absent := [name for name in declared if not any(name in tree for tree in shards.trees)]:
+        allowance.warn(f"Its meta/info.json lists cameras that have no frames: {listing(absent)}.")
+        for tree in shards.trees:
+            for key in [key for key in tree if any(under(key, name) for name in absent)]:
+                del tree[key]
+    elif not found and any(folder.glob("videos/**/*.*")):
+        allowance.warn(
+            "The files in videos/ are not named as LeRobot names them, and were left out."
+        )
 
 
 def _compare_with_metadata(folder: Path, shards: Shards, allowance: Allowance) -> None:
@@ -68,7 +92,7 @@ def _compare_with_metadata(folder: Path, shards: Shards, allowance: Allowance) -
         numbers, counts = np.unique(index[:], return_counts=True)
         found.update(dict(zip(map(str, numbers.tolist()), counts.tolist(), strict=True)))
     listed = _side_file(folder / "meta/episodes.jsonl", _lengths_v2, allowance)
-    for file in sorted(folder.glob("meta/episodes/**/[!._]*.parquet")):
+    for file in _episode_tables(folder):
         listed |= _side_file(file, _lengths_v3, allowance)
     if not compare_episodes(listed, found, "metadata", allowance.warn):
         info = _side_file(folder / "meta/info.json", _info, allowance)
@@ -102,6 +126,14 @@ def _lengths_v2(path: Path) -> dict[str, int]:
 def _lengths_v3(path: Path) -> dict[str, int]:
     with pq.ParquetFile(path) as file:
         return _lengths(file.read(["episode_index", "length"]).to_pylist())
+
+
+def _video_places(path: Path) -> dict[int, dict[str, Any]]:
+    with pq.ParquetFile(path) as file:
+        names = [name for name in file.schema_arrow.names if name.startswith("videos/")]
+        return {
+            row["episode_index"]: row for row in file.read(["episode_index", *names]).to_pylist()
+        }
 
 
 def _lengths(episodes: Iterable[dict[str, Any]]) -> dict[str, int]:

@@ -1,0 +1,153 @@
+"""Dividing a video into clips, without decoding it."""
+
+import json
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from rollstore.cameras.frames import MOST_PIXELS, Clip, Frame, FrameError, as_array, camera_for
+from rollstore.episode import Floats, Values
+
+HEAD_BYTES = 12  # As many as `video_format` looks at.
+_SPOOL_BYTES = 16 << 20  # The clips of a larger video wait in a temporary file.
+_VIDEOS_KEPT = 16  # Episodes that share a file divide it only once, for each of a few cameras.
+
+
+def video_format(head: bytes) -> str | None:
+    """FFmpeg's name for a file's format. It may not guess, as some formats open other files."""
+    if head[4:8] == b"ftyp":
+        return "mov"
+    if head.startswith(b"\x1a\x45\xdf\xa3"):
+        return "matroska"
+    return "avi" if head.startswith(b"RIFF") and head[8:12] == b"AVI " else None
+
+
+class Packets(NamedTuple):
+    """What a video's clip holds. Its bytes are a line of JSON, and then the packets."""
+
+    codec: str
+    width: int
+    height: int
+    setup: str  # The codec's extradata, in hexadecimal.
+    packets: Sequence[bytes]  # In the order of decoding.
+
+    def to_bytes(self) -> bytes:
+        header = self._asdict() | {"packets": list(map(len, self.packets))}
+        return b"".join([json.dumps(header, separators=(",", ":")).encode(), b"\n", *self.packets])
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Packets":
+        start = data.index(b"\n") + 1
+        header = json.loads(data[:start])
+        edges = pairwise(accumulate(header.pop("packets"), initial=start))
+        return cls(**header, packets=[data[low:high] for low, high in edges])
+
+
+class Video:
+    """The first video stream of a file. Its frames are numbered in the order of showing."""
+
+    def __init__(self, open_file: Callable[[], IO[bytes]]) -> None:
+        self._open_file = open_file
+        with self._demuxed() as (stream, packets):
+            context = stream.codec_context
+            if context is None or context.format is None:
+                raise FrameError("a video that cannot be decoded")
+            parts = context.format.components
+            deep = len(parts) == 1 and parts[0].bits > 8  # Colour of 10 bits is served in 8.
+            self.camera = camera_for(context.height, context.width, 1, 16 if deep else 8)
+            setup = bytes(context.extradata or b"").hex()
+            self._header = context.codec.canonical_name, context.width, context.height, setup
+            listed = [(each.pts, each.is_keyframe, not each.is_discard) for each in packets]
+            if context.has_b_frames and stream.container.format.name == "avi":
+                raise FrameError("an AVI file with B-frames, whose order it does not record")
+            tick = float(stream.time_base)
+        if not listed or any(stamp is None for stamp, _, _ in listed):
+            raise FrameError("a video with no frames, or without their times")
+        self._stamps, self._is_key, is_shown = map(np.array, zip(*listed, strict=True))
+        order = np.argsort(self._stamps, kind="stable")
+        self._shown = order[is_shown[order]]  # An edit list can hide the first few packets.
+        self.times: Floats = self._stamps[self._shown] * tick
+        """When each frame is shown, in seconds."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def frames(self) -> Values:
+        return _frames(self)
+
+    def _divide(self) -> Values:
+        spans, spool = self._spans(), _Spool()
+        frames: dict[int, Frame] = {}
+        held: dict[int, bytes] = {}
+        span = next(spans)
+        with self._demuxed() as (_, packets):
+            for number, packet in enumerate(packets):
+                held[number] = bytes(packet)
+                while number == span[-1]:
+                    data = Packets(*self._header, [held[each] for each in span]).to_bytes()
+                    clip = Clip(self.camera, spool.add(data))
+                    for each in span:
+                        if self._stamps[each] >= self._stamps[span[0]] or each not in frames:
+                            frames[each] = Frame(clip, each - span[0])
+                    span = next(spans, range(-1, 0))
+                    held = {each: data for each, data in held.items() if each >= span[0]}
+        if len(frames) != len(self._stamps):
+            raise FrameError("a video that changed while it was being read")
+        return as_array((frames[each] for each in self._shown.tolist()), self.camera)
+
+    def _spans(self) -> Iterator[range]:
+        """The packets of each clip: from one key frame up to the next.
+
+        In an open group of pictures, some frames come after a key frame but are shown before it,
+        and need the frames on both sides. The earlier clip then runs on to include them.
+        """
+        keys = sorted({0, *np.flatnonzero(self._is_key).tolist(), len(self._stamps)})
+        for start, stop, after in zip(keys, keys[1:], [*keys[2:], keys[-1]], strict=False):
+            later = self._stamps[stop:after]
+            leading = np.flatnonzero(later < later[:1])
+            yield range(start, stop + (int(leading[-1]) + 1 if len(leading) else 0))
+
+    @contextmanager
+    def _demuxed(self) -> Iterator[tuple[Any, Iterator[Any]]]:
+        import av
+
+        with self._open_file() as file:
+            if (name := video_format(file.read(HEAD_BYTES))) is None:
+                raise FrameError("a file that is no MP4, Matroska or AVI video")
+            file.seek(0)
+            try:
+                with av.open(file, "r", name, {"max_pixels": str(MOST_PIXELS)}) as container:
+                    if not container.streams.video:
+                        raise FrameError("a file with no video stream")
+                    stream = container.streams.video[0]
+                    yield stream, (packet for packet in container.demux(stream) if packet.size)
+            except av.FFmpegError as error:
+                raise FrameError(f"a truncated or corrupt video ({error.strerror})") from None
+
+
+_frames = lru_cache(_VIDEOS_KEPT)(Video._divide)
+
+
+class _Spool:
+    """Holds a video's clips for as long as any of its frames is in use."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def add(self, data: bytes) -> Callable[[], bytes]:
+        start = self._file.tell()
+        return partial(self._read, start, self._file.write(data))
+
+    def _read(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
