@@ -151,8 +151,10 @@ class _Decoder:
             if data.startswith(JPEG):
                 yield 0, decode_jpeg(data)
                 return
-            is_png = data.startswith(PNG)
-            clip = Packets("png", width, height, "", [data]) if is_png else Packets.parse(data)
+            if data.startswith(PNG):
+                clip = Packets("png", width, height, setup="", open=False, packets=[data])
+            else:
+                clip = Packets.parse(data)
             for frame in self._video_frames(clip):
                 if (frame.height, frame.width) != (height, width):
                     raise FrameError(f"a frame of {frame.width} x {frame.height} pixels")
@@ -172,14 +174,14 @@ class _Decoder:
                 context = av.CodecContext.create(_DECODERS.get(clip.codec, clip.codec), "r")
                 context.width, context.height = clip.width, clip.height
                 context.extradata, context.thread_count = bytes.fromhex(clip.setup) or None, 1
-                # By default, FFmpeg paints over damage.
-                context.options = {"err_detect": "crccheck+explode", "max_pixels": str(MOST_PIXELS)}
+                checks = "crccheck" if clip.open else "crccheck+explode"  # Or it hides damage.
+                context.options = {"err_detect": checks, "max_pixels": str(MOST_PIXELS)}
                 context.open()
                 self._contexts[clip[:-1]] = context
             context.flush_buffers()
             for number, data in enumerate(clip.packets):
                 packet = av.Packet(data)
-                packet.pts = number
+                packet.pts, packet.is_keyframe = number, number == 0
                 yield from context.decode(packet)
             yield from context.decode(None)
         except av.FFmpegError as error:

@@ -4,6 +4,7 @@ import json
 import tempfile
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -12,7 +13,15 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from rollstore.cameras.frames import MOST_PIXELS, Clip, Frame, FrameError, as_array, camera_for
+from rollstore.cameras.frames import (
+    MOST_PIXELS,
+    Clip,
+    Frame,
+    FrameError,
+    as_array,
+    camera_for,
+    lost_frame,
+)
 from rollstore.episode import Floats, Values
 
 HEAD_BYTES = 12  # As many as `video_format` looks at.
@@ -36,6 +45,7 @@ class Packets(NamedTuple):
     width: int
     height: int
     setup: str  # The codec's extradata, in hexadecimal.
+    open: bool  # Whether its packets may speak of frames before the first, as if it were damaged.
     packets: Sequence[bytes]  # In the order of decoding.
 
     def to_bytes(self) -> bytes:
@@ -83,36 +93,38 @@ class Video:
         return _frames(self)
 
     def _divide(self) -> Values:
-        spans, spool = self._spans(), _Spool()
+        clips, spool = deque(self._clips()), _Spool()
+        is_open = any(one[-1] >= other[0] for one, other in pairwise(clips))
         frames: dict[int, Frame] = {}
         held: dict[int, bytes] = {}
-        span = next(spans)
         with self._demuxed() as (_, packets):
             for number, packet in enumerate(packets):
                 held[number] = bytes(packet)
-                while number == span[-1]:
-                    data = Packets(*self._header, [held[each] for each in span]).to_bytes()
+                while clips and clips[0][-1] <= number:
+                    own = clips.popleft()
+                    data = Packets(*self._header, is_open, [held[each] for each in own]).to_bytes()
                     clip = Clip(self.camera, spool.add(data))
-                    for each in span:
-                        if self._stamps[each] >= self._stamps[span[0]] or each not in frames:
-                            frames[each] = Frame(clip, each - span[0])
-                    span = next(spans, range(-1, 0))
-                    held = {each: data for each, data in held.items() if each >= span[0]}
-        if len(frames) != len(self._stamps):
+                    frames |= {each: Frame(clip, place) for place, each in enumerate(own)}
+                    held = {n: data for n, data in held.items() if clips and n >= clips[0][0]}
+        if clips:
             raise FrameError("a video that changed while it was being read")
-        return as_array((frames[each] for each in self._shown.tolist()), self.camera)
+        lost = lost_frame(self.camera, "a frame that needs others from before the video's start")
+        return as_array((frames.get(each, lost) for each in self._shown.tolist()), self.camera)
 
-    def _spans(self) -> Iterator[range]:
+    def _clips(self) -> Iterator[list[int]]:
         """The packets of each clip: from one key frame up to the next.
 
         In an open group of pictures, some frames come after a key frame but are shown before it,
-        and need the frames on both sides. The earlier clip then runs on to include them.
+        and need the frames on both sides. They join the earlier clip, with a copy of that frame.
         """
         keys = sorted({0, *np.flatnonzero(self._is_key).tolist(), len(self._stamps)})
-        for start, stop, after in zip(keys, keys[1:], [*keys[2:], keys[-1]], strict=False):
-            later = self._stamps[stop:after]
-            leading = np.flatnonzero(later < later[:1])
-            yield range(start, stop + (int(leading[-1]) + 1 if len(leading) else 0))
+        groups = [np.arange(start, stop) for start, stop in pairwise(keys)]
+        leading = [self._stamps[group] < self._stamps[group[0]] for group in groups]
+        for i, group in enumerate(groups):
+            own = group[~leading[i]].tolist()
+            if i + 1 < len(groups) and leading[i + 1].any():
+                own += groups[i + 1][: np.flatnonzero(leading[i + 1])[-1] + 1].tolist()
+            yield own
 
     @contextmanager
     def _demuxed(self) -> Iterator[tuple[Any, Iterator[Any]]]:

@@ -11,6 +11,7 @@ from PIL import Image
 
 HEIGHT, WIDTH, BITS = 48, 96, 12
 FPS = 10
+_NOISE = np.random.default_rng(0).integers(256, size=(HEIGHT, WIDTH, 3), dtype=np.uint8)
 CAMERA = "observation.images.top"
 # Encoders with their file formats and options. Most have B-frames and distant key frames.
 CODECS = {
@@ -57,8 +58,8 @@ def jpegs(shown, kind="JPEG"):
     return [encoded(picture(number), kind) for number in shown]
 
 
-def video(shown, codec="h264", rate=FPS):
-    """The bytes of a video of these numbers."""
+def video(shown, codec="h264", rate=FPS, noise=False):
+    """The bytes of a video of these numbers, or of drifting noise, whose frames need each other."""
     name, kind, options = CODECS[codec]
     file = io.BytesIO()
     with av.open(file, "w", kind) as container:
@@ -66,7 +67,8 @@ def video(shown, codec="h264", rate=FPS):
         stream.height, stream.width = HEIGHT, WIDTH
         stream.pix_fmt = "yuvj420p" if name == "mjpeg" else "yuv420p"
         for number in shown:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(number), "rgb24")))
+            image = np.roll(_NOISE, number, axis=1) if noise else picture(number)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         container.mux(stream.encode())
     return file.getvalue()
 

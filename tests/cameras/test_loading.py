@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from rollstore import SegmentDataset, SegmentLoader, UsageError
+from rollstore.errors import UsageError
+from rollstore.loaders import SegmentDataset, SegmentLoader
 from tests.cameras import films
 from tests.cameras.films import CAMERA, actions, jpegs, numbers, shown_in
 
@@ -79,7 +80,7 @@ def test_depth_is_resized_without_blending(work):
 def test_statistics_are_of_the_pixels(store):
     frames = np.concatenate([store.read(i)[CAMERA] for i in store.episodes["id"].to_pylist()])
     found = store.statistics(CAMERA, axes=(0, 1))
-    assert np.allclose(np.ravel(found["mean"]), frames.mean((0, 1, 2)))
+    assert np.allclose(np.ravel(found.mean), frames.mean((0, 1, 2)))
 
 
 @pytest.mark.parametrize(

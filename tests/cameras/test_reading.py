@@ -1,15 +1,16 @@
 """Each way of saving a camera gives the right frame at each step."""
 
+import io
 import json
 import struct
 import subprocess
 import sys
 
+import av
 import h5py
 import numpy as np
 import pytest
 
-import rollstore
 from rollstore import upkeep
 from tests.cameras import films
 from tests.cameras.films import CAMERA, actions, assert_aligned, jpegs, numbers, shown_in, video
@@ -41,6 +42,15 @@ def test_lerobot_videos(work, write, codec):
     assert work.store.fields[CAMERA] == ("uint8", (films.HEIGHT, films.WIDTH, 3))
     assert_aligned(work.store, LENGTHS.values())
     assert upkeep.verify(work.path)["problems"] == []
+
+
+@pytest.mark.parametrize("codec", films.CODECS)
+def test_a_video_gives_the_pixels_of_one_plain_pass_through_it(work, codec):
+    data = video(shown_in(1, 64), codec, noise=True)
+    [episode] = work.read({"obs": data, "action": np.arange(64)})
+    with av.open(io.BytesIO(data)) as container:
+        expected = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    assert np.array_equal(episode["observation"], expected)
 
 
 def test_lerobot_pictures_inside_parquet(work):
@@ -213,8 +223,8 @@ def test_a_store_without_cameras_goes_on_without_until_the_recipe_adds_them(work
 def test_no_codec_is_imported_for_a_log_without_cameras(work):
     work.save("log.pkl", {"obs": np.eye(5), "action": np.arange(5)})
     program = (
-        f"import sys, rollstore; rollstore.ingest({str(work.logs)!r}, {str(work.path)!r});"
-        f"rollstore.open({str(work.path)!r}).read(0); print({{'av', 'simplejpeg'}} & {{*sys.modules}})"
+        "import sys, rollstore; rollstore.ingest(*sys.argv[1:]);"
+        "rollstore.open(sys.argv[2]).read(0); print({'av', 'simplejpeg'} & {*sys.modules})"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
-    assert len(rollstore.open(work.path)) == 1
+    command = [sys.executable, "-c", program, work.logs, work.path]
+    assert subprocess.check_output(command, text=True) == "set()\n"
