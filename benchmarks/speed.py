@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import batch_speed
+import camera_speed
 import ingest_speed
 from timing import machine, print_rows
 
@@ -15,6 +16,7 @@ GROUPS = {
         *(batch_speed.state, batch_speed.pixels, batch_speed.pusht),
         *(ingest_speed.ingestion, ingest_speed.many_episodes, ingest_speed.many_files),
         *(ingest_speed.changed_logs, ingest_speed.exports),
+        camera_speed.cameras,
     )
 }
 
