@@ -18,6 +18,7 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
+import av
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -91,8 +92,15 @@ WRITERS = {
 }
 
 
-def peak_megabytes(log, store):
-    script = "import rollstore, sys; rollstore.ingest(sys.argv[1], sys.argv[2])"
+INGEST = "import rollstore, sys; rollstore.ingest(sys.argv[1], sys.argv[2])"
+FILL = """
+import os, sys, rollstore, rollstore.loaders
+os.environ["ROLLSTORE_CACHE"] = sys.argv[2] + " cache"
+rollstore.loaders.SegmentLoader(rollstore.open(sys.argv[2]), 2, 64, placement="mmap")
+"""
+
+
+def peak_megabytes(log, store, script=INGEST):
     process, peak = subprocess.Popen([sys.executable, "-c", script, log, store]), 0
     while process.poll() is None:
         found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
@@ -118,6 +126,31 @@ def print_growth(folder):
         print(f"{rows:,} steps of state take {peak:,.0f} MB.", flush=True)
 
 
+def print_video_growth(folder):
+    """One episode with one video of noise, which makes large packets."""
+    rng = np.random.default_rng(0)
+    for rows in (3_000, 30_000):
+        log, store = folder / f"{rows} frames", folder / f"{rows} frames store"
+        for name in ("meta", "data", "videos/observation.top"):
+            (log / name).mkdir(parents=True)
+        (log / "meta/info.json").write_text('{"features": {}}')
+        steps = pa.table({"action": rng.random(rows), "episode_index": np.zeros(rows, int)})
+        pq.write_table(steps, log / "data/episode_0.parquet")
+        with av.open(video := log / "videos/observation.top/episode_0.mp4", "w") as file:
+            stream = file.add_stream("libx264", 30, options={"preset": "ultrafast"})
+            stream.height = stream.width = 128
+            for _ in range(rows):
+                frame = av.VideoFrame.from_ndarray(rng.integers(0, 256, (128, 128, 3), np.uint8))
+                file.mux(stream.encode(frame))
+            file.mux(stream.encode())
+        ingest, fill = peak_megabytes(log, store), peak_megabytes(log, store, FILL)
+        print(
+            f"A video of {video.stat().st_size / 1e6:,.0f} MB takes {ingest:,.0f} MB to ingest, "
+            f"and {fill:,.0f} MB to fill its cache.",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=4)
@@ -135,6 +168,7 @@ def main():
         base = peak_megabytes(folder / "tiny", folder / "tiny store")
         print(f"{size:,.0f} MB of arrays. A log of two steps takes {base:,.0f} MB.")
         print_growth(folder)
+        print_video_growth(folder)
         print(f"\n{'':22}{'peak MB':>9}{'beyond that / size':>20}")
         for name, write in WRITERS.items():
             if args.only in name:

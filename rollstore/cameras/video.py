@@ -7,9 +7,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from rollstore.cameras.frames import (
 from rollstore.episode import Floats, Values
 
 HEAD_BYTES = 12  # As many as `video_format` looks at.
-_SPOOL_BYTES = 16 << 20  # The clips of a larger video wait in a temporary file.
+_SPOOL_BYTES = 4 << 20  # The clips of a larger video wait in a temporary file.
 _VIDEOS_KEPT = 16  # Episodes that share a file divide it only once, for each of a few cameras.
 
 
@@ -63,8 +63,11 @@ class Packets(NamedTuple):
 class Video:
     """The first video stream of a file. Its frames are numbered in the order of showing."""
 
+    _divided: ClassVar[deque["weakref.ref[Video]"]] = deque()
+
     def __init__(self, open_file: Callable[[], IO[bytes]]) -> None:
         self._open_file = open_file
+        self._frames: Values | None = None
         with self._demuxed() as (stream, packets):
             context = stream.codec_context
             if context is None or context.format is None:
@@ -90,7 +93,13 @@ class Video:
         return len(self.times)
 
     def frames(self) -> Values:
-        return _frames(self)
+        """They are kept for the next call, but only for a few videos at a time."""
+        if (frames := self._frames) is None:
+            frames = self._frames = self._divide()
+            self._divided.append(weakref.ref(self))
+            if len(self._divided) > _VIDEOS_KEPT and (oldest := self._divided.popleft()()):
+                oldest._frames = None
+        return frames
 
     def _divide(self) -> Values:
         clips, spool = deque(self._clips()), _Spool()
@@ -142,9 +151,6 @@ class Video:
                     yield stream, (packet for packet in container.demux(stream) if packet.size)
             except av.FFmpegError as error:
                 raise FrameError(f"a truncated or corrupt video ({error.strerror})") from None
-
-
-_frames = lru_cache(_VIDEOS_KEPT)(Video._divide)
 
 
 class _Spool:
