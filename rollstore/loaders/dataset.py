@@ -1,7 +1,7 @@
 """`SegmentDataset`, a map-style dataset with one item for each window, for a `DataLoader`."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ from rollstore.loaders.batch import Batch, is_text
 from rollstore.loaders.delivery.reader import Reader, ReadOptions
 from rollstore.loaders.delivery.source_list import SourceList, require_windows, warn_of_skipped
 from rollstore.loaders.delivery.stream import first_serial
+from rollstore.loaders.delivery.transform import SeededTransform, Transform
 from rollstore.loaders.fields.plan import FieldRequests
 from rollstore.loaders.gather.placement import Placement
 from rollstore.loaders.samplers.population import Population
@@ -49,7 +50,7 @@ class SegmentDataset(Dataset[Batch]):
         fill: Literal["zeros", "edge"] = "zeros",
         resize: Resize = None,
         placement: Placement = "auto",
-        transform: Callable[[Batch], Any] | None = None,
+        transform: Transform | None = None,
     ) -> None:
         source_list, window = SourceList(store, resize), Window.of(length, pad)
         if source_list.has_buffer:
@@ -68,7 +69,7 @@ class SegmentDataset(Dataset[Batch]):
         """How many episodes are too short for a segment."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch, which decides the hindsight goals together with the seed and the index."""
+        """Set the epoch, which decides goals and a transform's draws, with the seed and index."""
         self._epoch = whole_number("epoch", epoch, 0)
 
     def __len__(self) -> int:
@@ -89,11 +90,13 @@ class SegmentDataset(Dataset[Batch]):
             addresses, first_serial(self._epoch) + numbers, has_filler=False
         )
         batch = self._reader.unpack(pending, torch.from_numpy)
-        return _Items(batch if self._transform is None else self._transform(batch), len(numbers))
+        if self._seeded is not None:
+            batch = self._seeded(batch, self._options.seed, [self._epoch, *numbers.tolist()])
+        return _Items(batch, len(numbers))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is rebuilt on loading, because memory maps would be pickled by value."""
-        built = ("_source_list", "_reader", "_index")
+        built = ("_source_list", "_reader", "_index", "_seeded")
         return {name: value for name, value in vars(self).items() if name not in built}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -103,6 +106,7 @@ class SegmentDataset(Dataset[Batch]):
     def _build(self, source_list: SourceList) -> Ints:
         """Build the reader and the index, and return how many windows each episode has."""
         self._source_list = source_list  # Kept because it holds the stores' leases.
+        self._seeded = None if self._transform is None else SeededTransform(self._transform)
         self._reader = Reader(source_list, self._options)
         population = Population.of(source_list.sources())
         require_windows(population, self._options.window)

@@ -1,7 +1,7 @@
 """`SegmentLoader`, which serves batches of segments from stores and replay buffers."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -18,6 +18,7 @@ from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, given_group, joined
 from rollstore.loaders.delivery.reader import ReadOptions
 from rollstore.loaders.delivery.saved_state import WAITING, load_state, save_state
 from rollstore.loaders.delivery.source_list import SourceList, Stores, warn_of_skipped
+from rollstore.loaders.delivery.transform import SeededTransform, Transform
 from rollstore.loaders.fields.plan import FieldRequests
 from rollstore.loaders.gather.placement import Placement
 from rollstore.loaders.samplers import Sampler, Uniform
@@ -52,7 +53,8 @@ class SegmentLoader(IterableDataset[Batch]):
         placement: Where a store's fields are read from: "device", "mmap", "compressed", "auto",
             for images the lossy "jpeg", or a dict of these by field.
         device: Where the tensors of a batch are.
-        transform: Called on each batch, on its device. What it returns is served.
+        transform: Called on each batch, on its device. What it returns is served. If it requires
+            an argument `generator`, it gets a `torch.Generator` seeded for that batch and rank.
         prefetch: Batches to read ahead in a thread. The default is 2 where that helps, and else 0.
         rank, world_size: By default, those of `torch.distributed`.
     """
@@ -60,7 +62,7 @@ class SegmentLoader(IterableDataset[Batch]):
     _source_list: SourceList
     _settings: Settings
     _pipeline: Pipeline | None
-    _transform: Callable[[Batch], Any] | None
+    _transform: SeededTransform | None
 
     def __init__(
         self,
@@ -77,7 +79,7 @@ class SegmentLoader(IterableDataset[Batch]):
         resize: Resize = None,
         placement: Placement = "auto",
         device: str | torch.device = "cpu",
-        transform: Callable[[Batch], Any] | None = None,
+        transform: Transform | None = None,
         prefetch: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -86,8 +88,6 @@ class SegmentLoader(IterableDataset[Batch]):
         sampler = Uniform() if sampler is None else sampler
         if not isinstance(sampler, Sampler):
             raise UsageError(f"sampler must be a sampler such as Uniform(), not {sampler!r}.")
-        if transform is not None and not callable(transform):
-            raise UsageError(f"transform must be a function of a batch, not {transform!r}.")
         if (
             prefetch is not None
             and whole_number("prefetch", prefetch, 0)
@@ -123,7 +123,10 @@ class SegmentLoader(IterableDataset[Batch]):
             with self._source_list.locked():
                 batch = self._current().take()
         self._resuming = False
-        return batch if self._transform is None else self._transform(batch)
+        if self._transform is not None:
+            assert self._pipeline is not None
+            batch = self._transform(batch, self._settings.options.seed, self._pipeline.stream.place)
+        return batch
 
     def __iter__(self) -> Iterator[Batch]:
         """Iterate over one epoch.
@@ -268,7 +271,7 @@ class SegmentLoader(IterableDataset[Batch]):
             "store": self.store,
             "resize": self._source_list.resize,
             "settings": self._settings,
-            "transform": self._transform,
+            "transform": self._transform and self._transform.function,
             "position": position,
             "resuming": self._resuming,
             "pid": self._pid,
@@ -281,9 +284,10 @@ class SegmentLoader(IterableDataset[Batch]):
         self._resuming, self._pid = state["resuming"], state["pid"]
 
     def _build(
-        self, source_list: SourceList, settings: Settings, transform: Callable[[Batch], Any] | None
+        self, source_list: SourceList, settings: Settings, transform: Transform | None
     ) -> None:
-        self._source_list, self._settings, self._transform = source_list, settings, transform
+        self._source_list, self._settings = source_list, settings
+        self._transform = None if transform is None else SeededTransform(transform)
         self._pipeline = None
         self._resuming, self._pid = False, os.getpid()
         self._first_batches: dict[int, int] = {}  # Where a worker began each epoch.

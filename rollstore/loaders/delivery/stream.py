@@ -45,6 +45,11 @@ class Stream:
         """Whether the epoch is finite."""
         return self.draws.batches(self.epoch) is not None
 
+    @property
+    def place(self) -> tuple[int, int, int]:
+        """Where this rank stands in the run, which changes with each batch that it consumes."""
+        return self.epoch, self.batch, self._rank
+
     def upcoming(self, distance: int) -> BatchRequest | None:
         """The batch `distance` after the next one, or None if it belongs to another epoch."""
         batches = self.draws.batches(self.epoch)
