@@ -57,13 +57,15 @@ def names():
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             if not name.endswith(MADE):
                 yield f"{path}()", parameters(getattr(thing, "fn", thing))
-            if isinstance(thing, type) and not is_dataclass(thing):  # Those only have arguments.
+            if isinstance(thing, type) and not is_dataclass(thing):  # Those have arguments.
                 own = [k for c in thing.__mro__ if "rollstore" in c.__module__ for k in vars(c)]
                 public = {k for k in own if k[0] != "_" or k in PROTOCOLS} - HOOKS
                 yield path, sorted(public)
                 for member in sorted(public - PROTOCOLS):
                     if inspect.isroutine(method := getattr(thing, member)) and callable(method):
                         yield f"{path}.{member}()", parameters(method)
+            elif hasattr(thing, "undo"):  # The one public method of a dataclass.
+                yield f"{path}.undo()", parameters(thing.undo)
 
 
 def flags():

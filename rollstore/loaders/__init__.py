@@ -7,7 +7,7 @@ independent of each other.
 
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.dataset import SegmentDataset
-from rollstore.loaders.fields import Goal, NStep, ReturnToGo
+from rollstore.loaders.fields import Goal, NStep, RelativeAction, ReturnToGo
 from rollstore.loaders.loader import SegmentLoader
 from rollstore.loaders.normalizer import Normalizer
 from rollstore.loaders.replay import ReplayBuffer
@@ -34,6 +34,7 @@ __all__ = [
     "Normalizer",
     "Prioritized",
     "Recency",
+    "RelativeAction",
     "ReplayBuffer",
     "ReturnToGo",
     "SegmentDataset",

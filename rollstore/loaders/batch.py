@@ -20,7 +20,7 @@ _ATTRIBUTES = ("mask", "episode", "start", "source", "weight")
 class Notes(NamedTuple):
     """What a normaliser has to know of a batch."""
 
-    origins: tuple[tuple[str, str], ...]  # Each field, and the stored one whose values it holds.
+    origins: tuple[tuple[str, str], ...]  # Each field, and the one whose statistics apply to it.
     edge: bool  # Whether padding repeats real steps.
 
 
@@ -67,6 +67,15 @@ class Batch(MutableMapping[str, Tensor]):
         """The mask of each field, which has the shape of its offsets."""
         return {name: self._masks.get(name, self.mask) for name in self._fields}
 
+    @property
+    def entry_masks(self) -> dict[str, Tensor]:
+        """With `pad_fields`, which entries of each field a segment's store has.
+
+        Each broadcasts against its field: a vector's is (segments, 1, width).
+        """
+        keys = {name: entry_mask_key(name) for name in self._fields}
+        return {name: self._masks[key] for name, key in keys.items() if key in self._masks}
+
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
         return _map_tensors(
             self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking)
@@ -77,14 +86,17 @@ class Batch(MutableMapping[str, Tensor]):
 
     def squeeze(self) -> "Batch":
         """A copy without the time axis wherever that is one step long, as with `length=1`."""
-        out = self.copy()
+        out, entry_masks = self.copy(), self.entry_masks
         for name, mask in self.masks.items():
             if mask.shape[1:] == (1,):
                 values: Any = self[name]
                 out._fields[name] = (
                     [row[0] for row in values] if is_text(values) else values.squeeze(1)
                 )
-        out._masks = {name: _squeezed(mask) for name, mask in self._masks.items()}
+                if name in self._masks:
+                    out._masks[name] = mask.squeeze(1)
+                if name in entry_masks:
+                    out._masks[entry_mask_key(name)] = entry_masks[name].squeeze(1)
         out.mask = _squeezed(self.mask)
         return out
 
@@ -104,6 +116,8 @@ class Batch(MutableMapping[str, Tensor]):
             for name, values in self._fields.items()
         }
         tree["segment"] = {**attributes, "masks": self.masks}
+        if entry_masks := self.entry_masks:
+            tree["segment"]["entry_masks"] = entry_masks
         return TensorDict(tree, batch_size=self.episode.shape, device=self.mask.device)
 
     def copy(self) -> "Batch":
@@ -128,6 +142,7 @@ class Batch(MutableMapping[str, Tensor]):
     def __delitem__(self, name: str) -> None:
         del self._fields[name]
         self._masks.pop(name, None)
+        self._masks.pop(entry_mask_key(name), None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -147,6 +162,11 @@ class Batch(MutableMapping[str, Tensor]):
 
 def notes_of(batch: Batch) -> Notes:
     return batch._notes
+
+
+def entry_mask_key(name: str) -> str:
+    """Entry masks are kept among the other masks, so a batch that has none pays nothing."""
+    return f"entries of {name}"
 
 
 def is_text(values: object) -> bool:

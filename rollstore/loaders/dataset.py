@@ -49,6 +49,7 @@ class SegmentDataset(Dataset[Batch]):
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
         resize: Resize = None,
+        pad_fields: bool = False,
         placement: Placement = "auto",
         transform: Transform | None = None,
     ) -> None:
@@ -59,6 +60,7 @@ class SegmentDataset(Dataset[Batch]):
         self._options = ReadOptions(
             window=window,
             edge=one_of("fill", fill, ("zeros", "edge")) == "edge",
+            pad_fields=pad_fields,
             seed=whole_number("seed", seed, 0),
             fields=fields,
             offsets=offsets,

@@ -48,6 +48,8 @@ class SegmentLoader(IterableDataset[Batch]):
         pad: Where a segment may run past its episode: "none", "before", "after", "both", or the
             most steps allowed as `(before, after)`.
         fill: What padding holds: "zeros", or "edge" for the nearest real step.
+        pad_fields: Mix stores whose vectors differ in width, or that lack some fields, by padding
+            with zeros. `batch.entry_masks` and `batch.masks` say what is real.
         sampler: How segments are chosen. The default is `Uniform()`.
         resize: For some images or groups of them, the height and width to serve them at.
         placement: Where a store's fields are read from: "device", "mmap", "compressed", "auto",
@@ -75,6 +77,7 @@ class SegmentLoader(IterableDataset[Batch]):
         offsets: Mapping[str, ArrayLike] | None = None,
         pad: Pad = "none",
         fill: Literal["zeros", "edge"] = "zeros",
+        pad_fields: bool = False,
         sampler: Sampler | None = None,
         resize: Resize = None,
         placement: Placement = "auto",
@@ -100,6 +103,7 @@ class SegmentLoader(IterableDataset[Batch]):
             fields=fields,
             offsets=offsets,
             edge=one_of("fill", fill, ("zeros", "edge")) == "edge",
+            pad_fields=pad_fields,
             placement=placement,
             device=usable_device(device),
         )

@@ -1,6 +1,7 @@
 """`Normalizer`: scales fields by their statistics, and is saved with the model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, get_args
 from urllib.parse import quote, unquote
 
@@ -14,8 +15,10 @@ from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.batch import Batch, notes_of
 from rollstore.loaders.delivery.source_list import SourceList
 from rollstore.loaders.fields.output import Available
+from rollstore.loaders.fields.relative import RelativeAction
+from rollstore.loaders.measuring import samples_of, unpadded_statistics
 from rollstore.progress import metering
-from rollstore.storage.statistics import Statistics, field_statistics
+from rollstore.storage.statistics import Statistics
 from rollstore.storage.store import Store, selection_of
 
 Method = Literal["standard", "minmax", "quantile"]
@@ -36,16 +39,22 @@ class Normalizer(nn.Module):
         fields: Each field or group with its method, or a list of them for "standard". That gives
             mean 0 and std 1. "minmax" maps the range to [-1, 1], and "quantile" does so with the
             two `quantiles`. Nothing is clipped, and an entry that does not vary is only shifted.
+            A `RelativeAction` can stand in place of a name.
         axes: For some fields, axes of a step to pool, as in `Store.statistics`.
+        pad_fields: As for a loader. Each entry is measured over the stores that have it.
     """
+
+    # For each field that is padded, the widths that the stores have. Older pickles have none.
+    _widths: Mapping[str, Sequence[int]] = MappingProxyType({})
 
     def __init__(
         self,
         store: Store | Sequence[Store] | None = None,
-        fields: Mapping[str, Method] | Sequence[str] = ("observation",),
+        fields: Mapping[Any, Method] | Sequence[str | RelativeAction] = ("observation",),
         *,
         quantiles: tuple[float, float] = (0.01, 0.99),
         axes: Mapping[str, Sequence[int]] | None = None,
+        pad_fields: bool = False,
     ) -> None:
         super().__init__()
         self._keys: dict[str, tuple[str, str]] = {}
@@ -57,21 +66,25 @@ class Normalizer(nn.Module):
             raise UsageError("Statistics are of stores. Checkpoint the buffer, and open that.")
         source_list.require_episodes()
         selections = [selection_of(each) for each in source_list.stores if isinstance(each, Store)]
-        available = Available(source_list.sources())
+        available = Available(source_list.sources(), pad_fields)
         if not isinstance(fields, Mapping):
-            fields = dict.fromkeys([fields] if isinstance(fields, str) else fields, "standard")
-        available.expand_all(list(axes))
-        for name in available.expand_all(list(fields)):
-            given = fields[most_specific(name, fields) or name]
+            single = isinstance(fields, str | RelativeAction)
+            fields = dict.fromkeys([fields] if single else fields, "standard")
+        wanted = _by_name(fields, available)
+        available.expand_all([group for group in axes if group not in wanted])
+        for name, (request, given) in wanted.items():
             method = one_of(f"The method for '{name}'", given, get_args(Method))
             levels = quantiles if method == "quantile" else ()
             pooled = axes.get(most_specific(name, axes) or name, ())
+            samples = samples_of(selections, request)
             with metering(lines=False):
-                statistics = field_statistics(selections, name, levels, pooled)
-            wide = not np.can_cast(available.numeric[name].numpy_dtype, np.float32)
+                statistics = unpadded_statistics(samples, name, levels, pooled)
+            wide = not all(np.can_cast(each.field.dtype, np.float32) for each in samples)
             center, scale = _center_and_scale(name, method, statistics, wide)
             dtype = torch.float64 if wide and _is_far_off(center, scale) else torch.float32
             self._add(name, *(torch.tensor(each, dtype=dtype) for each in (center, scale)))
+            if len(shapes := sorted({each.field.shape for each in samples})) > 1:
+                self._add_widths(name, torch.tensor(shapes).flatten())
 
     @property
     def fields(self) -> list[str]:
@@ -105,6 +118,7 @@ class Normalizer(nn.Module):
         if not self.fields:
             raise UsageError("This normaliser is empty. Give it a store, or load its state.")
         notes, masks, out = notes_of(batch), batch.masks, batch.copy()
+        entry_masks = batch.entry_masks
         for name, origin in notes.origins:
             field = origin if origin in self._keys else origin.removeprefix(NEXT)
             if field in self._keys and name in batch:
@@ -112,6 +126,8 @@ class Normalizer(nn.Module):
                 if not notes.edge:
                     real = masks[name][(..., *[None] * (values.ndim - masks[name].ndim))]
                     out[name] = torch.where(real, values, 0)
+                if name in entry_masks:
+                    out[name] = torch.where(entry_masks[name], out[name], 0)
         return out
 
     def _buffers_for(self, field: str, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,8 +139,12 @@ class Normalizer(nn.Module):
                 f"The normaliser has no field {field!r}.{suggestion(str(field), self.fields)} "
                 f"It has {listing(self.fields, 40)}."
             )
-        center, scale = self._keys[field]
-        return self._buffer_on(center, values.device), self._buffer_on(scale, values.device)
+        center_key, scale_key = self._keys[field]
+        center = self._buffer_on(center_key, values.device)
+        scale = self._buffer_on(scale_key, values.device)
+        if values.ndim and values.shape[-1] in self._widths.get(field, ()):  # One robot's own.
+            return center[: values.shape[-1]], scale[: values.shape[-1]]
+        return center, scale
 
     def _buffer_on(self, key: str, device: torch.device) -> Tensor:
         """A buffer on a device. The copy is kept, because copying to a GPU makes the host wait."""
@@ -140,6 +160,10 @@ class Normalizer(nn.Module):
         self._keys[field] = center_key, scale_key
         self.register_buffer(center_key, center)
         self.register_buffer(scale_key, scale)
+
+    def _add_widths(self, field: str, widths: Tensor) -> None:
+        self._widths = {**self._widths, field: widths.tolist()}
+        self.register_buffer(_key(field, "widths"), widths.clone())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Follow the model to another device, but not to a dtype that would round the centres."""
@@ -157,11 +181,34 @@ class Normalizer(nn.Module):
                 name, _, part = key.removeprefix(prefix).rpartition("/")
                 if key.startswith(prefix) and part == "center":
                     self._add(unquote(name), torch.empty_like(tensor), torch.empty_like(tensor))
+        for field in self.fields:
+            if (widths := state.get(prefix + _key(field, "widths"))) is not None:
+                self._add_widths(field, widths)
         for key, buffer in list(self.named_buffers()):
             saved = state.get(prefix + key)
             if saved is not None and saved.dtype == torch.float64:  # Loading would round it.
                 setattr(self, key, buffer.double())
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _by_name(
+    fields: Mapping[Any, Method], available: Available
+) -> dict[str, tuple[str | RelativeAction, Method]]:
+    """For each name to scale, what to measure and the method."""
+    groups = [each for each in fields if not isinstance(each, RelativeAction)]
+    found: dict[str, tuple[str | RelativeAction, Method]] = {
+        name: (name, fields[most_specific(name, groups) or name])
+        for name in available.expand_all(groups)
+    }
+    for each, method in fields.items():
+        if isinstance(each, RelativeAction):
+            each.outputs(available, seed=0)  # Which checks its settings against the stores.
+            if each.name in found:
+                raise UsageError(
+                    f"Two fields are called '{each.name}'. Give the derived one another name."
+                )
+            found[each.name] = each, method
+    return found
 
 
 def _key(field: str, part: str) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from rollstore.errors import UsageError
 
@@ -17,6 +18,10 @@ def swap_arrays_and_tensors(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: swap_arrays_and_tensors(each) for key, each in value.items()}
     return [swap_arrays_and_tensors(each) for each in value] if isinstance(value, list) else value
+
+
+def torch_dtype(dtype: DTypeLike) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 def usable_device(device: str | torch.device) -> torch.device:

@@ -2,10 +2,11 @@
 
 import numbers
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -39,22 +40,46 @@ class Statistics:
     quantiles: dict[float, Floats]
 
 
+class Sample(NamedTuple):
+    """Rows to measure, which are read only if their statistics are not in the cache."""
+
+    field: Field
+    rows: int
+    key: bytes  # It changes whenever the values do.
+    blocks: Callable[[], Iterator[Values]]
+
+
+def stored_sample(selection: Selection, name: str) -> Sample:
+    selection.require_derived(name)
+    key = bytes(digest_bytes(selection.column("digest"))) + selection.revisions(name).tobytes()
+    field, steps = _numeric_field([selection], name), int(selection.lengths.sum())
+    return Sample(field, steps, key, lambda: selection.blocks(name))
+
+
 def field_statistics(
     selections: Sequence[Selection], name: str, quantiles: Iterable[float], axes: Iterable[int]
 ) -> Statistics:
-    """Measure a field over the selections together, or take the result from the cache."""
+    """Measure a field over the selections together."""
     for selection in selections:
         selection.require_derived(str(name))
-    field = _numeric_field(selections, name)
+    _numeric_field(selections, name)
+    samples = [stored_sample(selection, name) for selection in selections]
+    return sample_statistics(samples, name, quantiles, axes)
+
+
+def sample_statistics(
+    samples: Sequence[Sample], name: str, quantiles: Iterable[float], axes: Iterable[int]
+) -> Statistics:
+    """Measure samples of one type together, or take the result from the cache."""
+    field = samples[0].field
     levels, pooled = _levels(quantiles), _axes(axes, name, field)
     shape = tuple(1 if axis in pooled else size for axis, size in enumerate(field.shape))
-    steps = sum(int(selection.lengths.sum()) for selection in selections)
+    steps = sum(sample.rows for sample in samples)
     count = steps * prod(field.shape) // prod(shape)
 
     key = xxhash.xxh3_128(repr((name, levels, pooled)).encode())
-    for selection in selections:
-        key.update(digest_bytes(selection.column("digest")))
-        key.update(selection.revisions(name).tobytes())
+    for sample in samples:
+        key.update(sample.key)
     cache = Cache()
     path = cache.folder / f"{key.hexdigest()}.npz"
     try:
@@ -63,7 +88,7 @@ def field_statistics(
         mark_used(path)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         meter().begin(f"Measuring '{name}'")
-        blocks = _blocks(selections, name, pooled, keep=steps * field.row_bytes <= _KEPT_BYTES)
+        blocks = _blocks(samples, pooled, keep=steps * field.row_bytes <= _KEPT_BYTES)
         table = _measure(blocks, field.numpy_dtype, count, prod(shape), levels)
         with suppress(StoreError), cache.locked():  # The result is as good without the cache.
             cache.make_room(table.nbytes, "Statistics")
@@ -72,17 +97,15 @@ def field_statistics(
     return Statistics(count, mean, std, low, high, dict(zip(levels, rest, strict=True)))
 
 
-def _blocks(
-    selections: Sequence[Selection], name: str, pooled: tuple[int, ...], keep: bool
-) -> Blocks:
+def _blocks(samples: Sequence[Sample], pooled: tuple[int, ...], keep: bool) -> Blocks:
     """A field's values as 2-D blocks, with the pooled axes folded into the rows.
 
     With `keep`, they are decoded once and held in memory for every pass.
     """
 
     def read() -> Iterator[Values]:
-        for selection in selections:
-            for block in selection.blocks(name):
+        for sample in samples:
+            for block in sample.blocks():
                 moved = np.moveaxis(block, [axis + 1 for axis in pooled], range(len(pooled)))
                 yield moved.reshape(prod(moved.shape[: len(pooled) + 1]), -1)
 

@@ -9,11 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Ints
-from rollstore.loaders.batch import Batch, Notes
+from rollstore.loaders.batch import Batch, Notes, entry_mask_key
 from rollstore.loaders.delivery.source_list import SourceList, warn_of_unshared
 from rollstore.loaders.delivery.transfer import TensorOf
 from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.output import Available
+from rollstore.loaders.fields.padding import read_padded
 from rollstore.loaders.fields.plan import FieldRequests, OutputPlan
 from rollstore.loaders.fields.reward_sums import Horizon, Sums
 from rollstore.loaders.fields.span import Segments, Span
@@ -64,6 +65,7 @@ class ReadOptions:
     edge: bool  # Whether padding repeats the nearest step, rather than being zeros.
     placement: Placement
     device: torch.device
+    pad_fields: bool = False
 
 
 class Reader:
@@ -74,7 +76,8 @@ class Reader:
     ) -> None:
         """Check the options. No field is decoded until `follow`."""
         source_list.require_episodes()
-        available, length = Available(source_list.sources()), options.window.length
+        available = Available(source_list.sources(), options.pad_fields)
+        length = options.window.length
         # First, because the plan would only say that some episodes lack a field.
         source_list.require_derived(options.fields)
         self.plan = OutputPlan(available, options.fields, options.offsets, options.seed, always)
@@ -86,7 +89,7 @@ class Reader:
         self._policy.check(available.numeric)
         self._is_list, self._edge = source_list.is_list, options.edge
         self._offsets = None if length is None else Offsets(np.arange(length))
-        self._notes = Notes(tuple(self.plan.origins.items()), options.edge)
+        self._notes = Notes(tuple(self.plan.measured_as.items()), options.edge)
         self._placed: dict[int, _Placed] = {}
 
     def check_derived(self, source_list: SourceList) -> None:
@@ -170,9 +173,16 @@ class Reader:
         pending = PendingBatch({}, {}, {"mask": whole.mask})
         for output in plan.outputs:
             own = plan.offsets.get(output.name)
-            pending.fields[output.name], mask = output.read(spans[own] if own else whole)
+            name, span = output.name, spans[own] if own else whole
+            if field := plan.padded.get(name):
+                (values, mask), real = read_padded(output, field, span, self._policy.device)
+                pending.fields[name], pending.masks[name] = values, mask
+                if name not in plan.texts:
+                    pending.masks[entry_mask_key(name)] = real
+                continue
+            pending.fields[name], mask = output.read(span)
             if mask is not whole.mask:
-                pending.masks[output.name] = mask
+                pending.masks[name] = mask
         return pending
 
     def _read_mixed(
@@ -204,7 +214,8 @@ class Reader:
         """Split a source into groups and place their fields, reusing its earlier groups' work."""
         if not len(source.ids):
             return []
-        needs, groups = self.plan.needs, []
+        needs, groups = self.plan.needs.among(source.fields), []
+        horizons = self.plan.horizons if "reward" in source.fields else set()
 
         def twins(each: EpisodeSource) -> set[str]:
             return {name for name in needs.later if NEXT + name in each.fields}
@@ -217,7 +228,7 @@ class Reader:
             sums = {}
             if previous and previous.sums and part.keeps_values("reward", previous.source):
                 sums = previous.sums
-            for horizon in self.plan.horizons:
+            for horizon in horizons:
                 if horizon not in sums:
                     sums[horizon] = Sums(horizon, part.fields["reward"])
                 sums[horizon].follow(part)

@@ -114,7 +114,7 @@ class SourceList:
     def warn_if_derived_unlike(self, names: Sequence[str]) -> None:
         """Warn of a field that one store of a list has from a derivation, and another has not."""
         for name in names:
-            origins = [_origin(each, name) for each in self.stores]
+            origins = [_origin(each, name) for each in self.stores if name in each.fields]
             if len(set(origins)) > 1:
                 warnings.warn(
                     f"Batches will mix '{name}' from {' and from '.join(dict.fromkeys(origins))}. "
@@ -138,11 +138,10 @@ def warn_of_unshared(available: Available) -> None:
     numeric = (n for each in schemas for n, field in each.items() if field.kind is Kind.NUMBERS)
     if unshared := [name for name in dict.fromkeys(numeric) if name not in available.common]:
         first = unshared[0]
-        kinds = " or ".join(dict.fromkeys(str(each.get(first, "absent")) for each in schemas))
         warnings.warn(
             f"Batches leave out {listing(unshared)}, in which the stores differ: '{first}' is "
-            f"{kinds}. Name the fields that you want with fields=[...], or make the stores alike "
-            "with fields.cast or fields.rename in a recipe.",
+            f"{available.types_in_words(first)}. Name the fields that you want with fields=[...], "
+            f"or {available.remedy(first)}.",
             stacklevel=2,
         )
 

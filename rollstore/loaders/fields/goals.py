@@ -59,7 +59,8 @@ class Goal(Derived):
         The choice depends on the segment and the step alone, so that all fields agree.
         """
         steps, lengths = span.steps, span.per_segment(span.segments.source.lengths)
-        left = reduce(np.minimum, map(span.last_known, fields), lengths) - steps
+        present = [field for field in fields if field in span.segments.source.fields]
+        left = reduce(np.minimum, map(span.last_known, present), lengths) - steps
         distance = left
         if self.strategy != "final":
             random = bits(bits(key, span.segments.serial).reshape(lengths.shape), steps)

@@ -10,7 +10,7 @@ from rollstore.episode import NEXT, Kind, under
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.fields.meta import MetaValue
 from rollstore.loaders.fields.offsets import assign_offsets
-from rollstore.loaders.fields.output import Available, Derived, Output
+from rollstore.loaders.fields.output import Available, Derived, Output, batched_type
 from rollstore.loaders.fields.returns import ReturnToGo
 from rollstore.loaders.fields.span import MaskedValues, Span
 from rollstore.loaders.sources.base import EpisodeSource, Needs
@@ -51,6 +51,14 @@ class OutputPlan:
                     )
                 outputs[output.name] = output
         self.offsets = assign_offsets(offsets, outputs)
+        for output in outputs.values():
+            if output.offsets and output.name in self.offsets:
+                raise UsageError(
+                    f"'{output.name}' takes its steps from its own chunk, which a normaliser also "
+                    "needs. Give them there, and drop its offsets."
+                )
+            if output.offsets:
+                self.offsets[output.name] = output.offsets
         if timeless := self.offsets.keys() & self._meta.keys():
             raise UsageError(f"'{min(timeless)}' is one value for an episode, so drop its offsets.")
         self.origins = {each.name: each.origin for each in outputs.values() if each.origin}
@@ -58,24 +66,37 @@ class OutputPlan:
         types |= {name: meta.field for name, meta in self._meta.items()}
         self.texts = [name for name, field in types.items() if field.kind is Kind.TEXT]
         for name in set(self.texts) - self._meta.keys() - self.offsets.keys():
-            outputs[name] = Output(name, partial(_first, name), name)
+            outputs[name] = Output(name, partial(_first, name), name, timeless=True)
         self.outputs = list(outputs.values())
         # Whether all outputs are stored fields at the window's own steps, which has a fast path.
         stored = all(each.name == each.origin for each in self.outputs)
-        self.plain = stored and not self.offsets and not self.texts
+        self.plain = stored and not self.offsets and not self.texts and not available.padded
         self.horizons = {each.horizon for each in self.outputs if each.horizon}
+        inputs = {name for each in self.outputs for name in each.inputs}
         self.needs = Needs(
-            now=frozenset(each.origin for each in self.outputs if each.origin and not each.later),
+            now=frozenset(
+                inputs | {each.origin for each in self.outputs if each.origin and not each.later}
+            ),
             later=frozenset(each.origin for each in self.outputs if each.origin and each.later),
         )
-        read = [*self.origins.values(), *(["reward"] if self.horizons else [])]
-        self._types = {name: available.common[name] for name in read}
+        self._types = {
+            name: available.common[name] for each in self.outputs for name in each.stored
+        }
+        self._padded = available.padded
+        # The type to which each output is padded, if any is.
+        self.padded = {
+            each.name: each.field_in(self._types)
+            for each in self.outputs
+            if each.stored and available.padded
+        }
+        # For each output that a normaliser may scale, the name of its statistics.
+        self.measured_as = self.origins | {e.name: e.name for e in self.outputs if e.inputs}
 
     def check(self, sources: Sequence[EpisodeSource]) -> None:
         """Raise unless these sources, which may have new episodes, have every field to read."""
         for source in sources:
             for name, field in self._types.items():
-                if source.fields.get(name) != field:
+                if batched_type(name, field, source, self._padded) != field:
                     raise UsageError(
                         f"The loader reads '{name}' as {field}, which not all the new episodes "
                         "have. Build another, with the fields that they share."

@@ -10,7 +10,7 @@ from rollstore.arguments import number, whole_number
 from rollstore.episode import Field
 from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available, Derived, Output
-from rollstore.loaders.fields.reward_sums import Horizon, sum_dtype
+from rollstore.loaders.fields.reward_sums import Horizon, computed_dtype
 from rollstore.loaders.fields.span import MaskedValues, Span
 
 
@@ -44,7 +44,7 @@ class NStep(Derived):
 
     def outputs(self, available: Available, seed: int) -> list[Output]:
         horizon = Horizon(number("discount", self.discount, 0, 1), whole_number("n", self.n, 1))
-        dtype = sum_dtype(_reward_field(available, self))
+        dtype = computed_dtype(_reward_field(available, self))
         return [
             _summed(f"{self.name}_return", horizon),
             Output(f"{self.name}_discount", partial(self._discount, dtype)),

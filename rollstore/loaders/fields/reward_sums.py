@@ -18,8 +18,9 @@ class Horizon(NamedTuple):
     steps: int | None  # None reaches the end of the episode.
 
 
-def sum_dtype(reward: Field) -> np.dtype:
-    return np.dtype(np.float64 if reward.dtype == "float64" else np.float32)
+def computed_dtype(field: Field) -> np.dtype:
+    """The dtype of sums and differences of a field."""
+    return np.dtype(np.float64 if field.dtype == "float64" else np.float32)
 
 
 class Sums:
@@ -29,7 +30,7 @@ class Sums:
 
     def __init__(self, horizon: Horizon, reward: Field) -> None:
         self._horizon = horizon
-        self._episode_values = EpisodeValues(np.zeros(reward.shape, sum_dtype(reward)))
+        self._episode_values = EpisodeValues(np.zeros(reward.shape, computed_dtype(reward)))
 
     def follow(self, source: EpisodeSource) -> None:
         """Bring the sums up to date, reading only the episodes that are new or have changed."""

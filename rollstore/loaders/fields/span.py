@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Bools, Ints, Values
 from rollstore.loaders.fields.offsets import Offsets
@@ -63,10 +64,14 @@ class Span:
 
     def first(self, name: str) -> MaskedValues:
         """A field at the first real step of each segment."""
-        source, episode = self.segments.source, self.segments.episode
-        steps = self.segments.start.clip(0, source.lengths[episode] - 1)
-        values = source.columns[name].read(Points(episode, steps, np.arange(0)))
-        return MaskedValues(values, np.ones(len(episode), bool))
+        return MaskedValues(self.nearest(name, 0), np.ones(len(self.mask), bool))
+
+    def nearest(self, name: str, offsets: ArrayLike) -> Pending:
+        """A field at offsets from each segment's start, or at the real step nearest to them."""
+        source, shape = self.segments.source, (-1, *[1] * np.ndim(offsets))
+        episode, start = self.segments.episode.reshape(shape), self.segments.start.reshape(shape)
+        steps = (start + np.asarray(offsets)).clip(0, source.lengths[episode] - 1)
+        return source.columns[name].read(Points(episode, steps, np.arange(0)))
 
     def summed(self, horizon: Horizon) -> MaskedValues:
         return MaskedValues(self.segments.sums[horizon].column.read(self.rows), self.mask)

@@ -23,6 +23,9 @@ class Needs(NamedTuple):
     now: frozenset[str]  # At steps 0 to T-1.
     later: frozenset[str]  # At steps 1 to T.
 
+    def among(self, fields: Collection[str]) -> "Needs":
+        return Needs(self.now.intersection(fields), self.later.intersection(fields))
+
 
 class EpisodeSource(Protocol):
     """The episodes of a store or buffer at one moment. Arrays list them in order of id."""
