@@ -17,9 +17,11 @@ from rollstore.loaders.delivery.source_list import SourceList
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.fields.relative import RelativeAction
 from rollstore.loaders.measuring import samples_of, unpadded_statistics
+from rollstore.loaders.sources.resizing import Resize
+from rollstore.loaders.sources.store import StoreSource
 from rollstore.progress import metering
 from rollstore.storage.statistics import Statistics
-from rollstore.storage.store import Store, selection_of
+from rollstore.storage.store import Store
 
 Method = Literal["standard", "minmax", "quantile"]
 
@@ -41,6 +43,7 @@ class Normalizer(nn.Module):
             two `quantiles`. Nothing is clipped, and an entry that does not vary is only shifted.
             A `RelativeAction` can stand in place of a name.
         axes: For some fields, axes of a step to pool, as in `Store.statistics`.
+        resize: As for a loader. Images are measured at that size, which is also faster.
         pad_fields: As for a loader. Each entry is measured over the stores that have it.
     """
 
@@ -54,6 +57,7 @@ class Normalizer(nn.Module):
         *,
         quantiles: tuple[float, float] = (0.01, 0.99),
         axes: Mapping[str, Sequence[int]] | None = None,
+        resize: Resize = None,
         pad_fields: bool = False,
     ) -> None:
         super().__init__()
@@ -61,12 +65,12 @@ class Normalizer(nn.Module):
         self._moved: dict[tuple[str, torch.device], Tensor] = {}
         if store is None:
             return
-        source_list, axes = SourceList(store), axes or {}
+        source_list, axes = SourceList(store, resize), axes or {}
         if source_list.has_buffer:
             raise UsageError("Statistics are of stores. Checkpoint the buffer, and open that.")
         source_list.require_episodes()
-        selections = [selection_of(each) for each in source_list.stores if isinstance(each, Store)]
-        available = Available(source_list.sources(), pad_fields)
+        sources = [each for each in source_list.sources() if isinstance(each, StoreSource)]
+        selections, available = [each.selection for each in sources], Available(sources, pad_fields)
         if not isinstance(fields, Mapping):
             single = isinstance(fields, str | RelativeAction)
             fields = dict.fromkeys([fields] if single else fields, "standard")

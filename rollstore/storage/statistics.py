@@ -53,6 +53,8 @@ def stored_sample(selection: Selection, name: str) -> Sample:
     selection.require_derived(name)
     key = bytes(digest_bytes(selection.column("digest"))) + selection.revisions(name).tobytes()
     field, steps = _numeric_field([selection], name), int(selection.lengths.sum())
+    if name in selection.sizes:
+        key += str(field).encode()
     return Sample(field, steps, key, lambda: selection.blocks(name))
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rollstore.errors import UsageError
-from rollstore.loaders import SegmentDataset, SegmentLoader
+from rollstore.loaders import Epoch, Normalizer, SegmentDataset, SegmentLoader
 from tests.cameras import films
 from tests.cameras.films import CAMERA, actions, jpegs, numbers, shown_in
 
@@ -81,6 +81,13 @@ def test_statistics_are_of_the_pixels(store):
     frames = np.concatenate([store.read(i)[CAMERA] for i in store.episodes["id"].to_pylist()])
     found = store.statistics(CAMERA, axes=(0, 1))
     assert np.allclose(np.ravel(found.mean), frames.mean((0, 1, 2)))
+
+
+def test_a_normaliser_measures_images_at_the_size_that_is_served(store):
+    for size in ((24, 60), (12, 30)):
+        normalizer = Normalizer(store, [CAMERA], resize={CAMERA: size})
+        frames = next(SegmentLoader(store, 1, 61, resize={CAMERA: size}, sampler=Epoch()))
+        assert normalizer(frames)[CAMERA].mean(0).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize(
