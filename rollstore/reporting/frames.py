@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.image import imsave
 
-from rollstore.episode import Field, Values
+from rollstore.episode import Field, Kind, Values
 from rollstore.reporting.charts import data_url
 from rollstore.reporting.measures import drawable, finite
 
@@ -18,6 +18,8 @@ _LABEL_LIMIT = 16  # Bytes that are all below this are labels, which would look 
 
 
 def is_image(field: Field) -> bool:
+    if field.kind is Kind.FRAMES:
+        return True
     if field.numpy_dtype.kind not in "biuf" or not 2 <= len(field.shape) <= 5:
         return False
     shape = field.shape[-3:]

@@ -74,6 +74,18 @@ class Outcome(NamedTuple):
     def committed(self) -> bool:
         return self.after is not self.before
 
+    @property
+    def warnings(self) -> list[str]:
+        """What to tell the user if the commit has put a store beyond older releases."""
+        before, after = self.before.manifest, self.after.manifest
+        if not before.version or after.format_version <= before.format_version:
+            return []
+        cause = "Cameras" if after.cameras else "Derived fields"
+        return [
+            f"{cause} have raised the store to format {after.format_version}. rollstore 0.1.0 can "
+            f"open only its versions up to {before.version}, so upgrade all that use it."
+        ]
+
 
 def commit(
     base: Snapshot,

@@ -16,7 +16,7 @@ from rollstore.storage.catalog.tables import (
 )
 from rollstore.storage.commit import Change, commit
 from rollstore.storage.parts.blocks import layered_blocks
-from rollstore.storage.parts.part import PartInfo, Place
+from rollstore.storage.parts.part import Part, PartInfo, Place
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.units import counted
@@ -77,10 +77,18 @@ def _worth_rewriting(head: Snapshot) -> list[list[Place]]:
         sparse = sum(place.length for place in places) < _LEAST_IN_USE * part.rows
         if sparse:
             wasteful.add(kind)
-        if sparse or part.rows * step_bytes(part.signature.fields) < SMALL_BYTES:
+        if sparse or _size(head.part(name)) < SMALL_BYTES:
             chosen[kind].append(sorted(places))
     groups = (group for kind, group in chosen.items() if len(group) > 1 or kind in wasteful)
     return [places for group in groups for places in group]
+
+
+def _size(part: Part) -> int:
+    """Before compression, except that a camera counts as its stored bytes and not as its pixels."""
+    signature = part.info.signature
+    plain = {name: f for name, f in signature.fields.items() if name not in signature.cameras}
+    encoded = part.logged.info.stored_bytes if signature.cameras else 0
+    return part.info.rows * step_bytes(plain) + encoded
 
 
 def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[PartInfo]]:

@@ -42,6 +42,11 @@ def renamed(name: str, renames: dict[str, str]) -> str:
 
 
 def require_castable(name: str, dtype: np.dtype[np.generic]) -> None:
+    if "camera" in (dtype.metadata or {}):
+        raise SourceError(
+            f"'{name}' is a camera, which cannot be cast. Name only other fields in fields.cast, "
+            "and convert the pixels in the loader's transform."
+        )
     if dtype.kind not in "biuf":
         raise SourceError(
             f"'{name}' is not real numbers, so it cannot be cast. Correct fields.cast."

@@ -172,7 +172,7 @@ class Part:
                 shard_chunks=entry["shard_chunks"],
             )
             arrays[name] = StoredArray(self._backend, self.info.name, layout, self.objects)
-        for field, camera in self.info.signature.fields.items():
+        for field, camera in self.info.alone().signature.fields.items():
             if isinstance(camera, Camera):
                 clips = arrays[clips_name(field)]
                 for name in arrays.keys() & {array_name(field, False), array_name(field, True)}:

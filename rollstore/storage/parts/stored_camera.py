@@ -7,6 +7,7 @@ import numpy as np
 
 from rollstore.cameras.frames import Clip, Frame, as_array
 from rollstore.episode import Camera, Field, Ints, Values
+from rollstore.errors import DamagedStoreError
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import Seal
 from rollstore.storage.parts.stored_array import StoredArray
@@ -50,7 +51,12 @@ class StoredCamera(StoredArray):
 
     @cached_property
     def _rows(self) -> Ints:
-        return super().read(0, self.layout.rows)
+        rows = super().read(0, self.layout.rows)
+        starts, stops, _ = rows.T
+        if rows.min() < 0 or (stops <= starts).any() or stops.max() > self._clips.layout.rows:
+            problem = "has frames that point outside the camera's bytes"
+            raise DamagedStoreError(self._backend.location, self.layout.path, problem)
+        return rows
 
     def _loaders(self, edges: list[list[int]]) -> Iterator[Callable[[], bytes]]:
         """What fetches each of these ascending clips."""

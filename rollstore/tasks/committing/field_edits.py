@@ -45,7 +45,7 @@ class _Edit(NamedTuple):
 
     def schema(self, fields: Schema) -> dict[str, Field]:
         return {
-            new: fields[name]._replace(dtype=dtype or fields[name].dtype)
+            new: Field(dtype or fields[name].dtype, fields[name].shape)
             for name, (new, dtype) in self.of(fields).items()
         }
 

@@ -30,6 +30,7 @@ def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     outcome = commit(plan.base, change_of, written)
     if outcome.committed:
         summary["version"], summary["committed"] = outcome.version, True
+        summary["warnings"] += outcome.warnings
     return summary
 
 

@@ -56,13 +56,6 @@ def publish_derivation(plan: DerivationPlan, batches: Sequence[Computed]) -> Der
         return _change(plan, head, batches, waiting, writer) if waiting else None
 
     outcome = commit(plan.base, change_of, writer.written)
-    before, after = outcome.before.manifest, outcome.after.manifest
-    warnings = []
-    if after.format_version > before.format_version:
-        warnings.append(
-            f"Derived fields have raised the store to format {after.format_version}. rollstore "
-            f"0.1.0 can open only its versions up to {before.version}, so upgrade all that use it."
-        )
     served = Selection.served(outcome.after)
     done = int(served.derived[plan.name].sum()) if plan.name in served.derived else 0
     return DerivationSummary(
@@ -71,7 +64,7 @@ def publish_derivation(plan: DerivationPlan, batches: Sequence[Computed]) -> Der
         name=plan.name,
         episodes=len(waiting),
         waiting=len(served.ids) - done,
-        warnings=warnings,
+        warnings=outcome.warnings,
     )
 
 
