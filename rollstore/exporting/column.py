@@ -23,6 +23,7 @@ class ExportColumn:
     field: Field
     rows: int
     read: Callable[[int, int], Values]
+    is_files: bool = False  # Whether each row is the bytes of a picture file of `field`.
 
     @classmethod
     def of(cls, values: Values) -> Self:
@@ -35,8 +36,8 @@ class ExportColumn:
 
     @cached_property
     def row_bytes(self) -> int:
-        """The size of a row. For text, it is estimated from some of the rows."""
-        if not self.is_text:
+        """The size of a row. For text and files, it is estimated from some of the rows."""
+        if not (self.is_text or self.is_files):
             return self.field.row_bytes
         rows = range(0, self.rows, -(-self.rows // _TEXT_SAMPLES))
         samples = (self.read(row, row + 1).flat for row in rows)

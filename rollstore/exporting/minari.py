@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rollstore.cameras.pictures import JPEG
 from rollstore.episode import CORE_ROLES, under
 from rollstore.errors import UsageError, listing
 from rollstore.exporting.catalog import PerEpisode, per_episode
@@ -24,6 +25,7 @@ _KEYS = {
     "terminated": "terminations",
     "truncated": "truncations",
 }
+_LEAST_IMAGE_SIDE = 32  # Minari takes a smaller array of bytes for numbers.
 _OTHERWISE = "export as npz, zarr2 or parquet, which do without"
 
 
@@ -37,12 +39,13 @@ def write(contents: ExportContents, path: Path, out: Path) -> None:
     from rollstore.exporting.minari_episodes import write_episodes
 
     _require_roles(contents)
-    dataset_id, columns = _dataset_id(out), _columns(contents)
+    dataset_id, contents.as_files = _dataset_id(out), _jpeg_fields(contents)
+    columns = _columns(contents)
     metadata = {
         "dataset_id": dataset_id,
         "minari_version": _RELEASE,
         "data_format": "hdf5",
-        "jpeg_encoding": False,  # Otherwise Minari takes uint8 images for JPEG files.
+        "jpeg_encoding": bool(contents.as_files),
         "total_episodes": contents.episodes,
         "total_steps": contents.steps,
         "observation_space": json.dumps(space_of("observations", columns)),
@@ -77,15 +80,39 @@ def _require_roles(contents: ExportContents) -> None:
             )
 
 
+def _jpeg_fields(contents: ExportContents) -> set[str]:
+    """The images to write as their JPEG files. Minari has one switch, so it is all or none."""
+    images = {
+        name
+        for name, (dtype, shape) in contents.fields.items()
+        if _is_own(name, contents) and dtype == "uint8" and len(shape) in (2, 3)
+        if min(shape[:2]) >= _LEAST_IMAGE_SIDE
+    }
+    return images if all(contents.holds_files(name, _is_rgb_jpeg) for name in images) else set()
+
+
+def _is_rgb_jpeg(data: bytes) -> bool:
+    """Minari would give any other with one channel or four, where its space has three."""
+    import simplejpeg
+
+    if not data.startswith(JPEG):
+        return False
+    return simplejpeg.decode_jpeg_header(data, strict=False)[2] in ("YCbCr", "RGB")
+
+
+def _is_own(name: str, contents: ExportContents) -> bool:
+    """Whether Minari has a key for a field, outside `infos`."""
+    head = name.partition(".")[0]
+    return name in _KEYS or (head in ("observation", "action") and head not in contents.fields)
+
+
 def _columns(contents: ExportContents) -> dict[str, ExportColumn]:
     """The columns by dotted path in an episode's group. Fields with no Minari key go in `infos`."""
     own, infos = Keys(contents.warnings), Keys(contents.warnings)
     columns, lost = {}, []
     for name in sorted(contents.fields, key=lambda name: (not under(name, "infos"), name)):
         head, dot, rest = name.partition(".")
-        is_own = name in _KEYS or (
-            head in ("observation", "action") and head not in contents.fields
-        )
+        is_own = _is_own(name, contents)
         with_finals = name in contents.finals and (head == "observation" or not is_own)
         column = contents.with_finals(name) if with_finals else contents.column(name)
         if column.is_text and any("\0" in text for text in column.texts()):

@@ -16,6 +16,8 @@ from rollstore.exporting.catalog import PerEpisode
 from rollstore.exporting.column import ExportColumn, begin_writing, block_rows
 from rollstore.exporting.hdf5_file import write_hdf5
 
+_FILE = h5py.vlen_dtype(np.uint8)
+
 
 def write_episodes(
     path: Path,
@@ -48,8 +50,11 @@ class _Datasets:
 
     def __init__(self, key: str, column: ExportColumn, block_rows: int, extra_rows: int) -> None:
         self._name, self._shape = key.replace(".", "/").encode(), column.field.shape
-        self._in_file, self._in_memory = _types(column.field)
+        self._in_file, self._in_memory = _types(_dtype(column.field))
         self._blocks, self._extra_rows = column.blocks(block_rows), extra_rows
+        if column.is_files:
+            self._shape, self._blocks = (), map(_byte_arrays, self._blocks)
+            self._in_file, self._in_memory = _types(_FILE)
         self._unwritten: Values = np.empty(0)
         self._link = h5p.create(h5p.LINK_CREATE)
         self._link.set_create_intermediate_group(True)
@@ -80,7 +85,7 @@ class _Attributes:
     def __init__(self, key: str, value: PerEpisode) -> None:
         field = Field.of(value.values)
         self._name, self._value, self._row = key.encode(), value, 0
-        self._in_file, self._in_memory = _types(field)
+        self._in_file, self._in_memory = _types(_dtype(field))
         self._space = h5s.create_simple(field.shape) if field.shape else h5s.create(h5s.SCALAR)
 
     def add(self, group: Any, number: int) -> None:
@@ -90,7 +95,14 @@ class _Attributes:
             self._row += 1
 
 
-def _types(field: Field) -> tuple[Any, Any]:
-    """HDF5's type for a field in the file, and in memory."""
-    dtype = h5py.string_dtype() if field.kind is Kind.TEXT else field.numpy_dtype
+def _byte_arrays(files: Values) -> Values:
+    return np.fromiter((np.frombuffer(file, np.uint8) for file in files), object, len(files))
+
+
+def _dtype(field: Field) -> Any:
+    return h5py.string_dtype() if field.kind is Kind.TEXT else field.numpy_dtype
+
+
+def _types(dtype: Any) -> tuple[Any, Any]:
+    """HDF5's type for a dtype in the file, and in memory."""
     return h5t.py_create(dtype, logical=True), h5t.py_create(dtype)

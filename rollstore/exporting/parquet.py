@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rollstore.cameras.pictures import is_picture
 from rollstore.episode import Field, Values, is_core
 from rollstore.errors import UsageError
 from rollstore.exporting.catalog import warn_of_lost_catalog
@@ -24,6 +25,7 @@ def is_dataset(folder: Path) -> bool:
 
 
 def write(contents: ExportContents, path: Path, out: Path) -> None:
+    contents.as_files = {name for name in contents.fields if contents.holds_files(name, is_picture)}
     columns = {_ID: _ids(contents)}
     for key, column in flat_columns(contents, {}, [_ID]).items():
         if column.field.numpy_dtype.kind != "c":
@@ -33,8 +35,7 @@ def write(contents: ExportContents, path: Path, out: Path) -> None:
         else:
             contents.warnings.append(f"Left out '{key}': Parquet has no complex numbers.")
     warn_of_lost_catalog(contents, _ENDINGS)
-    sizes = (max(c.row_bytes, _VALUE_BYTES * prod(c.field.shape)) for c in columns.values())
-    rows = block_rows(sum(sizes))
+    rows = block_rows(sum(map(_row_bytes, columns.values())))
     schema = pa.schema({key: _type(column) for key, column in columns.items()})
     begin_writing(columns.values())
     # A dictionary would take 0.0 and -0.0, or two NaNs, for one value.
@@ -51,7 +52,13 @@ def _ids(contents: ExportContents) -> ExportColumn:
     return ExportColumn(Field("int64", ()), contents.steps, read)
 
 
+def _row_bytes(column: ExportColumn) -> int:
+    return max(column.row_bytes, 0 if column.is_files else _VALUE_BYTES * prod(column.field.shape))
+
+
 def _type(column: ExportColumn) -> pa.DataType:
+    if column.is_files:
+        return pa.binary()
     kind = pa.string() if column.is_text else pa.from_numpy_dtype(column.field.numpy_dtype)
     for size in reversed(column.field.shape):
         kind = pa.list_(kind, size)
