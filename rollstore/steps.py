@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollstore.episode import FLAGS, NEXT, Bools, Field, Schema, Values, under
+from rollstore.episode import FLAGS, NEXT, Bools, Camera, Field, Schema, Values, under
 from rollstore.errors import EpisodeError
 
 # Steps with one of these, and without `terminated`, would quietly never end.
@@ -162,7 +162,7 @@ def arrays_of(values: Iterable[tuple[str, Any]], fields: Schema, text: bool) -> 
             raise EpisodeError(f"'{name}' is given twice: nested, and under its dotted name.")
         if text and array.dtype.kind in "UO" and all(isinstance(x, str) for x in array.flat):
             array = np.frompyfunc(str, 1, 1)(np.array(value, object))
-        elif array.itemsize > _WIDEST.get(array.dtype.kind, -1):
+        elif array.itemsize > _WIDEST.get(array.dtype.kind, -1) and not _is_camera(array):
             allowed = "numbers or text" if text else "numbers"
             raise EpisodeError(
                 f"'{name}' holds {array.dtype}, and must hold {allowed}. Convert it, or leave it "
@@ -204,10 +204,16 @@ def fitted(name: str, values: Values, field: Field) -> Values:
                 back = cast.real.astype(values.dtype)
             if all(np.array_equal(each, values, equal_nan=True) for each in (cast, back)):
                 return cast
+    if _is_camera(values) and Field.of(values) == field:
+        return values
     raise EpisodeError(
         f"'{name}' is kept as {field}, and these steps have {Field.of(values)}, which does not fit "
         "without loss. Give it the same shape and dtype every time."
     )
+
+
+def _is_camera(values: Values) -> bool:
+    return isinstance(Field.of(values), Camera)
 
 
 def _tensors_to_numpy(value: Any) -> Any:

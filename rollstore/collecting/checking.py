@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollstore.cameras.frames import FrameError
+from rollstore.cameras.pictures import picture_camera, picture_frames
 from rollstore.episode import (
     CORE_ROLES,
     FLAGS,
@@ -47,10 +49,13 @@ def admit(raw: object, schema: Schema, recipe: Recipe) -> Admitted:
     kept = []
     if recipe.cut.next_observation == "keep":
         kept = [NEXT + name for name, _ in values if under(name, "observation")]
-    arrays = arrays_of(values, schema, text=True)
+    arrays = arrays_of(((n, _frames_if_files(n, v)) for n, v in values), schema, text=True)
     steps = whole_episode(arrays, kept).fitted(schema)
     data = {name: np.array(rows, order="C") for name, rows in steps.data.items()}
     final = {name: np.array(rows, order="C") for name, rows in steps.final.items()}
+    for name, rows in final.items():
+        if rows.dtype != data[name].dtype:
+            raise EpisodeError(f"Give '{name}' and '{NEXT}{name}' alike: as files, or as pixels.")
     episode = Episodes(np.array([steps.length]), data, final)
     if schema and (difference := schema_difference(schema, episode.signature.core)):
         raise _refusal("schema", *difference)
@@ -108,6 +113,22 @@ def _split_steps_and_meta(raw: object) -> tuple[list[tuple[str, Any]], dict[str,
     return steps, meta
 
 
+def _frames_if_files(name: str, rows: Any) -> Any:
+    """Rows of bytes as a camera, whose files stay as they are. Other values pass unchanged."""
+    if not (_has_rows(rows) and len(rows) and isinstance(rows, list | tuple | np.ndarray)):
+        return rows
+    if not all(isinstance(row, bytes | bytearray) for row in rows):
+        return rows
+    files, remedy = list(map(bytes, rows)), "Give a JPEG or PNG file of one size for each step."
+    try:
+        camera, *others = dict.fromkeys(map(picture_camera, files))
+    except FrameError as error:
+        raise EpisodeError(f"'{name}' holds {error}. {remedy}") from None
+    if others:
+        raise EpisodeError(f"'{name}' holds pictures of {camera} and of {others[0]}. {remedy}")
+    return picture_frames(files, camera)
+
+
 def _has_rows(value: Any) -> bool:
     return bool(getattr(value, "ndim", isinstance(value, list | tuple | range)))
 
@@ -124,7 +145,8 @@ def _meta_value(name: str, value: Any) -> Any:
 
 def _refusal(check: str, field: str | None, expected: str, found: str) -> EpisodeError:
     subject = f"'{field}'" if field else "It"
-    remedy = "use another store" if check == "schema" else f"set checks.{check} in the recipe"
+    remedies = {"schema": "use another store", "frames": "leave the episode out"}
+    remedy = remedies.get(check, f"set checks.{check} in the recipe")
     return EpisodeError(
         f"The episode was not added. {subject} failed the {check} check: expected {expected}, "
         f"found {found}. Correct it, or {remedy}."

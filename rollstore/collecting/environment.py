@@ -104,14 +104,14 @@ def _require_fixed_shape(space: Space[Any]) -> None:
     if (members := _members(space)) is not None:
         for _, member in members:
             _require_fixed_shape(member)
-    elif space.shape is None and not isinstance(space, spaces.Text):
+    elif isinstance(space, spaces.Sequence | spaces.Graph | spaces.OneOf):
         raise UsageError(
             f"The values of {space} have no fixed shape, so they cannot be recorded. Wrap the "
             "environment so that they do."
         )
 
 
-def _copy_fields(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str, Values]]:
+def _copy_fields(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str, Any]]:
     """Copy each leaf of a value, under its dotted name and in its space's dtype.
 
     Environments and policies often give another dtype than the one that the space declares.
@@ -119,5 +119,7 @@ def _copy_fields(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str
     if (members := _members(space)) is not None:
         for key, member in members:
             yield from _copy_fields(f"{name}.{key}", value[key], member)
+    elif isinstance(value, bytes | bytearray):  # A JPEG or PNG file, which a writer keeps.
+        yield name, bytes(value)
     else:
         yield name, np.array(as_array(name, value), None if space.shape is None else space.dtype)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from typing import NamedTuple
 
 from rollstore.collecting.appending import Cap, Staged, appended, stage
@@ -50,19 +51,24 @@ class PendingEpisodes:
         self.since = self.since or time.monotonic()
         self.steps += int(episode.lengths[0])
         self.bytes += sum(values.nbytes for values in episode.data.values())
+        for name in episode.signature.cameras:
+            self.bytes += sum(len(frame.clip.load()) for frame in episode.data[name])
         self._waiting.append(admitted)
 
     def commit(self) -> None:
         self._reset_if_forked()
         if self._last_attempt_succeeded():
             self._forget_staged()
+        notes: list[str] = []
         if self._waiting:
             self._lease = self._lease or writer_lease(self.backend)
             outcome = commit(Snapshot.head(self.backend), self._change)
             if outcome.committed:
-                self.version = outcome.version
+                self.version, notes = outcome.version, outcome.warnings
         refusals = self._refusals
         self._start_afresh()
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
         if refusals:
             raise StoreError(
                 f"The store got another recipe, which refuses {len(refusals):,} of the episodes "
