@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import rollstore
@@ -10,6 +11,7 @@ from tests.support import ROOT, blocks
 
 LOGS = ROOT.parent / "shared" / "logs"
 EXPECTED = json.loads((LOGS / "expected.json").read_text()) if LOGS.is_dir() else {}
+MORE_LOGS = LOGS.with_name("more-logs")
 CAUSES = {"lfs-pointer": "git lfs pull", "cs285-policy-weights": "model weights"}
 
 pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason="the public logs are not present")
@@ -31,6 +33,10 @@ def documented_recipe(name):
 def test_the_episodes_are_as_expected(work, name):
     expected, work.logs = EXPECTED[name], LOGS / name
     recipe = documented_recipe(name) if expected["outcome"] == "recipe" else None
+    assert_read_as_expected(work, expected, recipe)
+
+
+def assert_read_as_expected(work, expected, recipe=None):
     assert work.ingest(recipe)["quarantine"] == []
     assert work.column("length") == expected["episode_lengths"]
     if expected["reward_sum"] is None:
@@ -53,3 +59,24 @@ def test_the_printed_recipe_gives_the_same_reading(work, name):
 def test_refused_by_cause(tmp_path, name):
     with pytest.raises(rollstore.IngestError, match=CAUSES.get(name, "in a recipe")):
         rollstore.ingest(LOGS / name, tmp_path)
+
+
+@pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public robot logs are not present")
+@pytest.mark.parametrize("name", ["lerobot2-g1-av1", "lerobot2-gr00t-sim", "robonet-mp4-in-hdf5"])
+def test_the_cameras_are_as_expected(work, name):
+    expected = json.loads((MORE_LOGS / "expected.json").read_text())[name]
+    work.logs = MORE_LOGS / name
+    assert_read_as_expected(work, expected)
+    store, ids = work.store, work.column("id")
+    images = {field for field, (_, shape) in store.fields.items() if len(shape) == 3}
+    assert len(images) == len(expected["cameras"])
+    for key, camera in expected["cameras"].items():
+        [field] = [field for field in images if key in field]
+        assert store.fields[field] == ("uint8", tuple(camera["shape"]))
+        wanted = {"first_mean": (ids[0], field, 0), "last_mean": (ids[-1], field, -1)}
+        if "last_step_mean" in camera:
+            wanted["last_step_mean"] = wanted["last_mean"]
+            wanted["last_mean"] = ids[-1], f"next_{field}", -1
+        for mean, (episode, column, step) in wanted.items():
+            frame = np.asarray(store.read(episode, [column])[column][step])
+            assert frame.mean((0, 1)).tolist() == pytest.approx(camera[mean], abs=1.5)

@@ -17,6 +17,7 @@ from rollstore.logs import plugins
 from rollstore.storage.backends import local
 from rollstore.tasks import plan, prefect_tasks
 from rollstore.upkeep import verify
+from tests.cameras import films
 from tests.support import ask, episode, episodes, flip_bit, free_port, wait_for
 
 NASTY = "<b>__x__ | [a](javascript:1) `&amp;` \\*.pkl"
@@ -110,6 +111,15 @@ def test_a_local_dask_cluster_gives_what_one_process_does(work, monkeypatch):
     summary = flows.ingest([str(work.logs)], str(work.folder / "dask"), workers=2, dask="local")
     assert summary == work.ingest(workers=1)
     assert rollstore.open(work.folder / "dask").episodes == work.store.episodes
+
+
+def test_cameras_are_ingested_on_dask(work, monkeypatch):
+    monkeypatch.setattr(plan, "LARGEST_BATCH", 1)
+    films.lerobot_2(work.logs / "first", {1: 33})
+    films.lerobot_3(work.logs / "second", {2: 7, 3: 21})
+    flows.ingest([str(work.logs)], str(work.path), workers=2, dask="local")
+    films.assert_aligned(work.store, [33, 7, 21])
+    assert verify(work.path)["problems"] == []
 
 
 # The first worker to have written three parts kills itself, with the last of them unreported.

@@ -22,6 +22,7 @@ from rollstore import upkeep
 from rollstore.errors import TransientError
 from rollstore.loaders import SegmentLoader
 from rollstore.upkeep import verify
+from tests.cameras import films
 from tests.loaders.reference import PLACEMENTS, assert_same
 from tests.logs.containers.test_minari import write_minari
 from tests.logs.writers import test_dreamer
@@ -248,3 +249,16 @@ def test_wrong_addresses_are_explained(work, bucket, monkeypatch):
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
         with pytest.raises(TransientError, match="AWS_ENDPOINT_URL"):
             rollstore.open(bucket.store)
+
+
+def test_cameras_go_from_a_bucket_to_a_store_in_it(bucket, work, cache):
+    for episode, length in {1: 33, 2: 7}.items():
+        films.lerobot_2(work.logs / str(episode), {episode: length})
+        bucket.upload(work.logs / str(episode), f"logs/{episode}")
+        assert rollstore.ingest(f"{bucket.url}/logs", bucket.store)["quarantine"] == []
+    assert upkeep.compact(bucket.store)["parts_after"] == 1
+    assert verify(bucket.store)["problems"] == []
+    films.assert_aligned(store := rollstore.open(bucket.store), [33, 7])
+    for where in ("mmap", "compressed"):
+        batch = next(SegmentLoader(store, 2, 8, placement=where, prefetch=0))
+        assert films.numbers(batch[films.CAMERA]) == batch["action"][..., 0].tolist()
