@@ -75,3 +75,11 @@ def test_collecting_and_training_in_one_loop_raises_the_return(run, tmp_path):
         ReplayBuffer.restore(tmp_path / "buffer"),
     )
     assert 4000 < len(buffer) <= 5000 < archive.num_steps
+
+
+def test_a_policy_learns_from_camera_demos_and_needs_the_image_and_the_words(run, tmp_path):
+    assert python(EXAMPLES / "make_camera_demos.py", tmp_path / "demos").returncode == 0
+    losses = run("language_policy.py", tmp_path / "demos", tmp_path / "store")
+    first, *_, last, held_out, other_image, other_words = losses
+    assert max(last, held_out) < 0.2 * first
+    assert min(other_image, other_words) > 4 * held_out
