@@ -21,11 +21,16 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OUTCOMES = {
     "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "architecture.md": lambda names: next(loader_with(names["Short"]())).mask.all(),
+    "cameras.md": lambda names: names["batch"]["observation.images.top"].shape[2:4] == (224, 224),
     "editing.md": lambda names: (
         names["batch"]["reward"].max() <= 0 and names["good"].episodes["id"].to_pylist() == [3, 5]
     ),
     "exporting.md": lambda names: names["exported"]["episodes"] > 0,
-    "format.md": lambda names: names["first_episode"].shape == (40, 2),
+    "format.md": lambda names: (
+        names["first_episode"].shape == (40, 2)
+        and names["clip"] == names["jpeg"].getvalue()
+        and (names["frame"] == rollstore.open("arm").read(0)["observation"]).all()
+    ),
     "live.md": lambda names: len(names["buffer"]) == 11 and len(rollstore.open("cartpole")) > 4,
     "loading.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "logs.md": lambda names: plugins.layouts() and plugins.checks(),
