@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rollstore.cameras.frames import MOST_PIXELS, Clip, Frame, FrameError
+from rollstore.cameras.packets import Packets
 from rollstore.cameras.pictures import JPEG, PNG, decode_jpeg
-from rollstore.cameras.video import Packets
 from rollstore.episode import Camera, Field, Size, Values, groups_of
 from rollstore.errors import StoreError
 from rollstore.parallel import in_shares

@@ -1,6 +1,5 @@
 """Clips, which are the source's own bytes, and the frames that point into them."""
 
-import struct
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from rollstore.cameras import packets
 from rollstore.episode import Camera, Values
 
 MOST_PIXELS = 8192 * 8192  # In a frame. A header that claims more is never decoded.
@@ -30,6 +30,14 @@ class Clip:
     def digest(self) -> bytes:
         return xxhash.xxh3_128_digest(self.load())
 
+    @cached_property
+    def frame_digests(self) -> list[bytes]:
+        """Later packets have no part in a frame's digest, so it stays as a video grows."""
+        data = self.load()
+        if data.startswith(packets.START):
+            return list(packets.Packets.parse(data).digests())
+        return [xxhash.xxh3_128_digest(data)]
+
 
 class Frame:
     """The picture that one packet of a clip gives. Frames are equal if their bytes are."""
@@ -45,7 +53,8 @@ class Frame:
 
     def encode(self) -> bytes:
         """What stands for the frame in an episode's digest, as UTF-8 does for text."""
-        return self.clip.digest + struct.pack("<Q", self.packet)
+        digests = self.clip.frame_digests
+        return digests[self.packet] if self.packet < len(digests) else b""  # Only after damage.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Frame) and self.encode() == other.encode()
@@ -60,7 +69,7 @@ class _Lost(Clip):
             raise FrameError(found)
 
         super().__init__(camera, load)
-        self.digest = np.random.default_rng().bytes(16)  # It equals no other frame.
+        self.frame_digests = [np.random.default_rng().bytes(16)]  # It equals no other frame.
 
 
 def lost_frame(camera: Camera, found: str) -> Frame:

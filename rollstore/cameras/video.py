@@ -1,15 +1,14 @@
 """Dividing a video into clips, without decoding it."""
 
-import json
 import tempfile
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import IO, Any, ClassVar, NamedTuple
+from itertools import pairwise
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from rollstore.cameras.frames import (
     camera_for,
     lost_frame,
 )
+from rollstore.cameras.packets import Packets
 from rollstore.episode import Floats, Values
 
 HEAD_BYTES = 12  # As many as `video_format` looks at.
@@ -36,28 +36,6 @@ def video_format(head: bytes) -> str | None:
     if head.startswith(b"\x1a\x45\xdf\xa3"):
         return "matroska"
     return "avi" if head.startswith(b"RIFF") and head[8:12] == b"AVI " else None
-
-
-class Packets(NamedTuple):
-    """What a video's clip holds. Its bytes are a line of JSON, and then the packets."""
-
-    codec: str
-    width: int
-    height: int
-    setup: str  # The codec's extradata, in hexadecimal.
-    open: bool  # Whether its packets may speak of frames before the first, as if it were damaged.
-    packets: Sequence[bytes]  # In the order of decoding.
-
-    def to_bytes(self) -> bytes:
-        header = self._asdict() | {"packets": list(map(len, self.packets))}
-        return b"".join([json.dumps(header, separators=(",", ":")).encode(), b"\n", *self.packets])
-
-    @classmethod
-    def parse(cls, data: bytes) -> "Packets":
-        start = data.index(b"\n") + 1
-        header = json.loads(data[:start])
-        edges = pairwise(accumulate(header.pop("packets"), initial=start))
-        return cls(**header, packets=[data[low:high] for low, high in edges])
 
 
 class Video:

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
+import rollstore
 from rollstore import upkeep
 from tests.cameras import films
 from tests.cameras.films import CAMERA, actions, assert_aligned, jpegs, numbers, shown_in, video
@@ -96,6 +97,18 @@ def test_a_bad_video_quarantines_its_episode_until_it_is_mended(work, spoil, wor
     films.lerobot_video(work.logs, 2).write_bytes(video(shown_in(2, 30)))
     work.ingest()
     assert_aligned(work.store, [5, 6, 30])
+
+
+@pytest.mark.parametrize("codec", ["h264", "av1", "vp9", "mjpeg"])
+def test_a_video_with_random_damage_never_crashes_the_reader(work, codec):
+    whole, rng = as_bytes(video(SHOWN, codec)), np.random.default_rng(0)
+    for number in range(40):
+        data = whole.copy()
+        data[rng.integers(len(data), size=4)] = rng.integers(256, size=4)
+        work.save(f"{number}.pkl", {"obs": data, "action": actions(SHOWN)})
+    reasons = [source["reason"] or "" for source in rollstore.inspect(work.logs)["sources"]]
+    assert len(reasons) == 40
+    assert [reason for reason in reasons if "a bug in rollstore" in reason] == []
 
 
 def with_first_marker(marker):

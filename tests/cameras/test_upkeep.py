@@ -1,5 +1,6 @@
 """Whatever is done to a store keeps each frame at its step, and in the bytes that it came in."""
 
+import io
 import json
 import shutil
 from itertools import pairwise
@@ -179,6 +180,21 @@ def test_a_log_that_grows_or_loses_its_start_stays_one_recording(work):
         work.read(rows(log, start, stop))
         assert_whole(work, [stop], "observation")
         assert work.column("meta.good") == [True]
+
+
+def test_a_video_that_is_still_being_recorded_stays_one_recording(work):
+    with av.open(io.BytesIO(films.video(range(45), "vp9"))) as whole:
+        stream = whole.streams.video[0]
+        packets = [packet for packet in whole.demux(stream) if packet.size]
+        for count in (20, 45):
+            with av.open(so_far := io.BytesIO(), "w", "webm") as file:
+                copy = file.add_stream_from_template(stream)
+                for packet in packets[:count]:
+                    packet.stream = copy
+                    file.mux(packet)
+            log = {"obs": so_far.getvalue(), "action": actions(range(count))}
+            work.read(log | {"done": np.arange(count) == 44})
+            assert_whole(work, [count], "observation")
 
 
 def test_a_lerobot_video_that_gains_an_episode_keeps_the_others(work):
