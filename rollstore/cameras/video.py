@@ -122,7 +122,8 @@ class Video:
                 raise FrameError("a file that is no MP4, Matroska or AVI video")
             file.seek(0)
             try:
-                with av.open(file, "r", name, {"max_pixels": str(MOST_PIXELS)}) as container:
+                options = {"max_pixels": str(MOST_PIXELS)}
+                with av.open(file, "r", name, options, metadata_errors="ignore") as container:
                     if not container.streams.video:
                         raise FrameError("a file with no video stream")
                     stream = container.streams.video[0]
