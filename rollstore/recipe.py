@@ -76,8 +76,14 @@ class FieldSettings(Section):
 
 class CameraSettings(Section):
     read: bool | None = None
+    files: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = {}
     bgr: dict[str, bool] = {}
     encode: dict[str, Annotated[int, Field(ge=1, le=100)]] = {}
+
+
+class AlignSettings(Section):
+    clock: str | None = None
+    tolerance: Annotated[float, Field(ge=0)] | None = None
 
 
 class CutSettings(Section):
@@ -151,6 +157,7 @@ class _Settings(Section):
     roles: RoleSettings = RoleSettings()
     fields: FieldSettings = FieldSettings()
     cameras: CameraSettings = CameraSettings()
+    align: AlignSettings = AlignSettings()
     cut: CutSettings = CutSettings()
     trim: TrimSettings = TrimSettings()
     checks: dict[str, Level] = {}

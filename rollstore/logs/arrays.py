@@ -162,6 +162,20 @@ def window(array: Array, start: int, stop: int) -> Array:
     return Spliced(array, np.array([start]), np.array([stop - start]))
 
 
+def rows_at(array: Array, rows: Ints) -> Array:
+    """The rows with these numbers, which ascend and may repeat, without reading them yet."""
+
+    def read(start: int, stop: int) -> Values:
+        wanted = rows[start:stop]
+        picked = np.empty((len(wanted), *array.shape[1:]), array.dtype)
+        for span in slabs(array, int(wanted[0]), int(wanted[-1]) + 1):
+            low, high = wanted.searchsorted([span.start, span.stop])
+            picked[low:high] = array[span][wanted[low:high] - span.start]
+        return picked
+
+    return Computed((len(rows), *array.shape[1:]), array.dtype, read)
+
+
 def is_text(array: Array) -> bool:
     """Whether an array holds no numbers. Once a log is flattened, that is text or frames."""
     return array.dtype.kind == "O"

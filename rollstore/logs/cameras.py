@@ -72,6 +72,12 @@ def camera_array(camera: Camera, rows: int, frames: Callable[[int, int], Values]
     return Computed((rows,), frames_dtype(camera), read)
 
 
+def lost_frames(camera: Camera, rows: int, found: str) -> Array:
+    """Stands in for frames that the log lacks."""
+    frame, dtype = lost_frame(camera, found), frames_dtype(camera)
+    return Computed((rows,), dtype, lambda start, stop: np.full(stop - start, frame, dtype))
+
+
 def _may_hold_files(array: Array) -> bool:
     if array.dtype.kind in "OSV":
         return array.ndim == 1 and not array.dtype.names and camera_of(array) is None

@@ -1,8 +1,9 @@
 """What is learned about one source on the way, besides its episodes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from rollstore.errors import SourceError
 from rollstore.summary import Quarantined, explain
@@ -14,12 +15,15 @@ class Findings:
 
     source: str
     levels: Mapping[str, str] = field(default_factory=dict)  # The recipe's `checks`.
+    # From a key and its rows of text to the pictures that they name, if they do.
+    pictures: Callable[[str, Any], Any] | None = None
     rows: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)  # An ordered set.
     doubts: dict[str, None] = field(default_factory=dict)  # The warnings that offer a reading.
     quarantine: list[Quarantined] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # Keys that were not stored, and why.
     derived: dict[str, str] = field(default_factory=dict)  # In a store: who gave which field.
+    unused_rows: int = 0  # Of streams that were aligned to another's clock.
     # How it was read, for `inspect`: the settings that would say so, and the reasons in words.
     settings: dict[str, dict[str, object]] = field(default_factory=dict)
     roles: dict[str, str | int] = field(default_factory=dict)

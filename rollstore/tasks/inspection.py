@@ -20,7 +20,13 @@ from rollstore.tasks.committing.schema import conforming, majority_schema
 from rollstore.tasks.merging.reading import read_store
 from rollstore.tasks.plan import cost, name_sources
 from rollstore.tasks.read import FOUND, read_source
-from rollstore.tasks.sources.discover import as_patterns, discover, on_disk, printable
+from rollstore.tasks.sources.discover import (
+    as_patterns,
+    discover,
+    on_disk,
+    printable,
+    sidecars_on_disk,
+)
 from rollstore.tasks.sources.refusals import FAULTS, container_of, refusal_for
 from rollstore.tasks.sources.source import Source, SourceVerdict
 from rollstore.tasks.sources.stores import newest
@@ -59,7 +65,7 @@ def inspect(
     patterns = as_patterns(sources)
     settings = Recipe() if recipe is None else load_recipe(recipe)
     check_names(settings)
-    found = discover(patterns, None)
+    found = discover(patterns, None, settings)
     found = name_sources(found, [None] * len(found), set())
     signatures: dict[str, Signature] = {}
     reading = settings.readings()
@@ -127,7 +133,7 @@ class _Visit:
         with on_disk(self._source) as path:
             container = container_of(self._source, path)
             self._container = container.name
-            return read_source(path, container, *arguments)
+            return read_source(path, container, sidecars_on_disk(self._source, path), *arguments)
 
     def _refuse(self, error: Exception) -> None:
         refusal = refusal_for(self._source, error)

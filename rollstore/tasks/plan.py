@@ -17,6 +17,7 @@ from rollstore.storage.catalog.ledger import LEFT, READ_AGAIN, Ledger, SourceSta
 from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.request import Request
 from rollstore.tasks.sources.discover import discover, examine, files_of, in_natural_order, is_gone
+from rollstore.tasks.sources.sidecars import stray_warnings, with_sidecars
 from rollstore.tasks.sources.source import Source, SourceVerdict
 
 # A batch takes seconds, so that it is worth a task, and its parts are not tiny.
@@ -75,7 +76,7 @@ def code_name() -> str:
 
 def cost(source: Source) -> int:
     """How much work it is to read a source, in bytes."""
-    return source.size + BYTES_PER_FILE
+    return source.size + source.sidecars.size + BYTES_PER_FILE
 
 
 @contextmanager
@@ -101,7 +102,7 @@ def make_plan(request: Request) -> Plan:
     check_names(recipe)
     ledger = Ledger(base.table("sources"))
     reading = recipe.readings()
-    sources = discover(request.patterns, base.backend.location, request.settle is not None)
+    sources = discover(request.patterns, base.backend.location, recipe, request.settle is not None)
     locations = [source.location for source in sources]
     unnamed = ledger.ingested.keys() - locations
     absorbed = _absorbed(sources, unnamed)
@@ -112,7 +113,7 @@ def make_plan(request: Request) -> Plan:
         and not is_gone(location)
     ]
     if others:
-        sources = in_natural_order([*sources, *others])
+        sources = in_natural_order([*sources, *with_sidecars(others, recipe, ())])
         locations = [source.location for source in sources]
     latest = list(map(ledger.latest.get, locations))
     sources = name_sources(sources, latest, {state.path for state in ledger.latest.values()})
@@ -129,6 +130,7 @@ def make_plan(request: Request) -> Plan:
     warnings = [f"The recipe's pattern '{pattern}' matches no source." for pattern in unused]
 
     unread = [source for source in sources if source.verdict is None]
+    warnings += stray_warnings(unread)
     vacated = _vacated(ledger, {source.size for source in unread})
     batches = []
     for group in _group(unread, request.workers):
@@ -169,7 +171,7 @@ def name_sources(
         if state is None:
             new.append(i)
         elif state.root != source.root:
-            named[i] = source._replace(root=state.root, path=state.path)
+            named[i] = _renamed(source, state.root, state.path)
     while new:
         uses = Counter(named[i].path for i in new)
         clashing = [i for i in new if uses[named[i].path] > 1 or named[i].path in taken]
@@ -198,7 +200,11 @@ def _with_parent(source: Source) -> Source:
     if is_remote(source.location) and not is_remote(root):
         root = folder = ""
     path = os.path.join(folder, source.path) if folder else source.location
-    return source._replace(root=root, path=path)
+    return _renamed(source, root, path)
+
+
+def _renamed(source: Source, root: str, path: str) -> Source:
+    return source._replace(root=root, path=path, given=source.given or source.root)
 
 
 def _judge(source: Source, state: SourceState | None, reading: str, retry: bool) -> Source:
@@ -207,7 +213,7 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
         return source
     if state.size != source.size or state.mtime_ns != source.mtime_ns:
         return source
-    if not is_current(state, reading):
+    if not is_current(state, reading) or not source.has_sidecars_of(state.digest):
         return source
     if state.status == "ingested":
         return source._replace(verdict=_UNCHANGED)
@@ -221,7 +227,8 @@ def _judge(source: Source, state: SourceState | None, reading: str, retry: bool)
 def _defer(source: Source, settle: float) -> Source:
     """Hold back a source that changed just now. A time far in the future is a wrong clock."""
     may_be_torn = source.verdict is None and not source.is_store  # A version appears whole.
-    if may_be_torn and abs(time.time() - source.mtime_ns / 1e9) < settle:
+    newest = max(source.mtime_ns, source.sidecars.mtime_ns)
+    if may_be_torn and abs(time.time() - newest / 1e9) < settle:
         return source._replace(verdict=SourceVerdict("ignored", STILL_CHANGING))
     return source
 

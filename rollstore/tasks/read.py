@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from rollstore.logs.checks import validate
 from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.checks.constant import ConstantFields
 from rollstore.logs.containers import Container
-from rollstore.logs.cutting.cut import cut_tape
+from rollstore.logs.cutting.cut import cut_tapes
 from rollstore.logs.cutting.spans import Cut
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import read_tapes
 from rollstore.logs.layouts.helpers.columns import matches_any
+from rollstore.logs.layouts.helpers.stamped_cameras import with_stamped_cameras
+from rollstore.logs.sidecars.files import Sidecars
 from rollstore.recipe import Recipe
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.meta_columns import concat, meta_column
@@ -40,6 +43,7 @@ FOUND = TABLES["episodes"]
 def read_source(
     path: Path,
     container: Container,
+    files: Sidecars,
     recipe: Recipe,
     sink: Sink,
     findings: Findings,
@@ -48,15 +52,24 @@ def read_source(
     """A row for each episode that passed, in source order. Progress is a share of the source."""
 
     def read(careful: bool) -> pa.Table:
+        wanted = recipe.cameras.read is not False
+        findings.pictures = partial(files.named_by, warn=findings.warn, read=wanted)
+        files.used.clear()
         with container.open(path, recipe.limits, findings.warn, careful) as tree:
             try:
-                tapes = read_tapes(tree, recipe, findings)
-                cuts = (cut for tape in tapes for cut in cut_tape(tape, recipe, findings))
-                return read_cuts(cuts, recipe, sink, findings, on_progress)
+                tapes = read_tapes(with_stamped_cameras(tree, files, recipe), recipe, findings)
+                cuts = cut_tapes(tapes, files, recipe, findings)
+                table = read_cuts(cuts, recipe, sink, findings, on_progress)
             except SourceError as error:  # A reading that was passed over may be the cause.
                 doubts = (doubt for doubt in findings.doubts if doubt not in str(error))
                 error.args = (" ".join([str(error), *doubts]),)
                 raise
+            finally:
+                findings.pictures = None  # Findings travel between processes.
+        if findings.unused_rows:
+            findings.rows.update(read=findings.unused_rows, trimmed=findings.unused_rows)
+        _check_alignment_settings(recipe, findings)
+        return table
 
     try:
         return read(careful=False)
@@ -65,6 +78,14 @@ def read_source(
             raise
     findings.clear()
     return read(careful=True)
+
+
+def _check_alignment_settings(recipe: Recipe, findings: Findings) -> None:
+    aligned = findings.settings.get("align", {})
+    if recipe.align.clock and "clock" not in aligned:
+        raise SourceError("Its layout has no streams to align. Remove align.clock from the recipe.")
+    if recipe.align.tolerance is not None and not aligned:
+        findings.warn("The recipe's align.tolerance has no effect: nothing is matched by time.")
 
 
 def read_cuts(

@@ -24,7 +24,7 @@ from rollstore.storage.snapshot import stored_recipe
 from rollstore.tasks.merging.reading import read_store
 from rollstore.tasks.plan import SourceBatch, code_name, cost, is_current, is_intact, reader_name
 from rollstore.tasks.read import Reader, read_source
-from rollstore.tasks.sources.discover import on_disk
+from rollstore.tasks.sources.discover import on_disk, sidecars_on_disk
 from rollstore.tasks.sources.refusals import FAULTS, Refusal, container_of, refusal_for
 from rollstore.tasks.sources.source import Source
 from rollstore.tasks.sources.stores import measure, newest
@@ -94,7 +94,7 @@ class _Visit:
             path=source.path,
             size=source.size,
             mtime_ns=source.mtime_ns,
-            digest=None,
+            digest=source.digest("") or None,
             recipe=recipe,
             reader=reader_name(),
             status="ingested",
@@ -117,11 +117,12 @@ class _Visit:
             snapshot = newest(self._source)
             size, mtime_ns = measure(snapshot)
             self._state = replace(self._state, size=size, mtime_ns=mtime_ns)
-            reader = partial(read_store, snapshot, self._batch.recipe.split)
+            reader: Reader = partial(read_store, snapshot, self._batch.recipe.split)
             return self._read(reader, snapshot.manifest.commit_id)
         with on_disk(self._source) as path:
             container = container_of(self._source, path)
-            return self._read(partial(read_source, path, container), _digest(path, container.files))
+            reader = partial(read_source, path, container, sidecars_on_disk(self._source, path))
+            return self._read(reader, self._source.digest(_digest(path, container.files)))
 
     def _read(self, reader: Reader, digest: str) -> Reading:
         state = replace(self._state, digest=digest)

@@ -1,5 +1,6 @@
 """Cutting a tape into episodes, without its absorbing rows."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,19 @@ from rollstore.logs.cutting.absorbing import find_absorbing
 from rollstore.logs.cutting.absorbing.rows import rows_before
 from rollstore.logs.cutting.boundaries import flags_end_episodes, unflagged_ends
 from rollstore.logs.cutting.endings import Endings, decide_endings
+from rollstore.logs.cutting.episode_numbers import episodes_of
 from rollstore.logs.cutting.fields import choose_fields, choose_finals, observation_breaks
 from rollstore.logs.cutting.recipe_edits import reshape
+from rollstore.logs.cutting.sidecar_cameras import add_cameras
+from rollstore.logs.cutting.sidecar_meta import add_meta
 from rollstore.logs.cutting.spans import Cut
+from rollstore.logs.cutting.unmatched_steps import without_unmatched
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.evidence import preceding
 from rollstore.logs.layouts.helpers.flags import Flags, read_flags
 from rollstore.logs.layouts.helpers.meta import fits_catalog
 from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.sidecars.files import Sidecars
 from rollstore.recipe import Recipe
 
 # A log whose end flags are never set may be in its first episode. Once it makes more pieces than
@@ -24,12 +30,22 @@ from rollstore.recipe import Recipe
 _MOST_PIECES_UNFINISHED = 10
 
 
-def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
-    """The episodes of a tape.
+def cut_tapes(
+    tapes: list[Tape], files: Sidecars, recipe: Recipe, findings: Findings
+) -> Iterator[Cut]:
+    """The episodes of a log, with what its sidecars add, and as the recipe edits them."""
+    cuts: Iterable[Cut] = (cut for tape in tapes if (cut := _cut_tape(tape, recipe, findings)))
+    if files.files or recipe.cameras.files:
+        cuts = list(cuts)
+        if episodes := episodes_of(cuts, findings):
+            cuts = add_cameras(cuts, episodes, files, recipe, findings)
+            cuts = add_meta(cuts, episodes, files, recipe, findings)
+    for cut in cuts:
+        yield from reshape(without_unmatched(cut, findings), recipe, findings)
 
-    They make one `Cut`, or none if every row is absorbing, or two if `cut.strip_indicator` leaves
-    only some of them with a final observation.
-    """
+
+def _cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> Cut | None:
+    """The episodes of a tape. None if every row is absorbing."""
     flags = read_flags(tape, recipe)
     if flags.doubt:
         findings.doubt(flags.doubt)
@@ -38,7 +54,7 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
     real = ~absorbing.rows
     if not real.any():
         findings.warn("All the rows of some episodes are absorbing.")
-        return []
+        return None
 
     is_last = (flags.edges | rows_before(absorbing.rows)) & real
     is_last[-1] = real[-1]
@@ -77,7 +93,7 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
         for name, array in following.items()
         if name in fields
     }
-    cut = Cut(
+    return Cut(
         starts=starts,
         lengths=lengths,
         source_rows=tape.source_rows(starts),
@@ -87,9 +103,16 @@ def cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> list[Cut]:
         meta=_meta(tape, starts, endings.names[-1] == "unfinished", findings),
         fields=fields,
         following=following,
-        clock=tape.roles.key.get("time"),
+        clock=_clock(tape, recipe, findings),
     )
-    return reshape(cut, recipe, findings)
+
+
+def _clock(tape: Tape, recipe: Recipe, findings: Findings) -> str | None:
+    """The field that holds the times of the steps. Streams that were aligned follow their own."""
+    aligned = findings.settings.get("align", {}).get("clock")
+    if isinstance(aligned, str) and recipe.roles.time is None:
+        return tape.roles.name(aligned)
+    return tape.roles.key.get("time")
 
 
 def _edges(tape: Tape, flags: Flags, endings: Endings, lengths: Ints, recipe: Recipe) -> Ints:

@@ -13,6 +13,7 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_values
 from rollstore.logs.layouts.helpers.meta import as_python, fits_catalog
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
+from rollstore.logs.layouts.helpers.streams import UNMATCHED, align
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.logs.limits import over_limit
@@ -60,6 +61,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     if recipe.read.layout == "auto" and recipe.read.multi_agent is None:
         _refuse_second_axis(examples, roles)
     _unify_python_numbers(elements, episodes)
+    episodes = [align(log, roles, recipe, findings) for log in episodes]
 
     pieces = []
     origin = findings.rows["read"]
@@ -165,7 +167,7 @@ def _place(key: str, pieces: list[_Piece], roles: Roles, findings: Findings) -> 
 
 def _is_per_step(key: str, role: str | None, pieces: list[_Piece]) -> bool:
     counts = [(n, piece.rows) for piece in pieces if (n := _rows(piece.log[key]))]
-    if not counts or role in CORE_ROLES:
+    if not counts or role in CORE_ROLES or key.startswith(UNMATCHED):
         return bool(counts)
     fitting = sum(n - rows in (0, 1) for n, rows in counts)
     # An initial state has one size whatever the episode's length, even if that is its size once.

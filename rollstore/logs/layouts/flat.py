@@ -14,6 +14,7 @@ from rollstore.logs.layouts.helpers.episode_index import read_index
 from rollstore.logs.layouts.helpers.flags import flagged_ends
 from rollstore.logs.layouts.helpers.interleaving import by_environment
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
+from rollstore.logs.layouts.helpers.streams import align
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.logs.tree import Opaque, Tree
@@ -32,6 +33,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     roles = roles_of(log, recipe)
     require_numbers([log], roles)
     roles.note(findings)
+    log = align(log, roles, recipe, findings)
     logs = by_environment(log, roles, recipe, findings)
     return [_tape(each, roles, recipe, findings) for each in logs]
 

@@ -12,9 +12,12 @@ from typing import Any, cast
 from rollstore.arguments import PathLike
 from rollstore.errors import UsageError
 from rollstore.logs.containers import is_whole_dataset, may_be_shard, recognise, shards_in
+from rollstore.logs.sidecars.files import Sidecars
 from rollstore.logs.tree import natural_key
+from rollstore.recipe import Recipe
 from rollstore.storage.backends import is_remote
 from rollstore.tasks.sources import s3
+from rollstore.tasks.sources.sidecars import with_sidecars
 from rollstore.tasks.sources.source import Source, SourceVerdict
 from rollstore.tasks.sources.stores import NOT_NAMED, examine_store, is_store
 
@@ -29,18 +32,24 @@ def as_patterns(sources: PathLike | Iterable[PathLike]) -> list[PathLike]:
 
 
 def discover(
-    patterns: Iterable[PathLike], store: str | None, may_be_empty: bool = False
+    patterns: Iterable[PathLike], store: str | None, recipe: Recipe, may_be_empty: bool = False
 ) -> list[Source]:
     """The sources that these patterns name, but for anything inside the `store`."""
     found: dict[str, Source] = {}
     in_s3: dict[str, Source] = {}
+    walked = set()
     for pattern in map(os.path.expanduser, patterns):
         require_match(pattern, may_be_empty)
+        walked.add(pattern.rstrip("/") if is_remote(pattern) else os.path.realpath(pattern))
         expand, known = (s3.expand, in_s3) if is_remote(pattern) else (_expand, found)
         for source in expand(pattern, store):
             if (location := source.location) not in known or source.named:
                 known[location] = source
-    return in_natural_order([*_gather_datasets(found), *in_s3.values()])
+    sources = [
+        each._replace(given=each.location) if each.is_folder and each.location in walked else each
+        for each in (*_gather_datasets(found), *in_s3.values())
+    ]
+    return in_natural_order(with_sidecars(sources, recipe, walked))
 
 
 def covers(patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -83,6 +92,15 @@ def on_disk(source: Source) -> AbstractContextManager[Path]:
     """A source's local path. One in S3 is fetched, and lasts as long as the block."""
     local = not is_remote(source.location)
     return nullcontext(Path(source.location)) if local else s3.fetched(source)
+
+
+def sidecars_on_disk(source: Source, path: Path) -> Sidecars:
+    """What reading a source at this local path may open besides it."""
+    own = source.sidecars
+    is_own_folder = source.location in (own.folder, "" if own.folder else source.given)
+    folder = path if is_own_folder else path.parent
+    given = folder if is_remote(source.location) else Path(source.given or source.root)
+    return Sidecars(folder, given, own.stem, own.files)
 
 
 def in_natural_order(sources: Iterable[Source]) -> list[Source]:

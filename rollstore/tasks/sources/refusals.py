@@ -10,11 +10,9 @@ from rollstore.logs.plugins import PluginError
 from rollstore.logs.tree import NotALogError
 from rollstore.summary import Status
 from rollstore.tasks.sources.discover import cannot_open
-from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.source import LOG_SUFFIXES, Source
 from rollstore.tasks.sources.stores import UnreadableStoreError
 
-# Content decides how a file is read. Its name only decides whether an unreadable one is a stray.
-_LOG_SUFFIXES = (".pkl", ".pickle", ".p", ".npz", ".npy", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
 # Whatever a log holds, the readers should raise none of these. So each is a bug in rollstore.
 _BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
@@ -37,7 +35,7 @@ def container_of(source: Source, path: Path) -> Container:
 def refusal_for(source: Source, error: Exception) -> Refusal:
     """The status and the reason for a source that raised one of `FAULTS`."""
     if isinstance(error, NotALogError):
-        if source.named or source.path.lower().endswith(_LOG_SUFFIXES):
+        if source.named or source.path.lower().endswith(LOG_SUFFIXES):
             return Refusal(
                 "refused", f"It is {error}. Check that it was written and copied in full."
             )

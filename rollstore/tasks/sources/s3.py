@@ -52,11 +52,33 @@ def files_of(location: str) -> list[str]:
     return [f"{bucket.location}/{each.key}" for each in _members(bucket, key)]
 
 
+def names_in(folder: str) -> list[str]:
+    """The names under a prefix. A user who may read an object need not be able to list those."""
+    bucket, key = _divide(folder)
+    try:
+        return bucket.names(key)
+    except TransientError:
+        raise
+    except StoreError:
+        return []
+
+
+def statuses(prefix: str) -> dict[str, tuple[int, int, str]]:
+    """The size, time and tag of each object whose location begins so."""
+    bucket, key = _divide(prefix)
+    return {
+        f"{bucket.location}/{each.key}": (each.size, int(each.modified) * 10**9, each.tag)
+        for each in bucket.starting_with(key)
+    }
+
+
 @contextmanager
 def fetched(source: Source) -> Iterator[Path]:
     bucket, key = _divide(source.location)
     with tempfile.TemporaryDirectory(prefix="rollstore-") as folder:
-        copy = Path(folder, posixpath.basename(key) or "bucket")
+        # The name of its folder tells whether that is an episode's.
+        parent = posixpath.basename(posixpath.dirname(key)).lstrip(".")
+        copy = Path(folder, parent, posixpath.basename(key) or "bucket")
         for each in _members(bucket, key):
             steps = [step for step in each.key.removeprefix(key).split("/") if step]
             if {".", ".."} & {*steps, copy.name}:
@@ -67,6 +89,11 @@ def fetched(source: Source) -> Iterator[Path]:
             beside = posixpath.join(posixpath.dirname(key), minari.METADATA)
             if any(each.key == beside for each in bucket.starting_with(beside)):
                 _download(bucket, beside, copy.with_name(minari.METADATA))
+        own = source.sidecars
+        for name in own.files:
+            path = (copy if own.folder == source.location else copy.parent) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _download(bucket, _divide(f"{own.folder}/{name}")[1], path)
         yield copy
 
 

@@ -17,6 +17,7 @@ import pytest
 from rollstore.errors import SourceError
 from rollstore.logs.containers import recognise
 from rollstore.logs.findings import Findings
+from rollstore.logs.sidecars.files import Sidecars
 from rollstore.recipe import parse_recipe
 from rollstore.storage.parts.part import Place
 from rollstore.tasks.read import read_source
@@ -56,7 +57,15 @@ def read(path, settings):
         return places
 
     try:
-        table = read_source(path, recognise(path), recipe, sink, findings, lambda share: None)
+        table = read_source(
+            path,
+            recognise(path),
+            Sidecars(path.parent, path.parent),
+            recipe,
+            sink,
+            findings,
+            lambda share: None,
+        )
     except SourceError as error:
         return None, [str(error)]
     rows = zip(table["position"].to_pylist(), table["ending"].to_pylist(), strict=True)

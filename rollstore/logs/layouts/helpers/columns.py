@@ -63,6 +63,10 @@ def wanted_values(
     for key in [key for key in log if matches_any(key, recipe.fields.drop)]:
         findings.dropped[key] = "the recipe drops it"
         del log[key]
+    for key, value in log.items():
+        is_text = isinstance(value, ARRAYS) and value.dtype.kind == "O" and value.ndim == 1
+        if is_text and findings.pictures and not is_camera(value):
+            log[key] = value if (frames := findings.pictures(key, value)) is None else frames
     for key in [key for key in log if recipe.cameras.read is False and is_camera(log[key])]:
         findings.left_out(key, CAMERAS_ARE_OFF)
         del log[key]

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.columns import LogValue, wanted_values
+from rollstore.logs.layouts.helpers.columns import LogValue, is_camera, wanted_values
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.recipe import Recipe
 
@@ -21,6 +21,8 @@ def fits_catalog(key: str, value: LogValue, findings: Findings, skip_axes: int =
     """
     if isinstance(value, Opaque):
         findings.left_out(key, f"it holds {value.what}")
+    elif is_camera(value):
+        findings.left_out(key, "it is a camera, and has neither a frame for each step nor times")
     elif isinstance(value, ARRAYS) and value.dtype.kind == "c":
         findings.left_out(key, "it is not per step, and the catalog holds no complex numbers")
     elif isinstance(value, ARRAYS) and prod(value.shape[skip_axes:]) > LARGEST_META:

@@ -67,6 +67,7 @@ SHARES_OBSERVATIONS = "optimizememoryusage"
 
 _EPISODE_PREFIXES = ("ep", "demo", "traj", "rollout", "trial", "path")
 
+_CLOCK = re.compile(r"stamp|(?<![a-z])(times?|ts?)(?![a-z])")
 _DECORATION = re.compile(r"^(expert|demo|all)_|_(buf|buffer|memory|list|batch)$")
 _TWIN = re.compile(r"_?(?:next|new)[_ -]?(.+)|(.+?)(?:[_ -]?(?:next|tp1|prime)|_)|(obs|s|o)2")
 
@@ -90,6 +91,11 @@ def is_name_of(role: str, name: str) -> bool:
 def is_time_stamp(key: str) -> bool:
     """Whether a key is surely a clock. A plain `time` may be a duration or a countdown."""
     return "stamp" in key.lower()
+
+
+def is_clock(key: str) -> bool:
+    """Whether a key could hold the times of a stream, as `cam_stamps` and `imu/t` do."""
+    return bool(_CLOCK.search(key.lower()))
 
 
 def may_be_returns(key: str) -> bool:

@@ -1,0 +1,143 @@
+"""Finding the videos, pictures and JSON files that belong to each log, by their names alone.
+
+What belongs to a log depends only on its folder, and never on how the log was named in a run.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cache
+
+import xxhash
+
+from rollstore.logs.containers import minari
+from rollstore.logs.sidecars import names
+from rollstore.recipe import Recipe
+from rollstore.storage.backends import is_remote
+from rollstore.tasks.sources import s3
+from rollstore.tasks.sources.source import LOG_SUFFIXES, SidecarList, Source
+
+_LOGS = (*LOG_SUFFIXES, ".zarr", ".zarr.zip", ".pkl.gz", ".pkl.bz2", ".pkl.xz")
+_DEEPEST = 4  # As in `videos/episode_3/top/rgb/0001.jpg`.
+_ENDINGS = (*names.SUFFIXES, *map(str.upper, names.SUFFIXES))
+
+
+def with_sidecars(sources: list[Source], recipe: Recipe, walked: Collection[str]) -> list[Source]:
+    """The sources with their sidecars, which are no longer sources themselves.
+
+    All the files below the `walked` folders are among the sources, so most need no second look.
+    """
+    media = {source.location for source in sources if source.path.endswith(_ENDINGS)}
+    if not media and all(source.root in walked for source in sources):
+        return sources
+    above = {each.rsplit("/", up)[0] for each in media for up in range(1, _DEEPEST + 3)}
+    patterns = (p for each in (recipe, *recipe.sources) for p in each.cameras.files.values())
+    finder = _Finder({pattern.removeprefix("./").partition("/")[0] for pattern in patterns})
+    found = []
+    taken: set[str] = set()
+    for source in sources:
+        location = source.location
+        may_have = source.root not in walked or location.rpartition("/")[0] in above
+        is_log = source.verdict is None and not source.is_store and location not in media
+        if may_have and is_log and (own := finder.of(source)):
+            source = source._replace(sidecars=own)
+            taken.update(f"{own.folder}/{name}" for name in own.files)
+        found.append(source)
+    return [source for source in found if source.location not in taken] if taken else found
+
+
+def stray_warnings(unread: list[Source]) -> list[str]:
+    """A warning if some of these sources are videos or numbered pictures."""
+    paths = (source.path for source in unread if source.path.endswith(_ENDINGS))
+    strays = [path for path in paths if (named := names.parse(path, "")) and named.camera]
+    if not strays:
+        return []
+    more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+    return [
+        f"{strays[0]}{more}: No log has such a name, so it is no camera unless a log's rows name "
+        "it. Begin its name or its folder's with the log's, or give each log a folder of its own."
+    ]
+
+
+class _Finder:
+    """Looks at each folder once. `chosen` are the subfolders that the recipe names."""
+
+    def __init__(self, chosen: set[str]) -> None:
+        self._chosen = chosen
+        self._names, self._owned = cache(_names_in), cache(self._by_owner)
+        self._statuses = cache(s3.statuses)
+
+    def of(self, source: Source) -> SidecarList | None:
+        folder, _, name = source.location.rpartition("/")
+        has_shards = source.is_folder and _stem(name) is None
+        if has_shards:  # Its Parquet files are one log, which has the folder to itself.
+            if not any(each.endswith(".parquet") for each in self._names(source.location)):
+                return None
+            folder = source.location
+        if (stem := "" if has_shards else _stem(name)) is None:
+            return None
+        files = self._owned(folder, has_shards).get(stem, [])
+        if minari.may_have_metadata(name):  # Its container has read that.
+            files = [file for file in files if file != minari.METADATA]
+        statuses = {file: status for file in files if (status := self._status(folder, file))}
+        if not statuses:
+            return None
+        sizes, times, _ = zip(*statuses.values(), strict=True)
+        # Without the log's name, so that renaming it with its files changes nothing.
+        listed = [(names.without_stem(file, stem), status) for file, status in statuses.items()]
+        stamp = xxhash.xxh3_64_hexdigest(ascii(listed).encode())
+        return SidecarList(folder, stem, tuple(statuses), sum(sizes), max(times), stamp)
+
+    def _by_owner(self, folder: str, has_shards: bool) -> dict[str, list[str]]:
+        """The sidecars below a folder, by the stem of their log."""
+        inside = self._names(folder)
+        logs = (name for name in inside if not (has_shards and name.endswith(".parquet")))
+        stems = {stem for stem in map(_stem, logs) if stem} | ({""} if has_shards else set())
+        alone = next(iter(stems)) if len(stems) == 1 else None
+        takes_all = alone is not None and names.is_episode_folder(folder.rpartition("/")[2])
+        owned = defaultdict(list)
+        for name in sorted(name for name in inside if _stem(name) is None):
+            is_near = takes_all or name in self._chosen or names.is_camera_folder(name)
+            if is_near or name.endswith(_ENDINGS) or not stems.isdisjoint(names.stems_of(name)):
+                for path in self._media(folder, name, _DEEPEST):
+                    starts = (stem for part in path.split("/") for stem in names.stems_of(part))
+                    owner = next((stem for stem in starts if stem and stem in stems), alone)
+                    if owner is not None and names.parse(path, owner):
+                        owned[owner].append(path)
+        return owned
+
+    def _media(self, folder: str, path: str, depth: int) -> Iterator[str]:
+        """The files of the right kinds at a path or below it. A folder with a log keeps its own."""
+        if path.endswith(_ENDINGS):
+            yield path
+        elif depth:
+            inside = _names_in(f"{folder}/{path}")
+            if not any(_stem(name) or name == "zarr.json" for name in inside):
+                for name in sorted(inside):
+                    yield from self._media(folder, f"{path}/{name}", depth - 1)
+
+    def _status(self, folder: str, file: str) -> tuple[int, int, str] | None:
+        """A file's size, time and tag."""
+        if is_remote(folder):
+            return self._statuses(f"{folder}/{file.partition('/')[0]}").get(f"{folder}/{file}")
+        with suppress(OSError):
+            status = os.stat(f"{folder}/{file}")
+            return status.st_size, status.st_mtime_ns, ""
+        return None
+
+
+def _names_in(folder: str) -> list[str]:
+    """The names in a folder, but for hidden ones and those that are not UTF-8."""
+    try:
+        found = s3.names_in(folder) if is_remote(folder) else os.listdir(folder or "/")
+    except OSError:
+        return []
+    return [name for name in found if name[0] != "." and name.isprintable()]
+
+
+def _stem(name: str) -> str | None:
+    """A log's name without its suffix. None if it is not named as a log is."""
+    if not (lower := name.lower()).endswith(_LOGS):
+        return None
+    return name.rsplit(".", 2 if lower.endswith((".zip", ".gz", ".bz2", ".xz")) else 1)[0]
