@@ -28,6 +28,7 @@ class Allowance:
     stored_bytes: int
     warn: Warn
     careful: bool = False  # Decode everything once before trusting what a header says of it.
+    cameras: bool = True  # False if the store takes none.
 
     @property
     def decoded_bytes(self) -> int:

@@ -55,7 +55,7 @@ def read_source(
         wanted = recipe.cameras.read is not False
         findings.pictures = partial(files.named_by, warn=findings.warn, read=wanted)
         files.used.clear()
-        with container.open(path, recipe.limits, findings.warn, careful) as tree:
+        with container.open(path, recipe.limits, findings.warn, careful, wanted) as tree:
             try:
                 tapes = read_tapes(with_stamped_cameras(tree, files, recipe), recipe, findings)
                 cuts = cut_tapes(tapes, files, recipe, findings)

@@ -94,6 +94,16 @@ def test_late_changed_and_mended_files_are_noticed(work):
     assert_aligned(work.store, [5, 4, 5, 4], "camera.main")
 
 
+def test_a_rename_makes_a_camera_part_of_the_schema(work):
+    for n in (1, 2, 3):
+        work.save(f"ep_{n}.npz", steps(shown_in(n, 9)))
+    for n in (1, 2):
+        put_camera(work.logs / f"ep_{n}_top.mp4", shown_in(n, 9))
+    [entry] = work.ingest('fields.rename = { camera = "observation.images" }')["quarantine"]
+    assert entry["check"] == "schema"
+    assert_aligned(work.store, [9, 9], "observation.images.top")
+
+
 def test_a_gap_among_numbered_pictures_is_never_closed(work):
     work.save("ep_1.npz", steps(range(9)))
     work.save("ep_2.npz", steps(shown_in(2, 9)))

@@ -59,10 +59,12 @@ class Container(NamedTuple):
         return self.name in ("parquet", "lerobot", "dreamer")
 
     @contextmanager
-    def open(self, path: Path, limits: Limits, warn: Warn, careful: bool = False) -> Iterator[Tree]:
+    def open(
+        self, path: Path, limits: Limits, warn: Warn, careful: bool = False, cameras: bool = True
+    ) -> Iterator[Tree]:
         """The source's tree, checked against the limits. Its arrays can be read until exit."""
         size = sum(file.stat().st_size for file in self.files)
-        allowance = Allowance(limits, size, warn, careful)
+        allowance = Allowance(limits, size, warn, careful, cameras)
         with self.open_tree(path, allowance) as tree:
             allowance.check_tree(tree)
             minari.apply_metadata(path, tree, warn)

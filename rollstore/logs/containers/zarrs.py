@@ -15,6 +15,7 @@ import numpy as np
 from rollstore.episode import Values
 from rollstore.logs.arrays import Computed
 from rollstore.logs.containers import zip_archives
+from rollstore.logs.containers.zarr_pictures import FORMATS, Pictures
 from rollstore.logs.holes import MissingChunks
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
@@ -69,6 +70,12 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 allowance.check_depth(key.count("/"))
                 with refusing(f"Its '{key}'", Exception):
                     metadata = json.loads(read(key))
+                    if FORMATS.keys() & _codec_names(metadata) and (
+                        pictures := Pictures.of(metadata)
+                    ):
+                        chunk = partial(_chunk, where, present, read)
+                        nodes[where] = pictures.array(where, chunk, allowance)
+                        continue
                     nodes[where] = _node(store, where, metadata, allowance, present, missing)
                     attributes = posixpath.join(where, ".zattrs")
                     if name == ".zgroup" and attributes in present:
@@ -79,6 +86,11 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
 
 def _read_file(folder: Path, key: str) -> bytes:
     return (folder / key).read_bytes()
+
+
+def _chunk(where: str, present: set[str], read: Callable[[str], bytes], name: str) -> bytes:
+    key = posixpath.join(where, name)
+    return read(key) if key in present else b""
 
 
 def _node(

@@ -179,7 +179,7 @@ def test_lerobot(work, version):
     assert (work.column("length"), work.column("return")) == ([3, 9, 2], [3, 18, 6])
     assert work.column("ending") == ["done"] * 3
     assert [work.store.read(n)["task"][0] for n in range(3)] == ["push", "pull", "push"]
-    assert "video streams were not read: 'observation.images.top'" in work.warnings
+    assert "cameras that have no frames: 'observation.images.top'" in work.warnings
 
     (root / "meta/info.json").write_text("{")
     assert "side file 'meta/info.json'" in work.ingest()["warnings"][0]

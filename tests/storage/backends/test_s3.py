@@ -22,7 +22,7 @@ from rollstore import upkeep
 from rollstore.errors import TransientError
 from rollstore.loaders import SegmentLoader
 from rollstore.upkeep import verify
-from tests.cameras import films
+from tests.cameras import films, test_sidecars
 from tests.loaders.reference import PLACEMENTS, assert_same
 from tests.logs.containers.test_minari import write_minari
 from tests.logs.writers import test_dreamer
@@ -197,6 +197,19 @@ def test_dreamer_s_chunks_are_one_source(work, bucket):
     summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
     assert [source["path"] for source in summary["sources"]] == ["replay"]
     assert work.column("length") == [8, 13]
+
+
+def test_sidecars_are_fetched_with_their_log(work, bucket):
+    for n, (log, camera) in enumerate([("ep_0", "ep_0_top.mp4"), ("ep_1/log", "ep_1/top/{}.jpg")]):
+        work.save(f"{log}.npz", test_sidecars.steps(films.shown_in(n, 5)))
+        test_sidecars.put_camera(work.logs / camera, films.shown_in(n, 5))
+    bucket.upload(work.logs)
+    assert len(rollstore.ingest(f"{bucket.url}/logs", work.path)["sources"]) == 2
+    films.assert_aligned(work.store, [5, 5], "camera.top")
+    assert not rollstore.ingest(f"{bucket.url}/logs/ep_0.npz", work.path)["committed"]
+    test_sidecars.put_camera(work.logs / "ep_0_top.mp4", range(4))
+    bucket.upload(work.logs)
+    assert len(rollstore.ingest(f"{bucket.url}/logs", work.path)["quarantine"]) == 1
 
 
 def test_racing_writers(work, bucket):
