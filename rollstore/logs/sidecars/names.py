@@ -64,8 +64,7 @@ def without_stem(path: str, stem: str) -> str:
 
 def parse(path: str, stem: str) -> Named | None:
     """What a path says. None for a file that is no sidecar, such as a picture with no number."""
-    rest = without_stem(path, stem)
-    is_own, (rest, _, suffix) = rest != path, rest.rpartition(".")
+    rest, _, suffix = without_stem(path, stem).rpartition(".")
     parts, episode = re.findall(r"[^/]*/|[^/]+", rest), None
     for i, part in enumerate(parts):
         if match := _EPISODE.match(part.lstrip("_-")):
@@ -73,7 +72,8 @@ def parse(path: str, stem: str) -> Named | None:
             break
     folders, _, name = "".join(parts).rpartition("/")
     if suffix.lower() == "json":
-        describes = (is_own and not _words(name)) or _DESCRIPTION.search(path.rpartition("/")[2])
+        own = path.rpartition("/")[2]
+        describes = own == f"{stem}.{suffix}" or _DESCRIPTION.search(own)
         return Named("", episode) if describes else None
     if path.lower().endswith(VIDEOS):
         return Named(_words(f"{folders}/{name}") or UNNAMED, episode)

@@ -28,7 +28,7 @@ def with_sidecars(sources: list[Source], recipe: Recipe, walked: Collection[str]
 
     All the files below the `walked` folders are among the sources, so most need no second look.
     """
-    media = {source.location for source in sources if source.path.endswith(_ENDINGS)}
+    media = _possible_sidecars(sources)
     if not media and all(source.root in walked for source in sources):
         return sources
     above = {each.rsplit("/", up)[0] for each in media for up in range(1, _DEEPEST + 3)}
@@ -45,6 +45,19 @@ def with_sidecars(sources: list[Source], recipe: Recipe, walked: Collection[str]
             taken.update(f"{own.folder}/{name}" for name in own.files)
         found.append(source)
     return [source for source in found if source.location not in taken] if taken else found
+
+
+def _possible_sidecars(sources: list[Source]) -> set[str]:
+    """The locations of the files that some log could own. A `config.json` is none of them."""
+    media = [source for source in sources if source.path.endswith(_ENDINGS)]
+    present = {source.path.rpartition("/")[2] for source in sources} if media else set()
+
+    def is_possible(name: str) -> bool:
+        if not name.lower().endswith(".json") or names.parse(name, ""):
+            return True
+        return any(name.rpartition(".")[0] + suffix in present for suffix in _LOGS)
+
+    return {source.location for source in media if is_possible(source.path.rpartition("/")[2])}
 
 
 def stray_warnings(unread: list[Source]) -> list[str]:
