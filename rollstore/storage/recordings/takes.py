@@ -86,6 +86,11 @@ class Take:
         return self.pieces[0].id is not None
 
     @property
+    def is_open(self) -> bool:
+        """Whether its log says that steps are missing at its start or its end."""
+        return bool(self.edges & (Edge.LACKS_START | Edge.LACKS_END))
+
+    @property
     def is_removed(self) -> bool:
         """Whether it has left the store, and may come back."""
         return self.is_stored and any(p.place is None and not p.capped for p in self.pieces)

@@ -20,6 +20,7 @@ class SeenTakes:
         self.by_digests: dict[Hashable, list[Take]] = defaultdict(list)
         self.by_hash: dict[Hashable, list[Take]] = defaultdict(list)
         self.by_return: dict[Hashable, list[Take]] = defaultdict(list)
+        self.whole_by_hash: dict[Hashable, list[Take]] = defaultdict(list)  # None that is open.
         for take in takes:
             self.add(take)
 
@@ -27,6 +28,8 @@ class SeenTakes:
         self.by_digests[take.digests].append(take)
         self.by_hash[take.hash].append(take)
         self.by_return[take.hash, _return(take)].append(take)
+        if not take.is_open:
+            self.whole_by_hash[take.hash].append(take)
 
 
 class Candidates:
@@ -87,6 +90,10 @@ class Candidates:
         ]
         others = self._next_free(seen.by_hash.get(take.hash), _MOST_COMPARED)
         return likely or [other for other in others if other not in passed_over][:1]
+
+    def first_with_steps(self, take: Take) -> list[Take]:
+        """The first few takes with the same steps, whether they are free or not."""
+        return self._seen.by_hash.get(take.hash, [])[:_MOST_COMPARED]
 
     def with_hash(self, steps_hash: int, take: Take, own: bool) -> Iterator[Take]:
         """The source's own takes with a hash, or the others. Parts of one episode may share one."""

@@ -51,6 +51,9 @@ class Evidence:
         before, after = self._neighbours
         return stop == host.length and self._share_a_neighbour(overlap, after, before)
 
+    def fits_a_longer_take(self, take: Take) -> bool:
+        return any(each.piece == take.hash for each in self.overlaps.get(take.hash, ()))
+
     def _share_a_neighbour(
         self, overlap: Overlap, outward: dict[int, set[int]], inward: dict[int, set[int]]
     ) -> bool:

@@ -1,11 +1,12 @@
 """Going through a run's sources in order, to find the take that serves each of theirs."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import Bools, Ints, Values
+from rollstore.episode import Bools, Edge, Ints, Values
 from rollstore.storage.catalog.ledger import from_runs
 from rollstore.storage.recordings.overlaps import STORED, Overlap
 from rollstore.storage.recordings.steps import StepReader
@@ -46,6 +47,7 @@ class Matcher:
         self._stale: set[Take] = set()  # Only the recipe that is being replaced gives these.
         self._corrected: set[Take] = set()  # Their sources now give other values for their steps.
         self._taken: set[Take] = set()  # By sources that keep their duplicates.
+        self._in_longer: set[Take] = set()  # Known to be only a part of their recordings.
 
     def match(self, arrivals: Sequence[Arrival]) -> None:
         """Match what each source holds. Under a new recipe, the old one shows that first."""
@@ -131,11 +133,46 @@ class Matcher:
         # New takes come first: they are the likelier ones to have grown from a lost take.
         for take in sorted(changed, key=heirs.__contains__):
             self._match_overlaps(take, candidates)
+        repeats = Counter(take.hash for take in found)
         for take in changed:
-            if twins := self._seen.by_hash.get(take.hash):
-                self.succession.link(take, twins[0], 0)
+            if twin := self._twin(take, candidates, is_repeated=repeats[take.hash] > 1):
+                self.succession.link(take, twin, 0)
             if take not in heirs or not heirs[take][0].exact:
                 self._seen.add(take)
+
+    def _twin(self, take: Take, candidates: Candidates, is_repeated: bool) -> Take | None:
+        """A take that is one recording with this for having the same steps, served by it or not.
+
+        An open take may go on in any way, so it could unite its twin with a different episode. It
+        has one only if nothing shows that: a longer take, or a repeat of it in its own source.
+        """
+        if self._is_part(take):
+            return None
+        if not take.is_open:
+            wholes = self._seen.whole_by_hash.get(take.hash, ())
+            if twin := next((each for each in wholes if not self._is_part(each)), None):
+                return twin
+        if is_repeated:
+            return None
+        for other in candidates.first_with_steps(take):
+            if not (self._is_part(other) or self._may_be_longer(take, other)):
+                verdict, _ = compare(self._reader, take, other, 0, Claim.NONE)
+                if verdict is not Verdict.UNRELATED:
+                    return other
+        return None
+
+    def _is_part(self, take: Take) -> bool:
+        return take in self._in_longer or self.succession.server(take).take.length > take.length
+
+    def _may_be_longer(self, take: Take, other: Take) -> bool:
+        """Whether one of two takes with the same steps is whole, and the other may not be."""
+        is_mixed = take.hash == other.hash and take.is_open != other.is_open
+        return is_mixed and self._evidence.fits_a_longer_take(take)
+
+    def _link(self, take: Take, other: Take, shift: int) -> None:
+        self.succession.link(take, other, shift)
+        if take.length != other.length:
+            self._in_longer.add(take if take.length < other.length else other)
 
     def _admit_again(self, arrival: Arrival, before: list[Take], held: dict[Take, Heir]) -> None:
         """Match what a new recipe makes of a source. Its rows tell which takes that replaces."""
@@ -208,7 +245,7 @@ class Matcher:
             for overlap in overlaps:
                 for other, shift in self._overlapping(take, overlap, candidates, own):
                     if candidates.keeps_duplicates and not own:
-                        self.succession.link(take, other, shift)
+                        self._link(take, other, shift)
                     elif verdict := self._merge(take, other, shift, candidates, not is_new):
                         if verdict is Verdict.WITHIN:
                             return
@@ -242,6 +279,10 @@ class Matcher:
             return Verdict.SAME
         if any(each in self._stale or each in succession.heirs for each in (take, other)):
             return None
+        if _is_outrun(ours, found, other.length - shift) or _is_outrun(
+            theirs, met, take.length + shift
+        ):
+            return None
         claim = candidates.own.get(met, Claim.NONE)
         if claim is Claim.FORMERLY:  # If it has given another since, this stayed for other sources.
             claim = Claim.NONE if found in self.renewing else Claim.PARTLY
@@ -250,7 +291,9 @@ class Matcher:
         verdict, fields = compare(self._reader, take, other, shift, claim)
         if verdict is Verdict.UNRELATED:
             return None
-        succession.link(take, other, shift)
+        if verdict is Verdict.BOTH and self._may_be_longer(take, other):
+            return None
+        self._link(take, other, shift)
         if verdict is Verdict.BOTH or (only_replace and verdict in (Verdict.SAME, Verdict.WITHIN)):
             if fields:
                 self.kept_both.append(Conflict(take, other, fields))
@@ -271,6 +314,13 @@ class Matcher:
         if claim is not Claim.NONE:
             self.renewing.add(found)
         return verdict
+
+
+def _is_outrun(server: Heir, piece: Take, stop: int) -> bool:
+    """Whether a finished episode serves a piece, and so is no part of a take that goes on."""
+    take = server.take
+    is_finished = take.ending == "terminated" and not take.edges & Edge.MAY_LACK_END
+    return take is not piece and is_finished and stop > take.length
 
 
 def _repeats(values: Values) -> Bools:

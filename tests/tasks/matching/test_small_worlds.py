@@ -1,0 +1,56 @@
+"""Worlds so small that different episodes have steps in common by chance."""
+
+import numpy as np
+import pytest
+
+from rollstore import upkeep
+from tests.support import rows
+
+KEEP = 'duplicates = "keep"'
+
+
+def walks(*paths, finals=True, goal=-1.0):
+    """A flat log of episodes that visit these cells, and terminate in the last."""
+    last = np.concatenate([np.arange(2, len(path) + 1) == len(path) for path in paths])
+    log = {
+        "observations": np.concatenate([path[:-1] for path in paths]),
+        "actions": np.ones(len(last), np.int64),
+        "rewards": np.where(last, goal, 0.0),
+        "terminals": last,
+        "timeouts": np.zeros_like(last),
+    }
+    if finals:
+        log["next_observations"] = np.concatenate([path[1:] for path in paths])
+    return log
+
+
+def exclude_longest(work):
+    lengths = work.column("length")
+    upkeep.exclude(work.path, [work.column("id")[lengths.index(max(lengths))]])
+
+
+@pytest.mark.parametrize("recipe", ["", KEEP])
+@pytest.mark.parametrize("finals", [True, False])
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_open_piece_does_not_unite_two_finished_episodes(work, order, at_once, finals, recipe):
+    log = walks([13, 23], [13, 19, 29], [5, 6], finals=finals)
+    for number, stop in enumerate([4, 2][::order]):
+        work.save(f"{number}.npz", rows(log, 0, stop))
+        if not at_once:
+            work.ingest(recipe)
+    work.ingest(recipe)
+    exclude_longest(work)
+    firsts = sorted(work.store.read(each)["observation"][0].item() for each in work.column("id"))
+    assert firsts == [5, 13, *[13] * bool(recipe)]
+    assert set(work.column("ending")) == {"terminated"}
+
+
+@pytest.mark.parametrize("goal", [0.0, -1.0])
+def test_a_stored_piece_that_two_new_logs_fit_does_not_unite_their_episodes(work, goal):
+    longer = walks([5, 6], [13, 19, 29], finals=False, goal=goal)
+    work.read(rows(longer, 0, 2), name="early.npz")
+    work.save("a.npz", walks([7, 8], [13, 23], finals=False, goal=goal))
+    work.read(longer, name="b.npz")
+    exclude_longest(work)
+    assert work.column("length") == [1, 1, 1]
