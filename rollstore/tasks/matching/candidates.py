@@ -72,12 +72,13 @@ class Candidates:
         """Whether the source still gave this take when it was last read, and so no other for it."""
         return take in self.own and self.own[take] not in (Claim.FORMERLY, Claim.PARTLY)
 
-    def earlier_selves(self, take: Take) -> Iterator[Take]:
-        """The source's takes with the same steps: one with the same return, and its last one."""
-        alike = self._next_free(self._own.by_return.get((take.hash, _return(take))), 1)
-        yield from alike
-        if not any(map(self.is_current, alike)):
-            yield from self._next_free(self._own.by_hash.get(take.hash), 1)
+    def own_with_same_return(self, take: Take) -> list[Take]:
+        """The source's next free take with the same steps and return, if it has one."""
+        return self._next_free(self._own.by_return.get((take.hash, _return(take))), 1)
+
+    def own_with_same_steps(self, take: Take) -> list[Take]:
+        """The source's next free take with the same steps, if it has one. Its latest come first."""
+        return self._next_free(self._own.by_hash.get(take.hash), 1)
 
     def with_same_steps(self, take: Take, passed_over: Collection[Take]) -> list[Take]:
         """Those that may have the same rewards. If there are none, one that has others."""

@@ -122,10 +122,18 @@ class Matcher:
         heirs = self.succession.heirs
         copies = {take: self._match_copy(take, candidates, own=True) for take in found}
         changed = [take for take, copy in copies.items() if not candidates.is_current(copy)]
+        unsettled = []
         for take in changed:
             if copies[take] is None:
                 self._match_copy(take, candidates, own=False)
-            for earlier in candidates.earlier_selves(take):
+            alike = candidates.own_with_same_return(take)
+            for earlier in alike:
+                self._merge(take, earlier, 0, candidates, only_replace=take in heirs)
+            if not any(map(candidates.is_current, alike)):
+                unsettled.append(take)
+        # These come second, or a take would replace the earlier self of a later repeat of it.
+        for take in unsettled:
+            for earlier in candidates.own_with_same_steps(take):
                 self._merge(take, earlier, 0, candidates, only_replace=take in heirs)
         for take in changed:
             if take not in heirs:
@@ -288,6 +296,11 @@ class Matcher:
             claim = Claim.NONE if found in self.renewing else Claim.PARTLY
         elif claim is Claim.WHOLLY and not theirs.exact:
             claim = Claim.PARTLY
+        if only_replace and not ours.exact and found.length == take.length:
+            # What serves it has more fields, and its source has no say on those.
+            as_given = compare(self._reader, found, other, shift, claim)
+            if as_given.verdict is Verdict.WITHIN and not as_given.fields:
+                return None
         verdict, fields = compare(self._reader, take, other, shift, claim)
         if verdict is Verdict.UNRELATED:
             return None

@@ -54,3 +54,17 @@ def test_a_stored_piece_that_two_new_logs_fit_does_not_unite_their_episodes(work
     work.read(longer, name="b.npz")
     exclude_longest(work)
     assert work.column("length") == [1, 1, 1]
+
+
+@pytest.mark.parametrize("change", ["reread", "grown", "other rewards", "rotated"])
+def test_a_snapshot_with_fewer_fields_does_not_set_a_logs_repeats_against_each_other(work, change):
+    log = walks([1, 2, 3], [4, 5], [1, 2, 3], [6, 7], [8, 9])
+    if change == "other rewards":
+        log["rewards"][3] = 0.5
+    work.read(log | {"logp": np.arange(7.0)}, name="run.npz")
+    work.read(rows(log, 0, 6), name="snap.npz")
+    if change != "reread":
+        work.save("snap.npz", rows(log, 0, 3 if change == "rotated" else 7))
+    work.ingest(reread=change == "reread")
+    assert "also came from" not in work.warnings
+    assert work.column("id") == [0, 1, 2, 3, 4]
