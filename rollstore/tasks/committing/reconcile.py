@@ -35,7 +35,7 @@ from rollstore.tasks.matching.matcher import Matcher
 from rollstore.tasks.matching.pool import Arrival, Pool, cut_short
 from rollstore.tasks.matching.result import Result
 from rollstore.tasks.matching.stitching import written_rows
-from rollstore.tasks.matching.warnings import clashing_splits, conflicts
+from rollstore.tasks.matching.warnings import chance_repeats, clashing_splits, conflicts
 from rollstore.tasks.plan import Plan, collector_paused, is_intact
 from rollstore.tasks.worker import Reading, Receipt
 from rollstore.tasks.write import EpisodeSink
@@ -229,6 +229,7 @@ class _Run:
                 state, episodes=as_runs(ids), partial=sorted(partial), reader=reader_name
             )
         self._warnings += conflicts(matcher)
+        self._warnings += chance_repeats(matcher, pool, arrivals)
         split = self._plan.recipe.split
         self._warnings += clashing_splits(matcher, result, arrivals, split)
         self._warnings += self._edits.clashing_labels(result)

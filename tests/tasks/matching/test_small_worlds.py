@@ -65,6 +65,35 @@ def test_a_snapshot_with_fewer_fields_does_not_set_a_logs_repeats_against_each_o
     work.read(rows(log, 0, 6), name="snap.npz")
     if change != "reread":
         work.save("snap.npz", rows(log, 0, 3 if change == "rotated" else 7))
-    work.ingest(reread=change == "reread")
-    assert "also came from" not in work.warnings
+    assert "also came from" not in str(work.ingest(reread=change == "reread")["warnings"])
     assert work.column("id") == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_episodes_that_repeat_by_chance_get_one_warning_that_names_the_setting(work, at_once):
+    work.save("0.npz", walks([1, 2, 3], [1, 4, 5], [1, 2, 3]))
+    if not at_once:
+        work.ingest()
+    work.save("1.npz", walks([1, 6, 7], [1, 2, 3], [1, 8, 9]))
+    work.save("2.npz", walks([1, 10, 11], [1, 4, 5], [1, 12, 13]))
+    [warning] = [each for each in work.ingest()["warnings"] if KEEP in each]
+    assert (len(work.store), warning.startswith("Skipped 2 episodes of '1.npz'")) == (7, True)
+    assert KEEP not in str(work.ingest(KEEP)["warnings"])
+    assert len(work.store) == 9
+
+
+@pytest.mark.parametrize("givers", ["aaa", "abc"])
+def test_scattered_copies_are_taken_for_chance_only_if_many_logs_gave_them(work, givers):
+    for name in set(givers):
+        work.save(f"{name}.npz", walks(*([1, 2 + n, 9] for n in range(3) if givers[n] == name)))
+    for n in range(3):
+        work.save(f"run{n}.npz", walks([1, 10 + n, 9], [1, 2 + n, 9], [1, 20 + n, 9]))
+    assert (KEEP in str(work.ingest()["warnings"])) == (givers == "abc")
+
+
+@pytest.mark.parametrize("earlier", [[0, 1, 2], [2, 3, 4], [1, 3], [0, 1, 2, 3, 4]])
+def test_snapshots_and_selections_are_not_taken_for_chance(work, earlier):
+    paths = [[1, 2, 3], [1, 4, 5], [1, 2, 3], [1, 6, 7], [1, 8, 9]]
+    work.read(walks(*(paths[each] for each in earlier)), name="part.npz")
+    work.read(walks(*paths), name="whole.npz")
+    assert (len(work.store), KEEP in work.warnings) == (5, False)
