@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import pickle
 import socket
@@ -22,6 +23,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+multiprocessing.get_start_method()  # Settles it, or importing TorchRL would change it.
 # Prefect reads these once, when a test module first imports it.
 os.environ.update(DO_NOT_TRACK="1", PREFECT_HOME=(_HOME := tempfile.TemporaryDirectory()).name)
 

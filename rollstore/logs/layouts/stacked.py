@@ -11,7 +11,13 @@ from rollstore.logs.arrays import ARRAYS, Spliced, unrolled
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat
 from rollstore.logs.layouts.helpers.columns import RAGGED, LogValue, flatten, leaves
-from rollstore.logs.layouts.helpers.evidence import is_blank, outcomes, passing
+from rollstore.logs.layouts.helpers.evidence import (
+    has_few_states,
+    is_blank,
+    outcomes,
+    passing,
+    sample,
+)
 from rollstore.logs.layouts.helpers.padded_blocks import PaddedBlock
 from rollstore.logs.layouts.helpers.padding import find_padding
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
@@ -24,6 +30,7 @@ _LISTS = "its values are lists with an array for each episode"
 # Lists are also filled a step at a time, with an array over environments in each entry. One with
 # over this many entries for each row of an entry is more likely to be that than to hold episodes.
 _MOST_EPISODES_PER_STEP = 8
+_MOST_PADDING_BY_CHANCE = 2  # Among few states, so many rows can look like padding along any axis.
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
@@ -97,8 +104,10 @@ def _evidence_of_padding(node: Tree, block: PaddedBlock, recipe: Recipe) -> str 
     blank = passing(outcomes(tape, *CORE_ROLES), first, is_blank)[first]
     # An episode may start at rest, which its end flag then shows.
     opens_blank = (blank & ~block.flagged_rows()[: len(blank)]).any()
+    few_states = has_few_states(sample(outcomes(tape, "observation"), np.ones_like(first)))
     for padding in find_padding(replace(tape, layout="stacked"), recipe):
-        doubtful = padding.rows[first].any() or (opens_blank and padding.mask is None)
+        by_chance = opens_blank or (few_states and padding.rows.sum() <= _MOST_PADDING_BY_CHANCE)
+        doubtful = padding.rows[first].any() or (by_chance and padding.mask is None)
         if padding.proven and not doubtful and block.is_unflagged(padding.rows):
             return f"some rows along its second axis {padding.sign}"
     return None
