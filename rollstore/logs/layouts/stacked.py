@@ -30,7 +30,8 @@ _LISTS = "its values are lists with an array for each episode"
 # Lists are also filled a step at a time, with an array over environments in each entry. One with
 # over this many entries for each row of an entry is more likely to be that than to hold episodes.
 _MOST_EPISODES_PER_STEP = 8
-_MOST_PADDING_BY_CHANCE = 2  # Among few states, so many rows can look like padding along any axis.
+# Where real steps can be blank, so many rows can look like padding along any axis.
+_MOST_PADDING_BY_CHANCE = 2
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
@@ -104,9 +105,10 @@ def _evidence_of_padding(node: Tree, block: PaddedBlock, recipe: Recipe) -> str 
     blank = passing(outcomes(tape, *CORE_ROLES), first, is_blank)[first]
     # An episode may start at rest, which its end flag then shows.
     opens_blank = (blank & ~block.flagged_rows()[: len(blank)]).any()
-    few_states = has_few_states(sample(outcomes(tape, "observation"), np.ones_like(first)))
+    states = sample(outcomes(tape, "observation"), np.ones_like(first))
+    blanks_recur = blank.any() or has_few_states(states)
     for padding in find_padding(replace(tape, layout="stacked"), recipe):
-        by_chance = opens_blank or (few_states and padding.rows.sum() <= _MOST_PADDING_BY_CHANCE)
+        by_chance = opens_blank or (blanks_recur and padding.rows.sum() <= _MOST_PADDING_BY_CHANCE)
         doubtful = padding.rows[first].any() or (by_chance and padding.mask is None)
         if padding.proven and not doubtful and block.is_unflagged(padding.rows):
             return f"some rows along its second axis {padding.sign}"

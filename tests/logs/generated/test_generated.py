@@ -120,6 +120,11 @@ def test_a_log_is_read_rightly_or_gets_advice_that_works(name, tmp_path):
     assert [seed for seed, each in enumerate(outcomes) if each == WRONG] == []
 
 
+@pytest.mark.parametrize("seed", [292, 2617, 2821])
+def test_a_blank_row_or_two_do_not_make_agents_into_episodes(seed, tmp_path):
+    assert outcome(generate("agents", seed)[1], tmp_path / "log") != WRONG
+
+
 @pytest.mark.parametrize("name", ["flat_arrays", "list_of_episodes", "vector", "ring"])
 def test_ordinary_logs_need_no_recipe(name, tmp_path):
     """Refusing more is no way to pass the test above."""
