@@ -13,7 +13,7 @@ import simulated
 from timing import Row, compare, microseconds
 
 import rollstore
-from rollstore.loaders import Prioritized, SegmentLoader
+from rollstore.loaders import Normalizer, Prioritized, SegmentLoader
 
 PUSHT = Path(__file__).parents[2] / "shared/logs/dp-pusht"
 
@@ -52,7 +52,9 @@ def state(data, scratch):
     log = simulated.arrays(simulated.halfcheetah(data, 1_000_000))
     store = ingested(log, scratch / "state")
     plain = drawer(store)
-    yield compare("State, mmap", plain, "TorchRL", peers.torchrl_slices(log, 256, 32), 1 / 5)
+    yield compare("State, mmap", plain, "TorchRL", peers.torchrl_slices(log, 256, 32), 1 / 8)
+    normalizer = Normalizer(store, ["observation", "action"])
+    yield compare("Through a Normalizer", lambda: normalizer(plain()), "the plain batch", plain, 2)
     variants = {
         "Padding with masks": drawer(store, pad="both"),
         "A selection of half": drawer(store.select(fraction=0.5)),
@@ -80,7 +82,7 @@ def state(data, scratch):
         loader.update_priorities(batch.episode, batch.start, priorities())
 
     yield compare(
-        "Prioritised sample and update", cycle, "cpprb", peers.cpprb_cycle(log, 256, priorities), 1
+        "Prioritised sample and update", cycle, "cpprb", peers.cpprb_cycle(log, 256, priorities), 1 / 1.5
     )
     yield compare(
         "State, mmap", plain, "a per-sample Dataset", peers.per_sample_dataset(log, 256, 32)

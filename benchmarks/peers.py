@@ -1,5 +1,6 @@
 """What people use instead, each set up to be as fast as it goes."""
 
+import itertools
 import logging
 import os
 import warnings
@@ -112,6 +113,38 @@ def cpprb_cycle(log, batch_size, priorities):
         buffer.update_priorities(batch["indexes"], priorities())
 
     return cycle
+
+
+def numpy_transitions(log, batch_size):
+    """The five lines that people write, on arrays in RAM. It does not mind the ends of episodes."""
+    rng, seen = np.random.default_rng(0), log["observations"]
+    arrays = seen, log["actions"], log["rewards"], np.roll(seen, -1, axis=0), log["terminals"]
+
+    def draw():
+        rows = rng.integers(0, len(seen), batch_size)
+        return [torch.from_numpy(values.take(rows, axis=0)) for values in arrays]
+
+    return draw
+
+
+def stable_baselines3_buffer(log, capacity, envs):
+    """A full `ReplayBuffer`, all of whose memory has been written."""
+    from gymnasium.spaces import Box
+    from stable_baselines3.common.buffers import ReplayBuffer
+
+    spaces = (Box(-np.inf, np.inf, log[key].shape[1:]) for key in ("observations", "actions"))
+    buffer = ReplayBuffer(capacity, *spaces, device="cpu", n_envs=envs)
+    for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
+        getattr(buffer, name)[:] = 1
+    buffer.full = True
+    return buffer
+
+
+def stable_baselines3_add(buffer, steps):
+    keys = ("observation", "next_observation", "action", "reward", "terminated")
+    infos = [{} for _ in range(buffer.n_envs)]
+    following = itertools.cycle([[step[key] for key in keys] for step in steps]).__next__
+    return lambda: buffer.add(*following(), infos)
 
 
 def zarr_conversion(path, into):

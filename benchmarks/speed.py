@@ -8,11 +8,13 @@ from pathlib import Path
 import batch_speed
 import camera_speed
 import ingest_speed
+import loop_speed
 from timing import machine, print_rows
 
 GROUPS = {
     group.__name__: group
     for group in (
+        *(loop_speed.transitions, loop_speed.online),
         *(batch_speed.state, batch_speed.pixels, batch_speed.pusht),
         *(ingest_speed.ingestion, ingest_speed.many_episodes, ingest_speed.many_files),
         *(ingest_speed.changed_logs, ingest_speed.exports),

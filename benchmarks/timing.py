@@ -54,7 +54,7 @@ def print_rows(rows):
     printed = []
     for row in rows:
         target = (
-            f"{row.target:g}{', **missed**' * bool(row.ratio > row.target)}" if row.target else ""
+            f"{row.target:.3g}{', **missed**' * bool(row.ratio > row.target)}" if row.target else ""
         )
         cells = row.work, _shown(row.ours), row.peer, _shown(row.theirs), f"{row.ratio:.3g}", target
         print(f"| {' | '.join(cells)} |", flush=True)

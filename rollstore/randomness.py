@@ -12,11 +12,12 @@ from rollstore.episode import Floats, Ints
 
 Bits = NDArray[np.uint64]
 
-_STRIDE = np.uint64(0x9E3779B97F4A7C15)
-_ROUNDS = (
+STRIDE = np.uint64(0x9E3779B97F4A7C15)
+ROUNDS = (
     (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
     (np.uint64(27), np.uint64(0x94D049BB133111EB)),
 )
+LAST_SHIFT = np.uint64(31)
 
 
 def key_of(seed: int, *purpose: str | int) -> np.uint64:
@@ -26,11 +27,11 @@ def key_of(seed: int, *purpose: str | int) -> np.uint64:
 
 def bits(key: np.uint64 | Bits, counters: Ints | Bits) -> Bits:
     """64 random bits for each counter, from the stream with this key."""
-    mixed: Bits = counters.view(np.uint64) * _STRIDE + key
-    for shift, factor in _ROUNDS:
+    mixed: Bits = counters.view(np.uint64) * STRIDE + key
+    for shift, factor in ROUNDS:
         mixed ^= mixed >> shift
         mixed *= factor
-    mixed ^= mixed >> np.uint64(31)
+    mixed ^= mixed >> LAST_SHIFT
     return mixed
 
 

@@ -32,9 +32,19 @@ class Steps(NamedTuple):
     def fields(self) -> dict[str, Field]:
         return {name: Field.of(self.data[name]) for name in sorted(self.data)}
 
+    @classmethod
+    def joined(cls, pieces: list["Steps"]) -> "Steps":
+        """Pieces end to end, with a row of final values for each."""
+        if len(pieces) == 1:
+            return pieces[0]
+        data = {
+            name: np.concatenate([each.data[name] for each in pieces]) for name in pieces[0].data
+        }
+        return cls(data, {n: np.concatenate([p.final[n] for p in pieces]) for n in pieces[0].final})
+
     def fitted(self, fields: Schema) -> "Steps":
         """These steps, cast to the types of `fields`. Any other field keeps its own."""
-        types = {**self.fields, **fields}
+        types = fields if self.data.keys() <= fields.keys() else {**self.fields, **fields}
         return Steps(
             data={name: fitted(name, values, types[name]) for name, values in self.data.items()},
             final={name: fitted(name, values, types[name]) for name, values in self.final.items()},
@@ -63,8 +73,8 @@ def whole_episode(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> S
     return Steps(first.data, first.final | {name: values[-1:] for name, values in longer.items()})
 
 
-def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[Steps]:
-    """Cut consecutive steps of one environment after each row that has a flag set."""
+def steps_of(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> Steps:
+    """Rows that may be of any episodes, each with its `next_` values as its final ones."""
     rows = _row_counts(arrays)
     if len(set(rows.values())) > 1:
         short, long = min(rows, key=rows.__getitem__), max(rows, key=rows.__getitem__)
@@ -78,12 +88,19 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
     data |= _flags(arrays, length)
     twins = [name for name in data if NEXT + name in data and NEXT + name not in kept]
     following = {name: data.pop(NEXT + name) for name in twins}
+    return Steps(data, following)
+
+
+def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[Steps]:
+    """Cut consecutive steps of one environment after each row that has a flag set."""
+    data, following = steps = steps_of(arrays, kept)
     stops = (np.flatnonzero((data["terminated"] | data["truncated"])[:-1]) + 1).tolist()
     pieces = []
-    for start, stop in zip([0, *stops], [*stops, length], strict=True):
+    for start, stop in zip([0, *stops], [*stops, steps.length], strict=True):
         if stop > start + 1:
             for name, values in following.items():
-                require_same(name, values[start : stop - 1], data[name][start + 1 : stop])
+                if not are_same(values[start : stop - 1], data[name][start + 1 : stop]):
+                    raise broken_promise(name)
         pieces.append(
             Steps(
                 {name: values[start:stop] for name, values in data.items()},
@@ -93,14 +110,20 @@ def fragment(arrays: Mapping[str, Values], kept: Collection[str] = ()) -> list[S
     return pieces
 
 
-def require_same(name: str, promised: Values, found: Values) -> None:
-    """Refuse `next_` values that differ from the following rows, since only those are kept."""
-    if not np.array_equal(promised, found, equal_nan=found.dtype.kind in "fc"):
-        raise EpisodeError(
-            f"A step's '{NEXT}{name}' is not the '{name}' of the step after it. If the episode "
-            "ended there, set 'terminated' or 'truncated' on its last step. If the two really "
-            f"differ, give '{NEXT}{name}' another name."
-        )
+def are_same(one: Values, other: Values) -> bool:
+    """Whether two arrays are equal, with NaN equal to itself. That slower test comes second."""
+    return np.array_equal(one, other) or (
+        other.dtype.kind in "fc" and np.array_equal(one, other, equal_nan=True)
+    )
+
+
+def broken_promise(name: str) -> EpisodeError:
+    """The error for `next_` values that differ from the following rows, which alone are kept."""
+    return EpisodeError(
+        f"A step's '{NEXT}{name}' is not the '{name}' of the step after it. If the episode ended "
+        "there, set 'terminated' or 'truncated' on its last step. If the two really differ, give "
+        f"'{NEXT}{name}' another name."
+    )
 
 
 def _row_counts(arrays: Mapping[str, Values]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from rollstore.errors import UsageError, listing
+from rollstore.loaders.tensors import narrowed
 from rollstore.units import show_fields
 
 if TYPE_CHECKING:
@@ -77,8 +78,9 @@ class Batch(MutableMapping[str, Tensor]):
         return {name: self._masks[key] for name, key in keys.items() if key in self._masks}
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
+        target = torch.device(device)
         return _map_tensors(
-            self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking)
+            self, lambda each: narrowed(each, target).to(target, non_blocking=non_blocking)
         )
 
     def pin_memory(self) -> "Batch":
@@ -86,18 +88,19 @@ class Batch(MutableMapping[str, Tensor]):
 
     def squeeze(self) -> "Batch":
         """A copy without the time axis wherever that is one step long, as with `length=1`."""
-        out, entry_masks = self.copy(), self.entry_masks
-        for name, mask in self.masks.items():
-            if mask.shape[1:] == (1,):
-                values: Any = self[name]
-                out._fields[name] = (
-                    [row[0] for row in values] if is_text(values) else values.squeeze(1)
-                )
-                if name in self._masks:
-                    out._masks[name] = mask.squeeze(1)
-                if name in entry_masks:
-                    out._masks[entry_mask_key(name)] = entry_masks[name].squeeze(1)
-        out.mask = _squeezed(self.mask)
+        out, mask = self.copy(), self.mask
+        fields, masks = out._fields, out._masks
+        if is_one_step := mask.shape[1:] == (1,):
+            out.mask = mask.squeeze(1)
+        for name, values in self._fields.items():
+            own = masks.get(name)
+            if not (is_one_step if own is None else own.shape[1:] == (1,)):
+                continue
+            fields[name] = [row[0] for row in values] if type(values) is list else values.squeeze(1)
+            if own is not None:
+                masks[name] = own.squeeze(1)
+                if (key := entry_mask_key(name)) in masks:
+                    masks[key] = masks[key].squeeze(1)
         return out
 
     def to_tensordict(self) -> "TensorDict":
@@ -122,7 +125,16 @@ class Batch(MutableMapping[str, Tensor]):
 
     def copy(self) -> "Batch":
         """A shallow copy, which shares this batch's tensors."""
-        return _map_tensors(self, lambda tensor: tensor)
+        return Batch(
+            self._fields.copy(),
+            self._masks.copy(),
+            self._notes,
+            mask=self.mask,
+            episode=self.episode,
+            start=self.start,
+            source=self.source,
+            weight=self.weight,
+        )
 
     __copy__ = copy
 
@@ -179,10 +191,6 @@ def is_text(values: object) -> bool:
 def _map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     tensors, structure = _flatten(batch)
     return _unflatten([each if is_text(each) else change(each) for each in tensors], structure)
-
-
-def _squeezed(mask: Tensor) -> Tensor:
-    return mask.squeeze(1) if mask.shape[1:] == (1,) else mask
 
 
 def _flatten(batch: Batch) -> tuple[list[Tensor], _Structure]:

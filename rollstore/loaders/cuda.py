@@ -1,6 +1,6 @@
 """Every call that only works with CUDA. The rest of the path to a GPU runs on any machine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,33 @@ def total_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[1]
 
 
+def pinned(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Memory that a GPU copies from by itself. torch reuses it only after such a copy has ended."""
+    with torch.cuda.device(device):  # Or a new thread would open a context on GPU 0.
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
+def current_stream(device: torch.device) -> torch.cuda.Stream | None:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
+class StreamOrder:
+    """Keeps the uses of some tensors in the order of their calls, whichever stream each is on."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._last = device, current_stream(device)
+
+    def before_using(self, tensors: Iterable[Tensor]) -> None:
+        """Make the current stream wait for an event on the last one. The host does not wait."""
+        stream = current_stream(self._device)
+        if stream is None or self._last is None or stream == self._last:
+            return
+        stream.wait_stream(self._last)
+        for tensor in tensors:  # Or their own stream could reuse the memory too early.
+            tensor.record_stream(stream)
+        self._last = stream
+
+
 class CudaLink:
     """Copies on a stream of their own, so that they overlap the trainer's kernels."""
 
@@ -22,20 +49,16 @@ class CudaLink:
         self._device = device
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
-    def allocate(self, size: int) -> Tensor:
-        with torch.cuda.device(self._device):  # Or a new thread would open a context on GPU 0.
-            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
-
-    def send(self, staged: Sequence[Tensor]) -> tuple[list[Tensor], torch.cuda.Event]:
+    def send(self, staged: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             tensors = [tensor.to(self._device, non_blocking=True) for tensor in staged]
-            return tensors, self._stream.record_event()
+            event = self._stream.record_event()
 
-    def wait(self, event: torch.cuda.Event) -> None:
-        event.synchronize()
+        def arrive() -> list[Tensor]:
+            stream = torch.cuda.current_stream(self._device)
+            stream.wait_event(event)
+            for tensor in tensors:  # Or the side stream could reuse the memory too early.
+                tensor.record_stream(stream)
+            return tensors
 
-    def receive(self, tensors: Sequence[Tensor], event: torch.cuda.Event) -> None:
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(event)
-        for tensor in tensors:  # Or the side stream could reuse the memory too early.
-            tensor.record_stream(stream)
+        return arrive

@@ -1,88 +1,21 @@
-"""The loops that NumPy cannot make fast, compiled by Numba when this module is imported.
-
-Copying small segments from random places is bound by the latency of memory. The loop here asks for
-later segments while it copies one, which NumPy's indexing does not. It runs on one thread, because
-a team of threads stalls whenever another process has a core.
-"""
+"""Small loops that NumPy cannot make fast."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from rollstore.episode import Bools, Ints
+from rollstore.loaders.compiling import LINE_BYTES, compiled, copy, copy_ahead, helper, prefetch
 
 # How far ahead to prefetch. The processor sees for itself what a longer segment needs next.
 _AHEAD_BYTES = 8192
 _MOST_AHEAD_SEGMENTS = 32  # Bounds that distance for tiny segments.
 _AHEAD_ROWS = 8  # The same distance for the rows of a weight tree.
-_LINE_BYTES = 64  # A cache line.
-_POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
-_BYTES, _INTS = (numba.types.Array(t, 1, "C", readonly=True) for t in (numba.uint8, numba.int64))
-_NODES = numba.float64[:, ::1]
 
 
-def _compiled(*arguments: Any) -> Callable[[Any], Any]:
-    """A decorator that compiles a function for these argument types, cached on disk if it can."""
-
-    def compile(function: Any) -> Any:
-        try:
-            return numba.njit(numba.void(*arguments), nogil=True, cache=True)(function)
-        except RuntimeError:  # There is no folder to keep the result in.
-            return numba.njit(numba.void(*arguments), nogil=True)(function)
-
-    return compile
-
-
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [_POINTER, _INT, _INT, _INT])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, into_l2, as_data = _INT(0), _INT(2), _INT(1)
-        builder.call(
-            hint, [builder.inttoptr(arguments[0], _POINTER), for_reading, into_l2, as_data]
-        )
-        return context.get_dummy_value()
-
-    return numba.void(numba.int64), emit
-
-
-@intrinsic
-def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, source = (builder.inttoptr(address, _POINTER) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
-        return context.get_dummy_value()
-
-    return numba.void(numba.int64, numba.int64, numba.int64), emit
-
-
-@numba.njit(inline="always")
-def _copy_ahead(target: int, source: int, size: int, later: int) -> None:
-    """Copy `size` bytes, and prefetch as many from the address `later`.
-
-    One prefetch goes with each cache line, because a burst of them would wait for the first ones to
-    be served.
-    """
-    done = 0
-    while done + _LINE_BYTES <= size:
-        _prefetch(later + done)
-        _copy(target + done, source + done, _LINE_BYTES)
-        done += _LINE_BYTES
-    _prefetch(later + done)
-    _prefetch(later + size - 1)
-    _copy(target + done, source + done, size - done)
-
-
-@_compiled(
-    _BYTES, numba.int64, _INTS, _INTS, _INTS, _INTS, numba.int64, numba.boolean, numba.uint8[::1]
-)
+@compiled
 def copy_runs(
     values: Any,
     row_bytes: int,
@@ -112,25 +45,25 @@ def copy_runs(
         if high - low == width and size <= _AHEAD_BYTES:
             j = min(i + ahead, len(episode) - 1)  # A hint never faults, wherever it points.
             later = source + (firsts[episode[j]] + start[j]) * row_bytes
-            _copy_ahead(target + here, source + (first + start[i]) * row_bytes, size, later)
+            copy_ahead(target + here, source + (first + start[i]) * row_bytes, size, later)
             continue
         real = source + (first + start[i] + low) * row_bytes
-        _copy(target + here + low * row_bytes, real, (high - low) * row_bytes)
+        copy(target + here + low * row_bytes, real, (high - low) * row_bytes)
         if not edge:
             out[here : here + low * row_bytes] = 0
             out[here + high * row_bytes : here + size] = 0
             continue
         for step in range(low):
-            _copy(target + here + step * row_bytes, source + first * row_bytes, row_bytes)
+            copy(target + here + step * row_bytes, source + first * row_bytes, row_bytes)
         for step in range(high, width):
-            _copy(
+            copy(
                 target + here + step * row_bytes,
                 source + (first + lengths[i] - 1) * row_bytes,
                 row_bytes,
             )
 
 
-@_compiled(_INTS, _INTS, numba.boolean[:, ::1])
+@compiled
 def mask_runs(start: Any, lengths: Any, out: Any) -> None:
     """Set `out[segment, step]` to whether that step lies inside the segment's episode."""
     for i in range(len(start)):
@@ -139,14 +72,14 @@ def mask_runs(start: Any, lengths: Any, out: Any) -> None:
             out[i, step] = (step >= low) & (step < high)
 
 
-@numba.njit(inline="always")
+@helper
 def _prefetch_row(level: Any, node: int) -> None:
     size = level.strides[0]
-    for line in range(0, size + _LINE_BYTES - 1, _LINE_BYTES):
-        _prefetch(numba.int64(level.ctypes.data) + size * node + line)
+    for line in range(0, size + LINE_BYTES - 1, LINE_BYTES):
+        prefetch(numba.int64(level.ctypes.data) + size * node + line)
 
 
-@_compiled(_NODES, numba.float64[::1], numba.int64[::1])
+@compiled
 def descend(level: Any, fractions: Any, nodes: Any) -> None:
     """Go one level down a weight tree, from each node to the child at its fraction of the weight.
 
@@ -168,7 +101,7 @@ def descend(level: Any, fractions: Any, nodes: Any) -> None:
         fractions[i] = (target - edges[chosen]) / level[node, chosen]
 
 
-@_compiled(_NODES, _NODES, _INTS, numba.float64[::1], numba.float64[::1])
+@compiled
 def recompute_nodes(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> None:
     """Recompute some nodes' sum of children, and their least child above 0 or else infinity."""
     for i, node in enumerate(nodes):
@@ -180,7 +113,7 @@ def recompute_nodes(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: A
         sum_of[node], least_of[node] = total, least
 
 
-@_compiled(_INTS, _INTS, numba.int64[::1])
+@compiled
 def bisect(ascending: Any, targets: Any, out: Any) -> None:
     """Run many binary searches in step, with no branch for the processor to guess wrong."""
     out[:], size = 0, len(ascending)

@@ -119,13 +119,17 @@ class SegmentLoader(IterableDataset[Batch]):
             warn_of_skipped(self._current().stream.space.counts, options.window)
 
     def __next__(self) -> Batch:
-        # With only stores and a known rank, nothing can have changed since the last batch.
-        rank_is_settled = self._settings.group or not joined_group()
-        if self._pipeline is not None and rank_is_settled and not self._source_list.has_buffer:
-            batch = self._pipeline.take()
-        else:
+        pipeline, batch = self._pipeline, None
+        # With a known rank, only a buffer can have changed since the last batch.
+        if pipeline is not None and (self._settings.group or not joined_group()):
+            if not self._source_list.has_buffer:
+                batch = pipeline.prefetcher.take()
+            elif pipeline.live is not None:
+                with self._source_list.locked():
+                    batch = pipeline.live.take()
+        if batch is None:
             with self._source_list.locked():
-                batch = self._current().take()
+                batch = self._current().prefetcher.take()
         self._resuming = False
         if self._transform is not None:
             assert self._pipeline is not None

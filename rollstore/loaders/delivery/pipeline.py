@@ -4,16 +4,18 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from rollstore.loaders.batch import Batch
+from rollstore.loaders.delivery.live import LiveBatches
 from rollstore.loaders.delivery.prefetch import Prefetcher
 from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, RankGroup
 from rollstore.loaders.delivery.reader import Reader, ReadOptions
+from rollstore.loaders.delivery.resident import ResidentBatches
 from rollstore.loaders.delivery.source_list import SourceList, require_windows
-from rollstore.loaders.delivery.stream import BatchRequest, Stream
-from rollstore.loaders.delivery.transfer import Arrival, Send, sender
-from rollstore.loaders.gather.pending_batch import PendingBatch
+from rollstore.loaders.delivery.stream import Stream
+from rollstore.loaders.delivery.transfer import Courier
+from rollstore.loaders.replay.buffer import ReplayBuffer
 from rollstore.loaders.samplers.base import Sampler, Space
 from rollstore.loaders.samplers.population import Population
+from rollstore.loaders.samplers.uniform import Uniform
 from rollstore.progress import metering
 
 # Batches to read ahead by default, where decoding or a copy to a GPU can overlap with training.
@@ -45,15 +47,12 @@ class Pipeline:
         with metering(lines=False):
             self.reader.follow(sources, population)
 
-        depth = settings.prefetch
-        if depth is None:
-            decodes = {"compressed", "jpeg"} & {*self.reader.placement.values()}
-            slow = options.device.type == "cuda" or bool(decodes)
-            depth = (
-                _DEFAULT_PREFETCH if slow and not (sampler.listens or source_list.has_buffer) else 0
-            )
-        prepare = partial(_prepare, self.reader, sender(options.device, depth))
-        self.prefetcher = Prefetcher(self.stream, prepare, depth)
+        self._courier = Courier(options.device)
+        self.prefetcher = self._prefetcher(source_list, settings)
+        self.live: LiveBatches | None = None  # What can draw from a buffer without `follow`.
+        is_uniform = type(sampler) is Uniform and world_size == 1 and not self.reader.plan.horizons
+        if isinstance(source_list.given, ReplayBuffer) and self.reader.flat and is_uniform:
+            self.live = LiveBatches(source_list.given, self.stream, self.reader, self._courier)
 
     def follow(self, source_list: SourceList) -> None:
         """Switch to the sources' current episodes. If that fails, call it again before `take`."""
@@ -72,11 +71,15 @@ class Pipeline:
             self.reader.follow(sources, population)
         self.sources = sources
 
-    def take(self) -> Batch:
-        pending, arrive = self.prefetcher.take()
-        return self.reader.unpack(pending, arrive())
-
-
-def _prepare(reader: Reader, send: Send, request: BatchRequest) -> tuple[PendingBatch, Arrival]:
-    pending = reader.read(request.addresses, request.serial, request.has_filler)
-    return pending, send(pending)
+    def _prefetcher(
+        self, source_list: SourceList, settings: Settings
+    ) -> Prefetcher | ResidentBatches:
+        device, depth = settings.options.device, settings.prefetch
+        if self.reader.is_resident and not depth:
+            return ResidentBatches(self.stream, self.reader, device, source_list.has_buffer)
+        if depth is None:
+            decodes = {"compressed", "jpeg"} & {*self.reader.placement.values()}
+            slow = device.type == "cuda" or bool(decodes)
+            can_look_ahead = not (settings.sampler.listens or source_list.has_buffer)
+            depth = _DEFAULT_PREFETCH if slow and can_look_ahead else 0
+        return Prefetcher(self.stream, partial(self._courier.prepare, self.reader), depth)

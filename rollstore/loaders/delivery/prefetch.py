@@ -6,16 +6,15 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Generic, TypeVar
 
+from rollstore.loaders.batch import Batch
 from rollstore.loaders.delivery.stream import BatchRequest, Stream
-
-Ready = TypeVar("Ready")
+from rollstore.loaders.delivery.transfer import Arrival
 
 _THREAD_NAME = "rollstore-prefetch"
 
 
-class Prefetcher(Generic[Ready]):
+class Prefetcher:
     """Prepares up to `depth` of a stream's batches ahead, in a background thread.
 
     Addresses are drawn in the trainer's thread, so the background thread's timing never changes a
@@ -23,32 +22,32 @@ class Prefetcher(Generic[Ready]):
     """
 
     def __init__(
-        self, stream: Stream, prepare: Callable[[BatchRequest], Ready], depth: int
+        self, stream: Stream, prepare: Callable[[BatchRequest], Arrival], depth: int
     ) -> None:
         """`prepare` must not refer to the loader, or a waiting job would keep it alive."""
         self._stream, self._prepare, self.depth = stream, prepare, depth
-        self._jobs: deque[Future[Ready]] = deque()
+        self._jobs: deque[Future[Arrival]] = deque()
         self._pool: ThreadPoolExecutor | None = None
         self._pid = os.getpid()
 
-    def take(self) -> Ready:
+    def take(self) -> Batch:
         """The next batch. If that fails, the stream stays where it is."""
         if not self.depth:
             request = self._stream.upcoming(0)
             assert request is not None
-            ready = self._prepare(request)
+            batch = self._prepare(request)()
             self._stream.advance()
-            return ready
+            return batch
         try:
             self._fill(1)
-            ready = self._jobs[0].result()
+            batch = self._jobs[0].result()()
             self._stream.advance()
         except BaseException:
             self.drain()
             raise
         self._jobs.popleft()
         self._fill(self.depth)
-        return ready
+        return batch
 
     def drain(self) -> None:
         """Forget what was read ahead. Nothing is being read once this returns."""

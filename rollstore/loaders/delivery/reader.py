@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Ints
 from rollstore.loaders.batch import Batch, Notes, entry_mask_key
+from rollstore.loaders.delivery.flat_reader import FlatReader
 from rollstore.loaders.delivery.source_list import SourceList, warn_of_unshared
-from rollstore.loaders.delivery.transfer import TensorOf
+from rollstore.loaders.delivery.stream import BatchRequest
 from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.fields.padding import read_padded
@@ -22,6 +23,7 @@ from rollstore.loaders.gather.pending_batch import (
     Deferred,
     Pending,
     PendingBatch,
+    TensorOf,
     as_lists,
     finish,
     merge,
@@ -112,6 +114,25 @@ class Reader:
         self._population = population
         self._groups = [group for placed in self._placed.values() for group in placed.groups]
         self._routes = self._route(sources) if len(self._groups) > 1 else None
+        self.flat: FlatReader | None = None  # The faster reader, where there is one.
+        if self._routes is None and not self._is_list:
+            self.flat = self.flat_reader(self._groups[0].source, self._groups[0].sums)
+
+    def flat_reader(self, source: EpisodeSource, sums: dict[Horizon, Sums]) -> FlatReader | None:
+        in_memory = all(column.memory for column in source.columns.values())
+        if self._offsets is None or not (self.plan.has_rules and in_memory):
+            return None
+        length, device = len(self._offsets.values), self._policy.device
+        return FlatReader(self.plan, source, sums, length, self._notes, device)
+
+    def can_join(self, requests: Sequence[BatchRequest]) -> bool:
+        """Whether batches can be read as one, in which every array has a row for each segment."""
+        one_way = self._routes is None and not any(each.has_filler for each in requests)
+        return one_way and self.plan.has_rules and self._offsets is not None
+
+    @property
+    def is_resident(self) -> bool:
+        return all(group.source.is_resident for group in self._groups)
 
     @property
     def placement(self) -> dict[str, str]:
@@ -148,15 +169,19 @@ class Reader:
         pending.segments.update(attributes)
         return pending
 
-    def unpack(self, pending: PendingBatch, tensor_of: TensorOf) -> Batch:
-        """Turn a pending batch into a `Batch`. Its dicts are reused, so this works only once."""
-        group: dict[str, Any]
-        for group in pending:
-            for name, value in group.items():
-                group[name] = (
-                    finish(value, tensor_of) if type(value) is Deferred else tensor_of(value)
-                )
-        fields, masks, segments = cast("Sequence[dict[str, torch.Tensor]]", pending)
+    def unpack(self, pending: PendingBatch, tensor_of: TensorOf, shared: bool = False) -> Batch:
+        """Finish a batch. If the arrays' tensors are `shared` with others, it gets copies."""
+
+        def finished(group: dict[str, Pending]) -> dict[str, torch.Tensor]:
+            return {
+                name: finish(value, tensor_of) if type(value) is Deferred else own(value)
+                for name, value in group.items()
+            }
+
+        for group in self._groups:
+            group.source.before_reading()
+        own: Any = (lambda array: tensor_of(array).clone()) if shared else tensor_of
+        fields, masks, segments = map(finished, pending)
         return Batch(fields, masks, self._notes, **segments)
 
     def _read_group(
@@ -164,11 +189,6 @@ class Reader:
     ) -> PendingBatch:
         segments = Segments(group.source, group.sums, episode, start, serial, self._edge)
         whole, plan = Span(segments, offsets), self.plan
-        columns, rows = group.source.columns, whole.rows
-        if plan.plain:
-            return PendingBatch(
-                {n: columns[n].read(rows) for n in plan.origins}, {}, {"mask": whole.mask}
-            )
         spans = {own: Span(segments, own) for own in set(plan.offsets.values())}
         pending = PendingBatch({}, {}, {"mask": whole.mask})
         for output in plan.outputs:

@@ -17,8 +17,11 @@ class BatchRequest(NamedTuple):
     """What to read for one batch on one rank."""
 
     addresses: Addresses
-    serial: Ints  # Each segment's number in the whole run.
+    serial: int  # The first segment's number in the whole run.
     has_filler: bool
+
+    def serials(self) -> Ints:
+        return np.arange(self.serial, self.serial + len(self.addresses.episode))
 
 
 def first_serial(epoch: int) -> int:
@@ -64,9 +67,8 @@ class Stream:
         if self._world_size > 1:
             addresses, skipped = self._share(addresses)
             first += skipped
-        serial = np.arange(first, first + len(addresses.episode))
         may_fill = batches is not None or self._outdated
-        return BatchRequest(addresses, serial, may_fill and bool(addresses.episode.min() == FILLER))
+        return BatchRequest(addresses, first, may_fill and bool(addresses.episode.min() == FILLER))
 
     def advance(self) -> None:
         """Count the next batch as consumed."""

@@ -11,7 +11,10 @@ from rollstore.arguments import number, one_of
 from rollstore.episode import Bools, Ints
 from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.span import MaskedValues, Span
+from rollstore.loaders.gather.flat import Rule, Step, Value
 from rollstore.randomness import below, bits, key_of, unit
+
+_STEPS = {"final": Step.FINAL_GOAL, "future": Step.FUTURE_GOAL, "geometric": Step.GEOMETRIC_GOAL}
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,15 @@ class Goal(Derived):
     name: str = "goal"
 
     def outputs(self, available: Available, seed: int) -> list[Output]:
-        one_of("strategy", self.strategy, ("final", "future", "geometric"))
+        one_of("strategy", self.strategy, tuple(_STEPS))
         number("discount", self.discount, 0, 1)
         fields = available.expand_all(self.fields)
-        choose = partial(self._choose, fields, key_of(seed, "goal", self.name))
+        key = key_of(seed, "goal", self.name)
+        choose = partial(self._choose, fields, key)
+        step = _STEPS[
+            "final" if self.strategy == "geometric" and self.discount == 1 else self.strategy
+        ]
+        rule = Rule(step=step, discount=self.discount, key=int(key), goal_fields=tuple(fields))
 
         def distance(span: Span) -> MaskedValues:
             steps, mask = choose(span)
@@ -47,10 +55,10 @@ class Goal(Derived):
 
         return [
             *(
-                Output(f"{self.name}_{field}", partial(value, field), field, later=True)
+                Output(f"{self.name}_{field}", partial(value, field), field, later=True, rule=rule)
                 for field in fields
             ),
-            Output(f"{self.name}_distance", distance),
+            Output(f"{self.name}_distance", distance, rule=rule._replace(value=Value.DISTANCE)),
         ]
 
     def _choose(self, fields: list[str], key: np.uint64, span: Span) -> tuple[Ints, Bools]:

@@ -11,6 +11,7 @@ from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.reward_sums import Horizon, computed_dtype
 from rollstore.loaders.fields.span import MaskedValues, Span
+from rollstore.loaders.gather.flat import Rule
 from rollstore.loaders.sources.base import EpisodeSource
 
 
@@ -25,6 +26,7 @@ class Output(NamedTuple):
     inputs: tuple[str, ...] = ()  # Stored fields that it is computed from, in the first's shape.
     offsets: Offsets | None = None  # Its steps, where its own settings fix them.
     timeless: bool = False  # Whether it is a stored field with one value for each segment.
+    rule: Rule | None = None  # How to make it in one compiled call with the others, if that can be.
 
     @property
     def stored(self) -> tuple[str, ...]:

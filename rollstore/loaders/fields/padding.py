@@ -11,7 +11,7 @@ from rollstore.episode import Bools, Field, Kind
 from rollstore.loaders.fields.output import Output
 from rollstore.loaders.fields.span import MaskedValues, Span
 from rollstore.loaders.gather.pending_batch import Deferred, Pending, blank, indexable
-from rollstore.loaders.tensors import torch_dtype
+from rollstore.loaders.tensors import dtype_on, torch_dtype
 
 
 def read_padded(
@@ -45,11 +45,13 @@ def _blank(shape: tuple[int, ...], field: Field, device: torch.device) -> Pendin
     if device.type == "cpu" or field.kind is Kind.TEXT:
         return blank(shape, field.numpy_dtype)
     # Made on the device, so that a missing camera costs no transfer.
-    return Deferred(partial(torch.zeros, shape, dtype=torch_dtype(field.dtype), device=device), ())
+    dtype = dtype_on(device, torch_dtype(field.dtype))
+    return Deferred(partial(torch.zeros, shape, dtype=dtype, device=device), ())
 
 
 def _widened(own: Field, field: Field, values: Tensor) -> Tensor:
     steps = values.shape[: values.ndim - len(own.shape)]
-    wide = values.new_zeros((*steps, *field.shape), dtype=torch_dtype(field.dtype))
+    dtype = dtype_on(values.device, torch_dtype(field.dtype))
+    wide = values.new_zeros((*steps, *field.shape), dtype=dtype)
     indexable(wide)[_entries_of(own)] = indexable(values.to(wide.dtype))
     return wide

@@ -13,6 +13,7 @@ from rollstore.loaders.fields.offsets import assign_offsets
 from rollstore.loaders.fields.output import Available, Derived, Output, batched_type
 from rollstore.loaders.fields.returns import ReturnToGo
 from rollstore.loaders.fields.span import MaskedValues, Span
+from rollstore.loaders.gather.flat import Rule, Step, Value
 from rollstore.loaders.sources.base import EpisodeSource, Needs
 
 FieldRequests = Sequence[str | Derived]
@@ -68,9 +69,12 @@ class OutputPlan:
         for name in set(self.texts) - self._meta.keys() - self.offsets.keys():
             outputs[name] = Output(name, partial(_first, name), name, timeless=True)
         self.outputs = list(outputs.values())
-        # Whether all outputs are stored fields at the window's own steps, which has a fast path.
-        stored = all(each.name == each.origin for each in self.outputs)
-        self.plain = stored and not self.offsets and not self.texts and not available.padded
+        # Whether all outputs can be made in one compiled call, given fields in the host's memory.
+        self.has_rules = (
+            all(each.rule for each in self.outputs)
+            and all(each.consecutive for each in self.offsets.values())
+            and not (self.texts or available.padded)
+        )
         self.horizons = {each.horizon for each in self.outputs if each.horizon}
         inputs = {name for each in self.outputs for name in each.inputs}
         self.needs = Needs(
@@ -122,12 +126,16 @@ def _named(group: object, available: Available, seed: int) -> list[Output]:
         )
     if not available.all_have(group):
         if group in _COMPUTED:
-            return [Output(group, _COMPUTED[group])]
+            return [_COMPUTED[group]]
         if group == ReturnToGo.name:
             return ReturnToGo().outputs(available, seed)
         if group.startswith(NEXT) and available.knows(group.removeprefix(NEXT)):
             names = available.expand(group.removeprefix(NEXT))
-            return [Output(NEXT + name, partial(_next, name), name, later=True) for name in names]
+            rule = Rule(step=Step.AHEAD, ahead=1)
+            return [
+                Output(NEXT + name, partial(_next, name), name, later=True, rule=rule)
+                for name in names
+            ]
     if under(group, "meta") and not available.knows(group):
         raise UsageError(
             f"No episode has a value for {group!r}.{suggestion(group, available.meta)} The "
@@ -135,7 +143,7 @@ def _named(group: object, available: Available, seed: int) -> list[Output]:
         )
     derived = [*_COMPUTED, ReturnToGo.name, *(NEXT + name for name in available.numeric)]
     names = available.expand(group, [*derived, *available.meta], text=True)
-    return [Output(name, partial(_stored, name), name) for name in names]
+    return [Output(name, partial(_stored, name), name, rule=Rule()) for name in names]
 
 
 def _stored(name: str, span: Span) -> MaskedValues:
@@ -158,4 +166,7 @@ def _is_first(span: Span) -> MaskedValues:
     return MaskedValues(np.asarray((span.steps == 0) & span.mask), span.mask)
 
 
-_COMPUTED = {"timestep": _timestep, "is_first": _is_first}
+_COMPUTED = {
+    "timestep": Output("timestep", _timestep, rule=Rule(Value.TIMESTEP)),
+    "is_first": Output("is_first", _is_first, rule=Rule(Value.IS_FIRST)),
+}

@@ -16,7 +16,7 @@ from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.reward_sums import computed_dtype
 from rollstore.loaders.fields.span import MaskedValues, Span
 from rollstore.loaders.gather.pending_batch import Deferred
-from rollstore.loaders.tensors import torch_dtype
+from rollstore.loaders.tensors import dtype_on, torch_dtype
 
 
 @dataclass(frozen=True)
@@ -159,9 +159,10 @@ def _subtract_tensors(
     action: Field, state: Field, actions: Tensor, states: Tensor, entries: Tensor, relative: Tensor
 ) -> Tensor:
     """The same on the device, with the same result."""
-    exact = torch_dtype(np.result_type(action.dtype, state.dtype, np.float32))
+    device = actions.device
+    exact = dtype_on(device, torch_dtype(np.result_type(action.dtype, state.dtype, np.float32)))
     difference = actions.to(exact) - torch.where(relative, states.to(exact)[..., entries], 0)
-    return difference.to(torch_dtype(computed_dtype(action)))
+    return difference.to(dtype_on(device, torch_dtype(computed_dtype(action))))
 
 
 def _vector(available: Available, name: str) -> Field:

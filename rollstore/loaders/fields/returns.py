@@ -12,6 +12,7 @@ from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available, Derived, Output
 from rollstore.loaders.fields.reward_sums import Horizon, computed_dtype
 from rollstore.loaders.fields.span import MaskedValues, Span
+from rollstore.loaders.gather.flat import Rule, Step, Value
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,19 @@ class NStep(Derived):
     def outputs(self, available: Available, seed: int) -> list[Output]:
         horizon = Horizon(number("discount", self.discount, 0, 1), whole_number("n", self.n, 1))
         dtype = computed_dtype(_reward_field(available, self))
+        discount = Rule(Value.DISCOUNT, ahead=self.n, discount=self.discount)
+        ahead = Rule(step=Step.AHEAD, ahead=self.n)
         return [
             _summed(f"{self.name}_return", horizon),
-            Output(f"{self.name}_discount", partial(self._discount, dtype)),
+            Output(f"{self.name}_discount", partial(self._discount, dtype), rule=discount),
             *(
-                Output(f"{self.name}_{field}", partial(self._later, field), field, later=True)
+                Output(
+                    f"{self.name}_{field}",
+                    partial(self._later, field),
+                    field,
+                    later=True,
+                    rule=ahead,
+                )
                 for field in available.expand_all(self.fields)
             ),
         ]
@@ -67,7 +76,7 @@ class NStep(Derived):
 
 
 def _summed(name: str, horizon: Horizon) -> Output:
-    return Output(name, lambda span: span.summed(horizon), horizon=horizon)
+    return Output(name, lambda span: span.summed(horizon), horizon=horizon, rule=Rule())
 
 
 def _reward_field(available: Available, derived: Derived) -> Field:

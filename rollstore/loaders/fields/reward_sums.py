@@ -6,6 +6,7 @@ import numpy as np
 
 from rollstore.episode import Field, Floats, Ints, Values, groups_of, ranges
 from rollstore.loaders.gather.mmap import FlatColumn
+from rollstore.loaders.gather.rows import Memory
 from rollstore.loaders.sources.base import EpisodeSource
 from rollstore.loaders.sources.episode_values import EpisodeValues
 
@@ -44,7 +45,7 @@ class Sums:
             rewards = source.values("reward", episodes)
             sums = discounted_sums(rewards, lengths[episodes], self._horizon)
             episode_values.values[ranges(firsts[episodes], lengths[episodes])] = sums
-        self.column = FlatColumn(episode_values.values, firsts)
+        self.column = FlatColumn(Memory(episode_values.values, firsts))
 
 
 def discounted_sums(rewards: Values, lengths: Ints, horizon: Horizon) -> Floats:

@@ -5,7 +5,6 @@ value comes back, so the host never waits. Padding is a row of zeros, and costs 
 """
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from rollstore.errors import UsageError
 from rollstore.loaders.gather.pending_batch import Deferred, indexable
 from rollstore.loaders.gather.rows import Points, Rows
 from rollstore.loaders.kernels import find
+from rollstore.loaders.tensors import dtype_on, narrowed, torch_dtype
 from rollstore.progress import meter
 from rollstore.storage.selection import Selection
 from rollstore.units import show_bytes
@@ -45,29 +45,30 @@ class DeviceLayout:
 
 
 class DeviceColumn:
+    memory = None
+
     def __init__(self, values: Tensor, layout: DeviceLayout) -> None:
         self.values, self.layout = values, layout
 
     def read(self, rows: Rows) -> Deferred:
-        return look_up(self.values, rows.points().located(self.layout))
+        return Deferred(self.select, (rows.points().located(self.layout),))
 
-
-def look_up(values: Tensor, index: Ints) -> Deferred:
-    """Rows of a tensor, to be selected once the index has reached the device."""
-    return Deferred(partial(select, values), (index,))
+    def select(self, index: Tensor) -> Tensor:
+        return select(self.values, index)
 
 
 def allocate(rows: int, field: Field, device: torch.device) -> Tensor:
     """A tensor for a field, with zeros in row 0. The rest takes no RAM until it is written."""
-    dtype = torch.from_numpy(np.empty(0, field.dtype)).dtype
+    dtype = dtype_on(device, torch_dtype(field.dtype))
     try:
-        values = torch.empty((rows, *field.shape), dtype=dtype, device=device)
+        with torch.inference_mode(False):  # Or it could never be written outside that mode.
+            values = torch.empty((rows, *field.shape), dtype=dtype, device=device)
     except RuntimeError:
         raise UsageError(
             f"{show_bytes(rows * field.row_bytes)} of {field} do not fit on {device}. Read a store "
             'with placement="mmap", and give a buffer a smaller capacity.'
         ) from None
-    indexable(values)[0] = 0
+    indexable(values)[0].zero_()
     return values
 
 
@@ -87,7 +88,7 @@ def device_column(
         old, stays = old[kept], new[kept]
         for group in groups_of(layout.sizes[stays] * selection.fields[name].row_bytes, _COPY_BYTES):
             sources = torch.from_numpy(earlier.layout.rows_of(old[group])).to(device)
-            put(values, layout.rows_of(stays[group]), select(earlier.values, sources))
+            _put(values, layout.rows_of(stays[group]), earlier.select(sources))
         new = new[~kept]
     if len(new):
         added, firsts = selection.narrow(new), layout.firsts[new]
@@ -100,18 +101,23 @@ def device_column(
     return DeviceColumn(values, layout)
 
 
-def put(values: Tensor, rows: Ints, block: Tensor) -> None:
-    index = torch.from_numpy(rows).to(values.device)
-    indexable(values).index_copy_(0, index, indexable(block.to(values.device)))
+def _put(values: Tensor, rows: Ints, block: Tensor) -> None:
+    device = values.device
+    put(values, torch.from_numpy(rows).to(device), narrowed(block, device).to(device))
 
 
 def _fill(values: Tensor, rows: Ints, blocks: Iterable[Values]) -> None:
     for block in blocks:
-        put(values, rows[: len(block)], torch.from_numpy(block))
+        _put(values, rows[: len(block)], torch.from_numpy(block))
         rows = rows[len(block) :]
         meter().advance(len(block))
 
 
+def put(values: Tensor, index: Tensor, rows: Tensor) -> None:
+    indexable(values).index_copy_(0, index, indexable(rows))
+
+
 def select(values: Tensor, index: Tensor) -> Tensor:
-    rows = indexable(values).index_select(0, index.view(-1)).view(values.dtype)
-    return rows.view(index.shape + values.shape[1:])
+    rows = indexable(values).index_select(0, index.view(-1))
+    rows = rows if rows.dtype == values.dtype else rows.view(values.dtype)
+    return rows.view(*index.shape, *values.shape[1:])

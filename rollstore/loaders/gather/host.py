@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rollstore.episode import Ints, Values
-from rollstore.loaders.gather.rows import Rows
+from rollstore.loaders.gather.rows import Points, Rows
 from rollstore.storage.selection import Selection
 
 
@@ -16,22 +16,30 @@ class Table(NamedTuple):
 
 
 class HostColumn:
+    memory = None
+
     def __init__(self, steps: Table, finals: Table | None) -> None:
         self._steps, self._finals = steps, finals
 
     def read(self, rows: Rows) -> Values:
         points = rows.points()
-        index = (self._steps.firsts[points.episode] + points.steps).ravel()
-        if self._finals is None or not len(points.final):
-            out = self._steps.take(index)
-        else:
-            index[points.final] -= 1  # Any row of the same episode will do until it is replaced.
-            out = self._steps.take(index)
-            episodes = points.episode.ravel()[points.final // points.steps[0].size]
-            out[points.final] = self._finals.take(self._finals.firsts[episodes])
-        if len(points.blank):
-            out[points.blank] = 0
+        out = take_points(points, self._steps, self._finals)
         return out.reshape(points.steps.shape + out.shape[1:])
+
+
+def take_points(points: Points, steps: Table, finals: Table | None) -> Values:
+    """A row for each of the points, end to end."""
+    index = (steps.firsts[points.episode] + points.steps).ravel()
+    if finals is None or not len(points.final):
+        out = steps.take(index)
+    else:
+        index[points.final] -= 1  # Any row of the same episode will do until it is replaced.
+        out = steps.take(index)
+        episodes = points.episode.ravel()[points.final // points.steps[0].size]
+        out[points.final] = finals.take(finals.firsts[episodes])
+    if len(points.blank):
+        out[points.blank] = 0
+    return out
 
 
 def compressed_column(selection: Selection, name: str, finals: bool) -> HostColumn:

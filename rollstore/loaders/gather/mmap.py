@@ -3,42 +3,52 @@
 from functools import partial
 
 import numpy as np
+import torch
 
-from rollstore.episode import Ints, Values
-from rollstore.loaders.gather.host import HostColumn, Table
-from rollstore.loaders.gather.rows import Rows, Runs
+from rollstore.episode import Values
+from rollstore.loaders.gather.host import Table, take_points
+from rollstore.loaders.gather.rows import Memory, Rows, Runs
 from rollstore.loaders.kernels import copy_runs
+from rollstore.loaders.tensors import host_array
 from rollstore.storage.cache.contents import Decoded
 from rollstore.storage.cache.decoded import map_field
 from rollstore.storage.selection import Selection
 
+_CPU = torch.device("cpu")
+
 
 class FlatColumn:
-    """A field whose episodes each lie in one piece of one array."""
+    """A field whose episodes each lie in one piece of one array. It is read for `device`."""
 
-    def __init__(self, values: Values, firsts: Ints, finals: Table | None = None) -> None:
-        self._firsts, self._bytes = firsts, values.reshape(-1).view(np.uint8)
-        self._row, self._shape, self._dtype = values[0].nbytes, values.shape[1:], values.dtype
-        self._scattered = HostColumn(_table(values, firsts), finals)
+    def __init__(self, memory: Memory, device: torch.device = _CPU) -> None:
+        self.memory, self._device = memory, device
+        self._bytes, self._row = memory.values.reshape(-1).view(np.uint8), memory.values[0].nbytes
+        finals = memory.finals
+        self._finals = finals and Table(partial(finals.values.take, axis=0), finals.firsts)
 
     def read(self, rows: Rows) -> Values:
-        if not isinstance(rows, Runs):
-            return self._scattered.read(rows)
-        out = np.empty(rows.mask.size * self._row, np.uint8)
-        runs = rows.episode, rows.first, rows.lengths, rows.width, rows.edge
-        copy_runs(self._bytes, self._row, self._firsts, *runs, out)
-        return np.ndarray(rows.mask.shape + self._shape, self._dtype, out)
+        values, firsts = self.memory.values, self.memory.firsts
+        steps = rows.mask if isinstance(rows, Runs) else rows.steps
+        out = host_array(steps.shape + values.shape[1:], values.dtype, self._device)
+        if isinstance(rows, Runs):
+            runs = rows.episode, rows.first, rows.lengths, rows.width, rows.edge
+            copy_runs(self._bytes, self._row, firsts, *runs, out.reshape(-1).view(np.uint8))
+        else:
+            # In its default mode, NumPy would gather into a buffer and copy that.
+            flat = out.reshape(steps.size, *values.shape[1:])
+            take = partial(values.take, axis=0, out=flat, mode="clip")
+            take_points(rows, Table(take, firsts), self._finals)
+        return out
 
 
-def mapped_column(selection: Selection, name: str, finals: bool) -> FlatColumn:
-    def mapped(final: bool) -> tuple[Values, Ints]:
+def mapped_column(
+    selection: Selection, name: str, finals: bool, device: torch.device
+) -> FlatColumn:
+    def mapped(final: bool) -> Memory:
         parts = selection.part_names(name, final)
         contents = Decoded(selection.fields[name], selection.sizes.get(name))
         values, part_firsts, _ = map_field(selection.snapshot, name, final, parts, contents)
-        return values, selection.firsts(name, final, part_firsts)
+        return Memory(values, selection.firsts(name, final, part_firsts))
 
-    return FlatColumn(*mapped(final=False), _table(*mapped(final=True)) if finals else None)
-
-
-def _table(values: Values, firsts: Ints) -> Table:
-    return Table(partial(values.take, axis=0), firsts)
+    steps = mapped(final=False)
+    return FlatColumn(steps._replace(finals=mapped(final=True)) if finals else steps, device)

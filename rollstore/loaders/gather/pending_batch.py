@@ -22,6 +22,8 @@ class Deferred(NamedTuple):
 
 
 Pending = Values | Deferred
+# Gives the tensor that one of a pending batch's arrays became.
+TensorOf = Callable[[Values], Tensor]
 
 
 class PendingBatch(NamedTuple):
@@ -35,7 +37,7 @@ class PendingBatch(NamedTuple):
         return list({id(array): array for array in found}.values())
 
 
-def finish(pending: Pending, tensor_of: Callable[[Values], Tensor]) -> Tensor:
+def finish(pending: Pending, tensor_of: TensorOf) -> Tensor:
     """The tensor of a pending value, after running whatever was deferred."""
     if isinstance(pending, Deferred):
         return pending.make(*(finish(each, tensor_of) for each in pending.inputs))

@@ -1,13 +1,23 @@
 """Which steps to copy for a batch, in terms that hold for every field and placement."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import Bools, Ints
+from rollstore.episode import Bools, Ints, Values
 from rollstore.loaders.kernels import mask_runs
 
 _NONE: Ints = np.arange(0)
+
+
+class Memory(NamedTuple):
+    """A field as one array in the host's memory."""
+
+    values: Values
+    firsts: Ints  # Where each episode begins among the rows, or in `listed` if that is given.
+    finals: "Memory | None" = None  # The final values, unless each follows its episode's steps.
+    listed: Ints | None = None  # The rows of each episode in turn.
 
 
 class Points:

@@ -11,6 +11,8 @@ from rollstore.storage.selection import Selection
 class TextColumn:
     """Holds only the steps at which the text changes, which for an instruction are few."""
 
+    memory = None
+
     def __init__(self, selection: Selection, name: str) -> None:
         self._firsts = np.cumsum(selection.lengths) - selection.lengths
         changes, texts, done = [], [], 0

@@ -3,7 +3,7 @@
 import operator
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from rollstore.episode import NEXT, Field, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.replay.capacity import Capacity
 from rollstore.loaders.replay.checkpointing import Checkpointer
+from rollstore.loaders.replay.contents import BufferContents
+from rollstore.loaders.replay.incoming import Incoming
 from rollstore.loaders.replay.restoring import fill_from_store, restore_state
 from rollstore.loaders.replay.state import BufferState, Env
 from rollstore.loaders.replay.view import BufferView
@@ -37,7 +39,8 @@ class ReplayBuffer:
 
     Args:
         capacity: A number of steps, a size such as "8G", a share of the memory such as "80%", or
-            None for no bound. Memory grows by doubling up to it.
+            None for no bound. Memory grows by doubling up to it, except that a size or a share of
+            a device is taken at the first step.
         unit: "episodes" makes an integer capacity count those.
         ring: Overwrite the oldest steps when full, rather than evict the oldest whole episodes.
         device: Where the steps are kept.
@@ -122,9 +125,28 @@ class ReplayBuffer:
     def add_step(self, step: Mapping[str, Any], env: Env = 0) -> int:
         """`extend` by one step, whose values have no time axis."""
         with self._lock:
-            fields = self._state.fields
-            rows = {name: values[None] for name, values in self._arrays(step).items()}
-            return self._state.extend(fragment(rows, fields), _env(env))[0]
+            state, env = self._state, _env(env)
+            if type(step) is dict and (episode_id := state.add_known_step(step, env)) is not None:
+                return episode_id
+            named = list(leaves(step))
+            if len(flat := dict(named)) == len(named) and flat.keys() != step.keys():
+                return self.add_step(flat, env)  # It was nested.
+            arrays = arrays_of(named, state.fields, text=False)
+            return state.add_step(
+                flat, fragment({n: v[None] for n, v in arrays.items()}, state.fields), env
+            )
+
+    def add_steps(self, step: Mapping[str, Any], envs: Sequence[Env] | None = None) -> list[int]:
+        """Add one step of many environments, and give the id that each went to.
+
+        Each value has a leading axis, whose row i is of environment i, or of `envs[i]`. The result
+        is that of `add_step` for each row in turn. Tensors on the buffer's device stay there.
+        """
+        with self._lock:
+            state = self._state
+            device = None if state.contents.pool.on_host else state.device
+            incoming = Incoming.of(step, state.fields, device)
+            return state.add_steps(incoming, _envs(envs, incoming.steps.length))
 
     def end(self, env: Env | None = None) -> None:
         """End an environment's open episode where it stands, or every environment's."""
@@ -136,7 +158,7 @@ class ReplayBuffer:
         """Drop every episode and free the memory. The fields stay, and no id is used again."""
         with self._lock:
             self._state.contents.pool.release()
-            self._state.reset(self._state.fields)
+            self._state.reset(self._state.fields, self._state.contents.next_id)
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -162,8 +184,8 @@ class ReplayBuffer:
     def nbytes(self) -> int:
         """The size in bytes of the steps and final values that are held."""
         with self._lock:
-            pool = self._state.contents.pool
-            return pool.used * pool.row_bytes
+            contents = self._state.contents
+            return contents.episode_table.rows_used * contents.pool.row_bytes
 
     def read(self, episode_id: int, fields: Sequence[str] | None = None) -> dict[str, Values]:
         """One episode, as `Store.read` gives it."""
@@ -237,6 +259,10 @@ def lock_of(buffer: ReplayBuffer) -> threading.RLock:
     return buffer._lock
 
 
+def contents_of(buffer: ReplayBuffer) -> BufferContents:
+    return buffer._state.contents
+
+
 def view_of(buffer: ReplayBuffer) -> BufferView:
     """The buffer as a source, which is one object until it changes. The caller holds the lock."""
     return buffer._state.view()
@@ -247,3 +273,17 @@ def _env(env: Env) -> Env:
         return env if isinstance(env, str) else operator.index(env)
     except TypeError:
         raise UsageError(f"env must be an integer or a name, not {env!r}.") from None
+
+
+def _envs(envs: Sequence[Env] | None, rows: int) -> Sequence[Env]:
+    if envs is None:
+        return range(rows)
+    listed = [] if isinstance(envs, str) or not isinstance(envs, Iterable) else list(envs)
+    if not set(map(type, listed)) <= {int, str}:
+        listed = list(map(_env, listed))
+    if not len(listed) == len(set(listed)) == rows:
+        raise UsageError(
+            f"envs must list a different environment for each of the {rows:,} rows, and is "
+            f"{envs!r:.80}. For several steps of one environment, use `extend`."
+        )
+    return listed

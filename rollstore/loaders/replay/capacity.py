@@ -58,13 +58,11 @@ class Capacity(NamedTuple):
             return None
         return max(self.amount // (row_bytes + self.overhead) - 1, 0)  # One row holds zeros.
 
-    def excess(self, usage: Usage, row_bytes: int) -> int:
-        """By how many episodes, steps or rows the usage is too much. At most 0 if it fits."""
-        if self.amount is None:
-            return 0
+    def holds(self, usage: Usage, row_bytes: int) -> bool:
         if (rows := self.most_rows(row_bytes)) is not None:
-            return usage.rows - rows
-        return (usage.episodes if self.unit == "episodes" else usage.steps) - self.amount
+            return usage.rows <= rows
+        used = usage.episodes if self.unit == "episodes" else usage.steps
+        return self.amount is None or used <= self.amount
 
     def __str__(self) -> str:
         if self.amount is None:

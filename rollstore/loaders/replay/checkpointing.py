@@ -69,7 +69,7 @@ class Checkpointer:
             operation="checkpoint",
             schema={name: field for name, field in state.fields.items() if is_core(name)},
             recipe={},
-            next_episode_id=max(state.next_id, head.manifest.next_episode_id),
+            next_episode_id=max(state.contents.next_id, head.manifest.next_episode_id),
             append={
                 "episodes": pa.concat_tables([kept, *added]).sort_by("id"),
                 BUFFER: state_to_table(

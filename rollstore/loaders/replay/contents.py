@@ -1,131 +1,126 @@
-"""A buffer's steps, and their eviction when it is full. The caller holds the lock."""
+"""A buffer's steps: the table that says where each is, and the pool that holds their values."""
 
-import heapq
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
-from rollstore.episode import ENDINGS, Ints, Schema
-from rollstore.loaders.replay.capacity import Capacity, Usage
-from rollstore.loaders.replay.episode_table import Entry, EpisodeTable
-from rollstore.loaders.replay.pool import Pool
-from rollstore.steps import Steps
+from rollstore.episode import NEXT, Ints, Schema
+from rollstore.errors import EpisodeError
+from rollstore.loaders.replay.bookkeeping import PIECE_STEPS, Outcome
+from rollstore.loaders.replay.capacity import Capacity
+from rollstore.loaders.replay.episode_table import EpisodeTable
+from rollstore.loaders.replay.pool import Pool, Rows, rows_at
 
-
-def rows_for(length: int, steps: Steps) -> int:
-    """The rows taken by `length` steps that end with `steps`: one more if those have finals."""
-    return length + 1 if steps.final else length
-
-
-class _Front(NamedTuple):
-    """When the oldest step that an episode still has arrived."""
-
-    arrival: int
-    episode_id: int
+_ADDED = (Outcome.ADDED.value, Outcome.ADDED_AND_DROPPED.value)
 
 
 class BufferContents:
-    def __init__(self, fields: Schema, capacity: Capacity, ring: bool, device: torch.device):
-        self.pool, self.episode_table = Pool(fields, device), EpisodeTable()
-        self.finals: list[frozenset[str]] = [frozenset()]  # What `Entry.finals` numbers.
-        self._capacity, self._ring = capacity, ring
-        self._closed: list[int] = []  # A heap of the ids that can be evicted, unless it is a ring.
-        # Only for a ring: each row's time of arrival, and a heap of the episodes by their oldest.
-        self.arrivals: Ints = np.arange(0)
-        self._fronts: list[_Front] = []
-        self.clock = 0  # The next step's time of arrival.
+    """The caller holds the buffer's lock."""
 
-    def fits(self, usage: Usage) -> bool:
-        return self._capacity.excess(usage, self.pool.row_bytes) <= 0
+    def __init__(
+        self, fields: Schema, capacity: Capacity, ring: bool, device: torch.device, next_id: int
+    ) -> None:
+        self.pool, self._capacity = Pool(fields, device), capacity
+        amount = capacity.most_rows(self.pool.row_bytes) if fields else None
+        amount = amount if capacity.unit == "bytes" else capacity.amount
+        self.episode_table = EpisodeTable(capacity.unit, amount, ring, next_id)
+        self.finals: list[frozenset[str]] = [frozenset()]  # What `Entry.finals` numbers.
+        self.generation = 0  # It rises before any array is replaced, or `finals` grows.
+
+    def number_of(self, finals: frozenset[str]) -> int:
+        """The `Entry.finals` of an episode that has these fields' final values."""
+        if finals not in self.finals:
+            self.generation += 1
+            self.finals.append(finals)
+        return self.finals.index(finals)
 
     def append(
-        self, episode_id: int, steps: Steps, ending: str, arrivals: Ints | None = None
+        self, pieces: Ints, data: Mapping[str, Rows], final: Mapping[str, Rows], whole: bool
     ) -> None:
-        """Add steps to an open episode. What the open episodes then hold must fit by itself."""
-        self._reserve(steps)
-        entry = self.episode_table[episode_id]
-        if entry.finals:  # The steps take the place of what was expected to follow.
-            self.pool.give_back(self.episode_table.final_row(entry))
-            self.episode_table.amend(entry, finals=0)
-        while (excess := self._excess(episode_id, steps)) > 0:
-            if self._ring:
-                self._overwrite(excess)
+        """Add pieces of episodes, or raise and add none. `final` has a row for each piece."""
+        steps, first_new = int(pieces[PIECE_STEPS].sum()), self.next_id
+        rows = np.empty(steps + pieces.shape[1], np.int64)
+        outcome = self._take_rows(pieces, whole, rows)
+        try:
+            parts = [(rows[:steps], data), (rows[steps:], final)][: 1 + bool(final)]
+            if outcome == Outcome.ADDED_AND_DROPPED:
+                parts = [
+                    (
+                        at[at > 0],
+                        {name: rows_at(each, np.flatnonzero(at)) for name, each in fields.items()},
+                    )
+                    for at, fields in parts
+                ]
+            self.pool.write(parts)
+        except BaseException:
+            self.episode_table.retract(pieces, first_new)
+            raise
+
+    def append_one(
+        self, piece: Ints, rows: Ints, step: Mapping[str, Any], finals: frozenset[str]
+    ) -> None:
+        """The same for one step on the host, whose values have the fields' own types."""
+        first_new = self.next_id
+        self._take_rows(piece, False, rows)
+        try:
+            (row, final_row), arrays = rows.tolist(), self.pool.arrays
+            for name, array in arrays.items():
+                array[row] = step.get(name, False)  # Only a flag can be left out.
+            for name in finals:
+                arrays[name][final_row] = step[NEXT + name]
+        except BaseException:
+            self.episode_table.retract(piece, first_new)
+            raise
+
+    def _take_rows(self, pieces: Ints, whole: bool, rows: Ints) -> int:
+        """Do the bookkeeping for new steps. Arrays grow before anything is evicted."""
+        table = self.episode_table
+        while (outcome := table.append(pieces, whole, rows)) not in _ADDED:
+            wanted = int(table.held["wanted"])
+            if outcome == Outcome.TOO_LONG:
+                raise self.too_long(wanted)
+            if outcome == Outcome.OPEN_ONES_FILL_IT:
+                raise EpisodeError(
+                    f"The open episodes fill the buffer's capacity of {self._capacity}, and only "
+                    "ended ones are evicted. Raise the capacity, or use ring=True."
+                )
+            self.generation += 1
+            if outcome == Outcome.NEEDS_ROWS:
+                self.pool.grow(self._pool_size(wanted, int(pieces[PIECE_STEPS].sum())))
+                table.add_rows(self.pool.size)
+            elif outcome == Outcome.NEEDS_ENTRIES:
+                table.pack_table(pieces.shape[1])
             else:
-                self._evict()
+                table.pack_index(len(rows))
+        return outcome
 
-        rows = self.pool.take(rows_for(steps.length, steps))
-        for name, values in steps.data.items():
-            self.pool.write(name, rows[: steps.length], values)
-        for name, values in steps.final.items():
-            self.pool.write(name, rows[-1:], values)
-        if (finals := frozenset(steps.final)) not in self.finals:
-            self.finals.append(finals)
-        entry = self.episode_table[episode_id]
-        self.episode_table.append(entry, rows, self.finals.index(finals), ENDINGS.index(ending))
-        if self._ring:
-            if arrivals is None:
-                arrivals = self.clock + np.arange(steps.length)
-            self.arrivals[rows[: steps.length]] = arrivals
-            self.clock = max(self.clock, int(arrivals[-1]) + 1)
-            if not entry.length:
-                heapq.heappush(self._fronts, _Front(int(arrivals[0]), episode_id))
-        elif ending != "unfinished":
-            heapq.heappush(self._closed, episode_id)
+    @property
+    def next_id(self) -> int:
+        return int(self.episode_table.held["next_id"])
 
-    def close(self, episode_id: int) -> None:
-        self.episode_table.amend(self.episode_table[episode_id], ending=ENDINGS.index("unknown"))
-        if not (entry := self.episode_table[episode_id]).length:
-            self.episode_table.drop_front(entry, 0)
-        elif not self._ring:
-            heapq.heappush(self._closed, episode_id)
+    def too_long(self, steps: int) -> EpisodeError:
+        return EpisodeError(
+            f"An episode of {steps:,} steps is larger than the buffer's capacity of "
+            f"{self._capacity}. Raise the capacity, or use ring=True and add it with `extend`."
+        )
 
-    def _excess(self, episode_id: int, steps: Steps) -> int:
-        episodes = self.episode_table.episodes
-        if not self.episode_table[episode_id].length:  # It is counted from its first step.
-            episodes += 1
-        rows = self.pool.used + rows_for(steps.length, steps)
-        usage = Usage(episodes, self.episode_table.steps + steps.length, rows)
-        return self._capacity.excess(usage, self.pool.row_bytes)
-
-    def _reserve(self, steps: Steps) -> None:
-        """Grow the pool before anything is evicted, so that running out of memory loses nothing."""
+    def _pool_size(self, rows: int, added: int) -> int:
+        """The size to grow to, when so many rows are needed for `added` more steps."""
         pool, capacity = self.pool, self._capacity
-        rows = pool.used + rows_for(steps.length, steps)
-        if rows <= pool.size:
-            return
         goal = capacity.most_rows(pool.row_bytes)
-        if goal is not None:
-            rows = min(rows, goal)
-        elif capacity.unit == "steps" and capacity.amount is not None:
+        if goal is not None and not pool.on_host:
+            return goal  # Later, the trainer's own tensors might have taken the room.
+        if capacity.unit == "steps" and capacity.amount is not None:
             # Final values take rows beyond the capacity. Growing a full buffer means copying it
             # whole, so there is room for twice as many as there seem likely to be.
-            count = self.episode_table.steps + steps.length
-            finals = rows - count
-            rows = min(count, capacity.amount) + finals
-            goal = capacity.amount + 2 * finals * max(capacity.amount // count, 1)
-        pool.reserve(rows, goal)
-        if self._ring and len(self.arrivals) <= pool.size:
-            self.arrivals = np.pad(self.arrivals, (0, pool.size + 1 - len(self.arrivals)))
-
-    def _evict(self) -> None:
-        oldest = self.episode_table[heapq.heappop(self._closed)]
-        self._drop(oldest, oldest.length)
-
-    def _overwrite(self, most: int) -> None:
-        """Drop up to `most` of the oldest steps, stopping where another episode's are older."""
-        entry = self.episode_table[heapq.heappop(self._fronts).episode_id]
-        arrivals = self.arrivals[self.episode_table.rows(entry)[: most + 1]]
-        count = (
-            int(arrivals.searchsorted(self._fronts[0].arrival)) if self._fronts else len(arrivals)
-        )
-        count = min(count, most)
-        self._drop(entry, count)
-        if count < entry.length:
-            heapq.heappush(self._fronts, _Front(int(arrivals[count]), entry.id))
-
-    def _drop(self, entry: Entry, count: int) -> None:
-        if count == entry.length:
-            self.pool.give_back(self.episode_table.final_row(entry))
-        self.pool.give_back(self.episode_table.rows(entry)[:count])
-        self.episode_table.drop_front(entry, count)
+            steps = min(self.episode_table.steps + added, capacity.amount)
+            goal = capacity.amount + 2 * (rows - steps) * (capacity.amount // steps)
+        if goal is None:
+            return max(2 * pool.size, rows)
+        # Halving down from the goal means that no more than half of it is ever copied.
+        size = max(goal, rows)
+        while size // 2 >= rows:
+            size //= 2
+        return size

@@ -1,7 +1,7 @@
 """Which episodes a buffer holds, and in which rows of its pool.
 
-Every change takes time in proportion to the steps that it touches, on average, however many
-episodes there are. Both arrays fill up from the front, and are packed when they are full.
+Rows never move, and any freed row serves any episode, so none of the capacity is wasted. The table
+and the index fill up from the front, and are packed when they are full.
 """
 
 from typing import NamedTuple
@@ -9,17 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from rollstore.episode import ENDINGS, Ints, ranges
-from rollstore.loaders.replay.capacity import Usage
+from rollstore.loaders.replay import bookkeeping
+from rollstore.loaders.replay.bookkeeping import (
+    COUNTS,
+    ENDING,
+    FIRST,
+    GONE,
+    ID,
+    LENGTH,
+    LIMIT,
+    OPEN,
+    UNITS,
+)
 
-OPEN = ENDINGS.index("unfinished")
-# The rows of the table, in the order of `Entry`'s fields.
-_ID, _LENGTH, _ORIGIN, _FIRST, _LIMIT, _FINALS, _ENDING = range(7)
-_GONE = -1  # The length of an episode that was evicted, until its entry is packed away.
-# The first sizes of the two arrays, so that a small buffer is seldom packed.
-_FIRST_INDEX_SIZE = 1024
-_SPARE_ENTRIES = 64
-# Entries of evicted episodes are not worth packing away until there are about this many.
-_MOST_GAPS = 4096
+_SPARE = 1024  # Room beyond what is needed, so that a small buffer is seldom packed.
+_UNBOUNDED = 1 << 62
 
 
 class Entry(NamedTuple):
@@ -49,34 +53,45 @@ class Entries(NamedTuple):
 class EpisodeTable:
     """An entry for each episode in order of id, and an `index` that lists their rows."""
 
-    def __init__(self) -> None:
-        self.index: Ints = np.zeros(_FIRST_INDEX_SIZE, np.int64)
-        self._table: Ints = np.zeros((len(Entry._fields), _SPARE_ENTRIES), np.int64)
-        self._head = self._tail = 0  # The entries lie between these columns of the table.
-        self._index_used = 0  # How much of the index has been handed out.
-        self.episodes = 0  # An open episode that has lost all its steps is not counted.
-        self.steps = 0
+    def __init__(self, unit: str, capacity: int | None, ring: bool, next_id: int) -> None:
+        self.index: Ints = np.zeros(_SPARE, np.int64)
+        self._table: Ints = np.zeros((len(Entry._fields), 0), np.int64)
+        self._free: Ints = np.arange(0)  # A stack, with room for every row of the pool.
+        # Only for a ring: the episode of each step in order of arrival, which wraps around.
+        self._queue: Ints = np.arange(0)
+        self.counts = np.zeros(1, COUNTS)
+        self.held = held = self.counts[0]  # The same memory, which Python reads faster.
+        held["unit"], held["ring"], held["next_id"] = UNITS.index(unit), ring, next_id
+        held["capacity"] = _UNBOUNDED if capacity is None else capacity
+
+    @property
+    def episodes(self) -> int:
+        """An open episode that has lost all its steps is not counted."""
+        return int(self.held["episodes"])
+
+    @property
+    def steps(self) -> int:
+        return int(self.held["steps"])
+
+    @property
+    def rows_used(self) -> int:
+        return self.steps + int(self.held["finals"])
+
+    def columns(self) -> Entries:
+        """The table itself, gaps and all. It follows every change until it is next packed."""
+        return Entries(*self._table)
 
     def entries(self) -> Entries:
         """A copy of the entries of the episodes that have steps."""
-        table = self._table[:, self._head : self._tail]
+        table = self._used()
         whole = self.episodes == table.shape[1]
-        return Entries(*(table.copy() if whole else table.compress(table[_LENGTH] > 0, axis=1)))
+        return Entries(*(table.copy() if whole else table.compress(table[LENGTH] > 0, axis=1)))
 
     def get(self, episode_id: int) -> Entry | None:
-        column = self._column_of(episode_id)
-        entry = Entry(*self._table[:, column].tolist()) if column < self._tail else None
-        return entry if entry and entry.id == episode_id and entry.length != _GONE else None
-
-    def __getitem__(self, episode_id: int) -> Entry:
-        return Entry(*self._table[:, self._column_of(episode_id)].tolist())
-
-    def usage(self, ids: list[int]) -> Usage:
-        """What these episodes hold."""
-        table = self._table[:, self._head : self._tail]
-        table = table[:, table[_ID].searchsorted(ids)]
-        steps = int(table[_LENGTH].sum())
-        return Usage(len(ids), steps, steps + int(np.count_nonzero(table[_FINALS])))
+        table = self._used()
+        column = table[ID].searchsorted(episode_id)
+        entry = Entry(*table[:, column].tolist()) if column < table.shape[1] else None
+        return entry if entry and entry.id == episode_id and entry.length != GONE else None
 
     def rows(self, entry: Entry) -> Ints:
         return self.index[entry.first : entry.first + entry.length]
@@ -86,78 +101,70 @@ class EpisodeTable:
         end = entry.first + entry.length
         return self.index[end : end + 1] if entry.finals else self.index[:0]
 
+    def final_rows(self, ids: Ints) -> Ints:
+        """For these episodes, `Entry.finals` and the row of those values, as two rows."""
+        out = np.empty((2, len(ids)), np.int64)
+        bookkeeping.final_rows(self._table, self.index, self.counts, ids, out)
+        return out
+
+    def append(self, pieces: Ints, whole: bool, rows: Ints) -> int:
+        arrays = self._table, self.index, self._free, self._queue, self.counts
+        outcome: int = bookkeeping.append(*arrays, pieces, whole, rows)
+        return outcome
+
+    def retract(self, pieces: Ints, first_new: int) -> None:
+        bookkeeping.retract(self._table, self.index, self._free, self.counts, pieces, first_new)
+
     def begin(self, episode_id: int, origin: int) -> None:
         """Add an open episode with no steps. Its id must be above all the others."""
-        # An old open episode can hold the head back, so gaps are packed away before they add up.
-        held = self._tail - self._head
-        if self._tail == self._table.shape[1] or held > 2 * self.episodes + _MOST_GAPS:
-            table = self._table[:, self._head : self._tail]
-            table = table.compress(table[_LENGTH] != _GONE, axis=1)
-            self._head, self._tail = 0, table.shape[1]
-            self._table = np.pad(table, ((0, 0), (0, self._tail + _SPARE_ENTRIES)))
-        self._table[:, self._tail] = Entry(
-            id=episode_id, length=0, origin=origin, first=0, limit=0, finals=0, ending=OPEN
+        if self.held["tail"] == self._table.shape[1]:
+            self.pack_table(1)
+        self._table[:, self.held["tail"]] = Entry(episode_id, 0, origin, 0, 0, 0, OPEN)
+        self.held["tail"] += 1
+        self.held["next_id"] = episode_id + 1
+
+    def end(self, episode_id: int) -> None:
+        bookkeeping.end(self._table, self.counts, episode_id, ENDINGS.index("unknown"))
+
+    def arrivals(self) -> Ints:
+        """For each of a ring's steps, by episode, its place in the order in which they came."""
+        return np.argsort(self._in_order(), kind="stable")
+
+    def set_arrivals(self, arrivals: Ints) -> None:
+        entries = self.entries()
+        self._queue[: self.steps] = np.repeat(entries.id, entries.length)[np.argsort(arrivals)]
+        self.held["oldest"] = 0
+
+    def add_rows(self, size: int) -> None:
+        """Take note that the pool has grown to this many rows, which are numbered from 1."""
+        old, free = len(self._free), self._free[: self.held["free"]]
+        stack = np.concatenate(
+            [np.arange(size, old, -1), free, np.empty(old - len(free), np.int64)]
         )
-        self._tail += 1
+        if self.held["ring"]:
+            self._queue, self.held["oldest"] = np.pad(self._in_order(), (0, size - self.steps)), 0
+        self._free, self.held["free"] = stack, len(free) + size - old
 
-    def append(self, entry: Entry, rows: Ints, finals: int, ending: int) -> None:
-        """Add steps to an episode. `rows` ends with the row of the final values, if any."""
-        added = len(rows) - 1 if finals else len(rows)
-        length = entry.length + added
-        if entry.first + length + 1 > entry.limit:
-            room = length + 1
-            if ending == OPEN:  # It will grow, and doubling keeps the moves few.
-                room *= 2
-            entry = self._move(entry, room)
-        self.index[entry.first + length] = 0
-        self.index[entry.first + entry.length :][: len(rows)] = rows
-        self._put(entry, entry._replace(length=length, finals=finals, ending=ending))
+    def pack_table(self, room: int) -> None:
+        """Rebuild the table without gaps, and with room for at least so many more entries."""
+        table = self._used()
+        table = table.compress(table[LENGTH] != GONE, axis=1)
+        self._table = np.pad(table, ((0, 0), (0, table.shape[1] + room + _SPARE)))
+        self.held["head"], self.held["tail"], self.held["gaps"] = 0, table.shape[1], 0
 
-    def amend(self, entry: Entry, **changes: int) -> None:
-        self._put(entry, entry._replace(**changes))
+    def pack_index(self, added: int) -> None:
+        """Rebuild the index without gaps, with room for every open list to move and to grow."""
+        table = self._used()
+        sizes = np.where(table[LENGTH] > 0, table[LENGTH] + 1, 0)
+        used, growing = int(sizes.sum()), int(sizes[table[ENDING] == OPEN].sum())
+        index = np.zeros(2 * (used + growing + added) + _SPARE, np.int64)
+        index[:used] = self.index[ranges(table[FIRST], sizes)]
+        table[LIMIT] = np.cumsum(sizes)
+        table[FIRST] = table[LIMIT] - sizes
+        self.index, self.held["index_used"] = index, used
 
-    def drop_front(self, entry: Entry, count: int) -> None:
-        """Drop an episode's first `count` steps. A closed episode is removed with its last."""
-        length = entry.length - count
-        if not length and entry.ending != OPEN:
-            length = _GONE
-        self.amend(
-            entry,
-            length=length,
-            origin=entry.origin + count,
-            first=entry.first + count,
-            finals=entry.finals if length > 0 else 0,
-        )
-        while self._head < self._tail and self._table[_LENGTH, self._head] == _GONE:
-            self._head += 1
+    def _used(self) -> Ints:
+        return self._table[:, self.held["head"] : self.held["tail"]]
 
-    def _column_of(self, episode_id: int) -> int:
-        return self._head + int(self._table[_ID, self._head : self._tail].searchsorted(episode_id))
-
-    def _put(self, old: Entry, new: Entry) -> None:
-        self._table[:, self._column_of(new.id)] = new
-        if old.length <= 0 < new.length:
-            self.episodes += 1
-        elif new.length <= 0 < old.length:
-            self.episodes -= 1
-        self.steps += max(new.length, 0) - old.length
-
-    def _move(self, entry: Entry, room: int) -> Entry:
-        """Move an episode's list of rows to a new stretch of the index, of size `room`."""
-        rows = self.rows(entry)
-        if self._index_used + room > len(self.index):
-            self._pack(room)
-        first, self._index_used = self._index_used, self._index_used + room
-        self.index[first : first + len(rows)] = rows
-        return entry._replace(first=first, limit=first + room)
-
-    def _pack(self, room: int) -> None:
-        """Rebuild the index without gaps, and with at least `room` to spare."""
-        table = self._table[:, self._head : self._tail]
-        sizes = np.where(table[_LENGTH] > 0, table[_LENGTH] + 1, 0)
-        self._index_used = int(sizes.sum())
-        index = np.zeros(2 * (self._index_used + room), np.int64)
-        index[: self._index_used] = self.index[ranges(table[_FIRST], sizes)]
-        table[_LIMIT] = np.cumsum(sizes)
-        table[_FIRST] = table[_LIMIT] - sizes
-        self.index = index
+    def _in_order(self) -> Ints:
+        return np.roll(self._queue, -self.held["oldest"])[: self.steps]

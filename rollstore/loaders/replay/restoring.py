@@ -22,7 +22,7 @@ from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.replay.capacity import Capacity, Usage
 from rollstore.loaders.replay.checkpointing import Checkpointer, LastCheckpoint
-from rollstore.loaders.replay.state import BufferState, OpenEpisode
+from rollstore.loaders.replay.state import BufferState
 from rollstore.loaders.sources.store import StoreSource
 from rollstore.loaders.tensors import swap_arrays_and_tensors
 from rollstore.steps import Steps
@@ -56,16 +56,16 @@ def fill_from_store(state: BufferState, store: Store, names: Sequence[str] | Non
     available = Available([StoreSource(selection)])
     names = list(available.numeric) if names is None else available.expand_all(names)
     twins = [NEXT + name for name in names if available.knows(NEXT + name)]
-    state.reset(
-        {n: available.numeric[n] for n in sorted(available.expand_all([*names, *twins, *FLAGS]))}
-    )
+    names = sorted(available.expand_all([*names, *twins, *FLAGS]))
+    state.reset({name: available.numeric[name] for name in names}, next_id=0)
 
     lengths, row_bytes = selection.lengths, state.contents.pool.row_bytes
     rows = lengths + np.any([selection.has_final(name) for name in state.fields], axis=0)
-    state.require_room(int(lengths[-1]), int(rows[-1]), row_bytes)
     # What the newest episode would use, then the newest two, and so on.
     newest = np.cumsum(np.stack([np.ones_like(rows), lengths, rows], axis=1)[::-1], axis=0)
-    count = sum(state.contents.fits(Usage(*usage)) for usage in newest.tolist())
+    count = sum(state.capacity.holds(Usage(*usage), row_bytes) for usage in newest.tolist())
+    if not count:
+        raise state.contents.too_long(int(lengths[-1]))
     if count < len(store):
         warnings.warn(
             f"The buffer's capacity of {state.capacity} holds only the newest {count:,} of "
@@ -75,7 +75,7 @@ def fill_from_store(state: BufferState, store: Store, names: Sequence[str] | Non
     kept = selection.narrow(np.arange(len(store) - count, len(store)))
     for episode_id, ending, steps in _episodes(kept, state.fields):
         state.insert(episode_id, steps, "unknown" if ending == "unfinished" else ending)
-    state.next_id = selection.snapshot.manifest.next_episode_id
+    state.contents.episode_table.held["next_id"] = selection.snapshot.manifest.next_episode_id
 
 
 def restore_state(
@@ -91,8 +91,8 @@ def restore_state(
         )
     saved = state_from_table(selection.snapshot.table(BUFFER))
     state = BufferState(Capacity(*saved["capacity"]), saved["ring"], device)
-    state.reset(schema_from_json(saved["fields"]))
-    arrivals, origins = np.cumsum(saved["arrivals"]), selection.ints("source_row").tolist()
+    state.reset(schema_from_json(saved["fields"]), next_id=0)
+    table, origins = state.contents.episode_table, selection.ints("source_row").tolist()
     empty = sorted(
         _EmptyEpisode(each["id"], each["origin"]) for each in saved["open"] if not each["length"]
     )
@@ -100,15 +100,14 @@ def restore_state(
         _episodes(selection, state.fields), origins, strict=True
     ):
         while empty and empty[0].id < episode_id:
-            state.contents.episode_table.begin(*empty.pop(0))
-        state.insert(episode_id, steps, ending, origin, arrivals[: steps.length])
-        arrivals = arrivals[steps.length :]
+            table.begin(*empty.pop(0))
+        state.insert(episode_id, steps, ending, origin)
     for each in empty:
-        state.contents.episode_table.begin(*each)
-    state.open_episodes = {
-        each["env"]: OpenEpisode(each["id"], each["expected"]) for each in saved["open"]
-    }
-    state.next_id = saved["next_id"]
+        table.begin(*each)
+    if state.ring:
+        table.set_arrivals(np.cumsum(saved["arrivals"]))
+    state.open_episodes = {each["env"]: each["id"] for each in saved["open"]}
+    table.held["next_id"] = saved["next_id"]
     checkpointer = Checkpointer()
     checkpointer.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, state.view().entries)
     return Restored(state, checkpointer, swap_arrays_and_tensors(saved["loader"]))

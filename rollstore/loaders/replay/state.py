@@ -1,186 +1,225 @@
 """The state behind a `ReplayBuffer`, and the checks on new steps. The caller holds the lock."""
 
 import os
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 import torch
 
-from rollstore.episode import Ints, Schema, Values, schema_to_json, step_bytes
+from rollstore.episode import ENDINGS, FLAGS, NEXT, Ints, Schema, Values, schema_to_json
 from rollstore.errors import EpisodeError, UsageError, listing
-from rollstore.loaders.replay.capacity import Capacity, Usage
-from rollstore.loaders.replay.contents import BufferContents, rows_for
+from rollstore.loaders.replay.bookkeeping import NEW, OPEN, PIECE_ENDING, PIECE_FINALS, PIECE_ID
+from rollstore.loaders.replay.capacity import Capacity
+from rollstore.loaders.replay.contents import BufferContents
+from rollstore.loaders.replay.incoming import Incoming, StepForm
+from rollstore.loaders.replay.pool import Rows, rows_at
 from rollstore.loaders.replay.view import BufferView
-from rollstore.steps import Steps, require_same
+from rollstore.steps import Steps, broken_promise
 
 Env = int | str
 
-
-class OpenEpisode(NamedTuple):
-    """An environment's open episode."""
-
-    id: int
-    expected: dict[str, Values]  # What its last step said would come next.
+_TERMINATED, _TRUNCATED = map(ENDINGS.index, FLAGS)
 
 
 class BufferState:
     def __init__(self, capacity: Capacity, ring: bool, device: torch.device) -> None:
         self.capacity, self.ring, self.device = capacity, ring, device
-        self.next_id, self._pid = 0, os.getpid()
-        self.reset({})
+        self._pid = os.getpid()
+        self._piece, self._rows = np.ones((4, 1), np.int64), np.empty(2, np.int64)  # For one step.
+        self.reset({}, next_id=0)
 
     @property
     def fields(self) -> Schema:
         return self.contents.pool.fields
 
-    def reset(self, fields: Schema) -> None:
-        self.contents = BufferContents(fields, self.capacity, self.ring, self.device)
-        self.open_episodes: dict[Env, OpenEpisode] = {}
+    def reset(self, fields: Schema, next_id: int) -> None:
+        self.contents = BufferContents(fields, self.capacity, self.ring, self.device, next_id)
+        self.open_episodes: dict[Env, int] = {}  # The id of each environment's.
         self._view: BufferView | None = None
+        self._form: StepForm | None = None  # That of the last step that `add_step` had to check.
+        # What the last step of an environment said would come next, which spares reading the pool.
+        self._promised: dict[Env, dict[str, bytes]] = {}
 
     def view(self) -> BufferView:
         if self._view is None:
-            self._view = BufferView(self.contents)
+            self._view = BufferView(self.contents, self.contents.episode_table.entries())
         return self._view
 
     def add(self, steps: Steps) -> int:
-        [steps] = self._admit([steps], None)
-        episode_id = self.next_id
-        self.insert(episode_id, steps, steps.ending or "unknown")
+        [steps] = self._fitted([steps])
+        pieces = np.array([[NEW], [steps.length], [0], [ENDINGS.index(steps.ending or "unknown")]])
+        self._append(pieces, steps.data, steps.final, steps.fields, whole=True)
+        return int(pieces[PIECE_ID, 0])
+
+    def insert(self, episode_id: int, steps: Steps, ending: str, origin: int = 0) -> None:
+        """Add a new episode, which is known to fit, and whose id is above all the others."""
+        self.contents.episode_table.begin(episode_id, origin)
+        pieces = np.array([[episode_id], [steps.length], [0], [ENDINGS.index(ending)]])
+        self._append(pieces, steps.data, steps.final, self.fields, whole=True)
+
+    def extend(self, given: list[Steps], env: Env) -> list[int]:
+        """Add consecutive steps of an environment, which are cut where its episodes end."""
+        given = self._fitted(given)
+        ids = [self.open_episodes.get(env, NEW)] + [NEW] * (len(given) - 1)
+        endings = [ENDINGS.index(steps.ending or "unfinished") for steps in given]
+        pieces = np.array([ids, [steps.length for steps in given], [0] * len(ids), endings])
+        self._require_promised(pieces[PIECE_ID, :1], {n: v[:1] for n, v in given[0].data.items()})
+        steps = Steps.joined(given)
+        self._append(pieces, steps.data, steps.final, steps.fields, whole=False)
+        self._note(env, int(pieces[PIECE_ID, -1]), endings[-1])
+        return list(pieces[PIECE_ID].tolist())
+
+    def add_known_step(self, step: Mapping[str, Any], env: Env) -> int | None:
+        """Add a step that needs no conversion. For any other, give None and change nothing."""
+        form, episode_id = self._form, self.open_episodes.get(env, NEW)
+        if form is None or not form.fits(step) or self._pid != os.getpid():
+            return None
+        if episode_id != NEW:
+            if (promised := self._promised.get(env)) is None:
+                return None
+            for name, expected in promised.items():
+                if self._bytes_of(name, step[name]) != expected:
+                    return None
+        ending = _TERMINATED if step.get(FLAGS[0]) else _TRUNCATED if step.get(FLAGS[1]) else OPEN
+        piece, contents, self._view = self._piece, self.contents, None
+        piece[PIECE_ID, 0], piece[PIECE_ENDING, 0] = episode_id, ending
+        if contents.pool.on_host:
+            piece[PIECE_FINALS, 0] = contents.number_of(form.finals)
+            contents.append_one(piece, self._rows, step, form.finals)
+        else:
+            data = {n: np.array([step.get(n, False)], f.dtype) for n, f in self.fields.items()}
+            final = {n: np.array([step[NEXT + n]], data[n].dtype) for n in form.finals}
+            self._append(piece, data, final, self.fields, whole=False)
+        episode_id = int(piece[PIECE_ID, 0])
+        self._note(env, episode_id, ending, step)
         return episode_id
 
-    def insert(
-        self,
-        episode_id: int,
-        steps: Steps,
-        ending: str,
-        origin: int = 0,
-        arrivals: Ints | None = None,
-    ) -> None:
-        """Add a new episode, which is known to fit, and whose id is above all the others."""
-        self._view, self.next_id = None, episode_id + 1
-        self.contents.episode_table.begin(episode_id, origin)
-        try:
-            self.contents.append(episode_id, steps, ending, arrivals)
-        except BaseException:
-            self.contents.close(episode_id)
-            raise
+    def add_step(self, step: Mapping[str, Any], checked: list[Steps], env: Env) -> int:
+        """Add any step, and learn its form for the next."""
+        [episode_id] = self.extend(checked, env)
+        self._form = StepForm.of(step, self.fields)
+        if env in self.open_episodes and self._form.fits(step):
+            self._note(env, episode_id, OPEN, step)
+        return episode_id
 
-    def extend(self, pieces: list[Steps], env: Env) -> list[int]:
-        pieces, ids = self._admit(pieces, env), []
-        if env in self.open_episodes:
-            for name, values in self.open_episodes[env].expected.items():
-                require_same(name, values, pieces[0].data[name][:1])
-        self._view = None
-        for steps in pieces:
-            if env not in self.open_episodes:
-                self.open_episodes[env] = OpenEpisode(self.next_id, {})
-                self.contents.episode_table.begin(self.next_id, 0)
-                self.next_id += 1
-            episode_id = self.open_episodes[env].id
-            ids.append(episode_id)
-            for part in self._split_to_fit(steps):
-                self.contents.append(episode_id, part, part.ending or "unfinished")
-            if steps.ending:
-                del self.open_episodes[env]
+    def add_steps(self, incoming: Incoming, envs: Sequence[Env]) -> list[int]:
+        [steps], count = self._fitted([incoming.steps]), len(envs)
+        data, final = incoming.rows("", steps.data), incoming.rows(NEXT, steps.final)
+        pieces = np.ones((4, count), np.int64)
+        before = np.fromiter(map(self.open_episodes.get, envs, repeat(NEW)), np.int64, count)
+        terminated, truncated = (steps.data[flag] for flag in FLAGS)
+        pieces[PIECE_ID] = before
+        pieces[PIECE_ENDING] = np.where(
+            terminated, _TERMINATED, np.where(truncated, _TRUNCATED, OPEN)
+        )
+        self._require_promised(before, data)
+        self._append(pieces, data, final, self.fields or steps.fields, whole=False)
+        self._promised.clear()
+        ids: list[int] = pieces[PIECE_ID].tolist()
+        ended = terminated | truncated
+        for row in np.flatnonzero((before == NEW) != ended).tolist():
+            if ended[row]:
+                del self.open_episodes[envs[row]]
             else:
-                expected = {name: values.copy() for name, values in steps.final.items()}
-                self.open_episodes[env] = OpenEpisode(episode_id, expected)
+                self.open_episodes[envs[row]] = ids[row]
         return ids
 
     def end(self, env: Env) -> None:
         if env in self.open_episodes:
             self._view = None
-            self.contents.close(self.open_episodes.pop(env).id)
+            self._promised.pop(env, None)
+            self.contents.episode_table.end(self.open_episodes.pop(env))
 
     def checkpoint_state(self) -> dict[str, Any]:
         """All that a checkpoint needs besides the episodes."""
-        view = self.view()
-        rows = view.rows(np.arange(len(view.ids))) if self.ring else np.arange(0)
-        opened = []
-        for env, episode in self.open_episodes.items():
-            entry = self.contents.episode_table[episode.id]
+        contents, table, opened = self.contents, self.contents.episode_table, []
+        for env, episode_id in self.open_episodes.items():
+            entry = table.get(episode_id)
+            assert entry is not None
+            names, row = sorted(contents.finals[entry.finals]), table.final_row(entry)
             opened.append(
                 {
                     "env": env,
                     "id": entry.id,
                     "origin": entry.origin,
                     "length": entry.length,
-                    "expected": episode.expected,
+                    "expected": {name: contents.pool.read(name, row) for name in names},
                 }
             )
         return {
             "capacity": list(self.capacity),
             "ring": self.ring,
-            "next_id": self.next_id,
+            "next_id": contents.next_id,
             "fields": schema_to_json(self.fields),
-            "arrivals": np.diff(self.contents.arrivals[rows], prepend=0),  # These compress well.
+            "arrivals": np.diff(table.arrivals(), prepend=0),  # These compress well.
             "open": opened,
         }
 
-    def require_room(self, steps: int, rows: int, row_bytes: int) -> None:
-        if self.capacity.excess(Usage(1, steps, rows), row_bytes) > 0:
-            raise EpisodeError(
-                f"An episode of {steps:,} steps is larger than the buffer's capacity of "
-                f"{self.capacity}. Raise the capacity, or use ring=True and add it with `extend`."
-            )
-
-    def _admit(self, pieces: list[Steps], env: Env | None) -> list[Steps]:
-        """Check new steps against the buffer, and return them fitted to its fields.
-
-        Every check is made here first, so that steps go in whole or not at all.
-        """
+    def _fitted(self, given: list[Steps]) -> list[Steps]:
+        """New steps, cast to the buffer's fields. Raises if they have others."""
         if self._pid != os.getpid():
             raise UsageError(
                 "This is a forked copy of a buffer, so its process would never see these steps. "
                 "Record a vector environment from outside, or collect through rollstore.writer."
             )
-        fields = self.fields or pieces[0].fields
-        if pieces[0].data.keys() != fields.keys():
+        fields = self.fields or given[0].fields
+        if given[0].data.keys() != fields.keys():
             raise EpisodeError(
                 f"The buffer has the fields {listing(fields, 40)}, and these steps have "
-                f"{listing(pieces[0].fields, 40)}. Give the same fields every time."
+                f"{listing(given[0].fields, 40)}. Give the same fields every time."
             )
-        pieces = [steps.fitted(fields) for steps in pieces]
-        row_bytes = step_bytes(fields)
-        for number, steps in enumerate(pieces):
-            length = steps.length
-            if self.ring and env is not None:
-                length = 1  # A ring overwrites the episode's own start, so one step has to fit.
-            elif env in self.open_episodes and number == 0:
-                length += self.contents.episode_table[self.open_episodes[env].id].length
-            self.require_room(length, rows_for(length, steps), row_bytes)
-            if not self.ring:
-                self._require_room_beside_open(
-                    Usage(1, length, rows_for(length, steps)), env, row_bytes
-                )
+        return [steps.fitted(fields) for steps in given]
+
+    def _require_promised(self, ids: Ints, data: Mapping[str, Rows]) -> None:
+        """Raise unless each row of `data` has the next values that its episode's last step gave."""
+        contents = self.contents
+        numbers, rows = contents.episode_table.final_rows(ids)
+        for number, names in enumerate(contents.finals[1:], start=1):
+            at = np.flatnonzero(numbers == number)
+            for name in names if len(at) else ():
+                values = data[name] if len(at) == len(ids) else rows_at(data[name], at)
+                if not contents.pool.holds(name, rows[at], values):
+                    raise broken_promise(name)
+
+    def _append(
+        self,
+        pieces: Ints,
+        data: Mapping[str, Rows],
+        final: Mapping[str, Rows],
+        fields: Schema,
+        whole: bool,
+    ) -> None:
+        """Add checked steps. The first ones that go in fix the fields."""
+        contents, self._view = self.contents, None
         if not self.fields:
-            self.reset(fields)
-        return pieces
+            contents = BufferContents(
+                fields, self.capacity, self.ring, self.device, contents.next_id
+            )
+        pieces[PIECE_FINALS] = contents.number_of(frozenset(final))
+        try:
+            contents.append(pieces, data, final, whole)
+        except BaseException:  # An episode that the steps ended may have been evicted by then.
+            held = contents.episode_table.get
+            self.open_episodes = {env: i for env, i in self.open_episodes.items() if held(i)}
+            raise
+        self.contents = contents
 
-    def _require_room_beside_open(self, own: Usage, env: Env | None, row_bytes: int) -> None:
-        """Raise unless the new steps fit beside the open episodes, which cannot be evicted."""
-        table, pool = self.contents.episode_table, self.contents.pool
-        held = Usage(table.episodes + 1, table.steps + own.steps, pool.used + own.rows)
-        if self.capacity.excess(held, row_bytes) <= 0:
+    def _note(
+        self, env: Env, episode_id: int, ending: int, step: Mapping[str, Any] | None = None
+    ) -> None:
+        """Record where an environment stands after a step, which fits the form if it is given."""
+        self._promised.pop(env, None)
+        if ending != OPEN:
+            self.open_episodes.pop(env, None)
             return
-        others = table.usage([each.id for key, each in self.open_episodes.items() if key != env])
-        if self.capacity.excess(Usage(*np.add(own, others).tolist()), row_bytes) > 0:
-            raise EpisodeError(
-                f"The open episodes fill the buffer's capacity of {self.capacity}, and only ended "
-                "ones are evicted. Raise the capacity, or use ring=True."
-            )
+        self.open_episodes[env] = episode_id
+        if step is not None and self._form is not None:
+            finals = self._form.finals
+            self._promised[env] = {name: self._bytes_of(name, step[NEXT + name]) for name in finals}
 
-    def _split_to_fit(self, steps: Steps) -> list[Steps]:
-        """Split steps into pieces that each fit. Only a ring is given more than it can hold."""
-        usage = Usage(1, steps.length, rows_for(steps.length, steps))
-        size = steps.length - self.capacity.excess(usage, self.contents.pool.row_bytes)
-        if size >= steps.length:
-            return [steps]
-        return [
-            Steps(
-                {name: values[start : start + size] for name, values in steps.data.items()},
-                steps.final if start + size >= steps.length else {},
-            )
-            for start in range(0, steps.length, size)
-        ]
+    def _bytes_of(self, name: str, value: Any) -> bytes:
+        is_array = type(value) is np.ndarray
+        array: Values = value if is_array else np.asarray(value, self.fields[name].dtype)
+        return array.tobytes()

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rollstore.episode import Ints
 from rollstore.loaders.samplers.base import Draws, Numbered, Sampler, Space
 from rollstore.loaders.samplers.window import Addresses
@@ -23,5 +25,9 @@ class _UniformDraws(Numbered):
         self._index = WindowIndex(space.counts)
 
     def pick(self, epoch: int, numbers: Ints) -> Addresses:
-        random = bits(key_of(self.space.seed, "window", epoch), numbers)
+        random = bits(key_for(self.space.seed, epoch), numbers)
         return self._index.addresses(below(random, self._index.total), self.space.window)
+
+
+def key_for(seed: int, epoch: int) -> np.uint64:
+    return key_of(seed, "window", epoch)

@@ -1,17 +1,21 @@
 """What a loader needs of a store or a replay buffer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 from rollstore.episode import Bools, Field, Ints, Values
 from rollstore.loaders.gather.pending_batch import Pending
 from rollstore.loaders.gather.placement import PlacementPolicy
-from rollstore.loaders.gather.rows import Rows
+from rollstore.loaders.gather.rows import Memory, Rows
 from rollstore.loaders.sources.meta import MetaColumns
 
 
 class Column(Protocol):
     """A field, wherever it is placed."""
+
+    @property
+    def memory(self) -> Memory | None:
+        """Where its rows lie, if that is in the host's memory."""
 
     def read(self, rows: Rows) -> Pending:
         """The values of these steps, in memory of their own."""
@@ -42,6 +46,13 @@ class EpisodeSource(Protocol):
     @property
     def terminated(self) -> Bools: ...
 
+    @property
+    def is_resident(self) -> bool:
+        """Whether all its columns of numbers are gathered on the device."""
+
+    def before_reading(self) -> None:
+        """Order a batch's work on a device after the work that wrote the columns."""
+
     def identity(self) -> dict[str, Any]:
         """What a loader's saved state records to recognise this source, besides its episodes."""
 
@@ -55,6 +66,9 @@ class EpisodeSource(Protocol):
         """Whether the steps that an earlier moment had too still have its values of a field."""
 
     def has_final(self, name: str) -> Bools: ...
+
+    def has_finals(self, names: Sequence[str]) -> Values:
+        """Whether each episode has the final values of all these fields, as booleans or 0 and 1."""
 
     def values(self, name: str, episodes: Ints) -> Values:
         """A field of some episodes, end to end, on the host."""

@@ -1,7 +1,7 @@
 """A selection from a store, as a loader's source."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from rollstore.episode import NEXT, Bools, Field, Ints, Kind, Values
 from rollstore.errors import CacheFullError, UsageError
+from rollstore.loaders.cuda import StreamOrder
 from rollstore.loaders.gather.device import DeviceColumn, DeviceLayout, device_column
 from rollstore.loaders.gather.host import compressed_column
 from rollstore.loaders.gather.jpeg import jpeg_column
@@ -44,6 +45,14 @@ class StoreSource:
         ends = pc.is_in(self.selection.column("ending"), pa.array(["terminated", "done"]))
         return np.asarray(ends.to_numpy())
 
+    @property
+    def is_resident(self) -> bool:
+        return set(self.placement.values()) == {"device"}
+
+    def before_reading(self) -> None:
+        on_device = (each for each in self.columns.values() if isinstance(each, DeviceColumn))
+        self._order.before_using(column.values for column in on_device)
+
     def identity(self) -> dict[str, Any]:
         manifest = self.selection.snapshot.manifest
         return {"store": manifest.store_id, "version": manifest.version}
@@ -71,7 +80,7 @@ class StoreSource:
                     f"'{NEXT}{name}' is stored as {self.fields[NEXT + name]}, and '{name}' as "
                     f"{self.fields[name]}. Cast them to one type in the recipe."
                 )
-        later = needs.later - twinned
+        later, self._order = needs.later - twinned, StreamOrder(policy.device)
         names = {*needs.now, *later, *(NEXT + name for name in twinned)}
         layout = DeviceLayout(self.ids, self.lengths)
         # Smallest first, so that it is the images that miss the device or the cache.
@@ -109,13 +118,16 @@ class StoreSource:
             self._finals[name] = self.selection.has_final(name)
         return self._finals[name]
 
+    def has_finals(self, names: Sequence[str]) -> Values:
+        return np.asarray(np.all([self.has_final(name) for name in names], axis=0))
+
     def values(self, name: str, episodes: Ints) -> Values:
         return np.concatenate(list(self.selection.narrow(episodes).blocks(name)))
 
     def _try_mmap(self, name: str, finals: bool, policy: PlacementPolicy) -> bool:
         """Map a field from the cache. Returns False if the cache is full and "auto" was asked."""
         try:
-            self.columns[name] = mapped_column(self.selection, name, finals)
+            self.columns[name] = mapped_column(self.selection, name, finals, policy.device)
         except CacheFullError as error:
             advice = f"{error}{_FOR_IMAGES if fits_jpeg(self.fields[name]) else ''}"
             if policy.asked(name) != "auto":

@@ -1,0 +1,121 @@
+"""What the loops that Numba compiles are made with: its decorators, and access to raw memory.
+
+Every loop runs on one thread, because a team of threads stalls whenever another process has a core.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from rollstore.randomness import LAST_SHIFT, ROUNDS, STRIDE
+
+LINE_BYTES = 64  # A cache line.
+_POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile a function at its first call, and keep the result on disk if there is a folder."""
+    try:
+        return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    except RuntimeError:
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Mark a function that only compiled ones call. It may not create arrays.
+
+    Numba would otherwise count references to each array at each call, which costs more than the
+    work of a small function.
+    """
+    return numba.njit(error_model="numpy", forceinline=True, _nrt=False)(function)
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Ask for a cache line. This never faults, wherever it points."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [_POINTER, _INT, _INT, _INT])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_l2, as_data = _INT(0), _INT(2), _INT(1)
+        builder.call(
+            hint, [builder.inttoptr(arguments[0], _POINTER), for_reading, into_l2, as_data]
+        )
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64), emit
+
+
+@intrinsic
+def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, source = (builder.inttoptr(address, _POINTER) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64, numba.int64), emit
+
+
+@intrinsic
+def set_bytes(typing: Any, target: Any, value: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, value, size = arguments
+        cgutils.memset(builder, builder.inttoptr(target, _POINTER), size, value)
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.uint8, numba.int64), emit
+
+
+@intrinsic
+def integers(typing: Any, address: Any) -> Any:
+    """The int64 array at an address, which can be indexed but has no bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+
+    return numba.types.CPointer(numba.int64)(numba.int64), emit
+
+
+@helper
+def copy_ahead(target: int, source: int, size: int, later: int) -> None:
+    """Copy `size` bytes, and prefetch as many from the address `later`.
+
+    Copying small pieces from random places is bound by the latency of memory, which this hides. One
+    prefetch goes with each cache line, because a burst of them would wait for the first ones.
+    """
+    prefetch(later + size - 1)
+    if size < LINE_BYTES:
+        prefetch(later)
+        copy(target, source, size)
+        return
+    for done in range(0, size - LINE_BYTES, LINE_BYTES):
+        prefetch(later + done)
+        copy(target + done, source + done, LINE_BYTES)
+    last = size - LINE_BYTES  # It may overlap the line before, which is faster than a short copy.
+    prefetch(later + last)
+    copy(target + last, source + last, LINE_BYTES)
+
+
+@helper
+def random_bits(key: Any, counter: int) -> Any:
+    """`randomness.bits` for one counter."""
+    mixed = numba.uint64(counter) * STRIDE + key
+    for shift, factor in ROUNDS:
+        mixed = (mixed ^ (mixed >> shift)) * factor
+    return mixed ^ (mixed >> LAST_SHIFT)
+
+
+@helper
+def random_below(random: Any, limit: int) -> Any:
+    """`randomness.below` for one number."""
+    return numba.int64(random % numba.uint64(limit))
+
+
+@helper
+def random_unit(random: Any) -> Any:
+    """`randomness.unit` for one number."""
+    return numba.int64(random >> numba.uint64(11)) * 2.0**-53
