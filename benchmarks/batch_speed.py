@@ -82,7 +82,11 @@ def state(data, scratch):
         loader.update_priorities(batch.episode, batch.start, priorities())
 
     yield compare(
-        "Prioritised sample and update", cycle, "cpprb", peers.cpprb_cycle(log, 256, priorities), 1 / 1.5
+        "Prioritised sample and update",
+        cycle,
+        "cpprb",
+        peers.cpprb_cycle(log, 256, priorities),
+        1 / 1.5,
     )
     yield compare(
         "State, mmap", plain, "a per-sample Dataset", peers.per_sample_dataset(log, 256, 32)

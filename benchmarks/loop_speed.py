@@ -29,7 +29,7 @@ def transitions(data, scratch):
 
 
 def steps_of(log, envs, length):
-    """An endless round of steps of so many environments, in episodes that end at different times."""
+    """Steps of so many environments without end, in episodes that end at different times."""
     count = len(log["rewards"]) // envs // length * length
     seen, actions, rewards = (
         log[key][: count * envs].reshape(count, envs, *log[key].shape[1:])
@@ -74,6 +74,8 @@ def online(data, scratch):
             f"add_steps of 1,024 environments{', to a ring' * ring}",
             lambda b=buffer, f=following: b.add_steps(f()),
             "Stable-Baselines3",
-            peers.stable_baselines3_add(peers.stable_baselines3_buffer(log, 1_000_000, 1024), rounds),
+            peers.stable_baselines3_add(
+                peers.stable_baselines3_buffer(log, 1_000_000, 1024), rounds
+            ),
             3,
         )

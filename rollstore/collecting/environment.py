@@ -29,9 +29,8 @@ class EpisodeRecorder:
             raise UsageError(f"Steps are recorded into a writer or a replay buffer, not {sink!r}.")
         self._sink: Any = sink
         self._stepwise = hasattr(sink, "add_step")
-        self._observation_space, self._action_space = observation_space, action_space
-        for space in (observation_space, action_space):
-            _require_fixed_shape(space)
+        self._observation_space = require_fixed_shape(observation_space)
+        self._action_space = require_fixed_shape(action_space)
         self._name = uuid.uuid4().hex
         self._observation: dict[str, Values] | None = None  # None between episodes.
         self._steps: list[dict[str, Values]] = []
@@ -41,12 +40,12 @@ class EpisodeRecorder:
             self.end_episode()
         finally:
             self._observation = dict(
-                _copy_fields("observation", observation, self._observation_space)
+                copy_fields("observation", observation, self._observation_space)
             )
 
     def copy_action(self, action: Any) -> dict[str, Values]:
         """Copy an action before the step, because some environments clip it in place."""
-        return dict(_copy_fields("action", action, self._action_space))
+        return dict(copy_fields("action", action, self._action_space))
 
     def step(
         self,
@@ -58,15 +57,8 @@ class EpisodeRecorder:
     ) -> None:
         if self._observation is None:  # The environment was stepped past its end.
             return
-        following = dict(_copy_fields("observation", observation, self._observation_space))
-        step = {
-            **self._observation,
-            **{NEXT + name: values for name, values in following.items()},
-            **action,
-            "reward": np.array(reward, np.float64).tolist(),  # A Python float fits any float dtype.
-            "terminated": np.array(terminated, bool),
-            "truncated": np.array(truncated, bool),
-        }
+        following = dict(copy_fields("observation", observation, self._observation_space))
+        step = step_of(self._observation, action, following, reward, terminated, truncated)
         self._observation = following
         if self._stepwise:
             try:
@@ -93,6 +85,25 @@ class EpisodeRecorder:
             self._sink.flush()
 
 
+def step_of(
+    observation: Mapping[str, Values],
+    action: Mapping[str, Values],
+    following: Mapping[str, Values],
+    reward: Any,
+    terminated: Any,
+    truncated: Any,
+) -> dict[str, Any]:
+    """A step of one environment or of many, as a writer or a buffer takes it."""
+    return {
+        **observation,
+        **{NEXT + name: values for name, values in following.items()},
+        **action,
+        "reward": np.array(reward, np.float64).tolist(),  # A Python float fits any float dtype.
+        "terminated": np.array(terminated, bool),
+        "truncated": np.array(truncated, bool),
+    }
+
+
 def _members(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     """The keys and subspaces of a Dict or a Tuple space. None for any other space."""
     if isinstance(space, spaces.Dict):
@@ -100,25 +111,26 @@ def _members(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
 
 
-def _require_fixed_shape(space: Space[Any]) -> None:
+def require_fixed_shape(space: Space[Any]) -> Space[Any]:
     if (members := _members(space)) is not None:
         for _, member in members:
-            _require_fixed_shape(member)
+            require_fixed_shape(member)
     elif isinstance(space, spaces.Sequence | spaces.Graph | spaces.OneOf):
         raise UsageError(
             f"The values of {space} have no fixed shape, so they cannot be recorded. Wrap the "
             "environment so that they do."
         )
+    return space
 
 
-def _copy_fields(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str, Any]]:
+def copy_fields(name: str, value: Any, space: Space[Any]) -> Iterator[tuple[str, Any]]:
     """Copy each leaf of a value, under its dotted name and in its space's dtype.
 
     Environments and policies often give another dtype than the one that the space declares.
     """
     if (members := _members(space)) is not None:
         for key, member in members:
-            yield from _copy_fields(f"{name}.{key}", value[key], member)
+            yield from copy_fields(f"{name}.{key}", value[key], member)
     elif isinstance(value, bytes | bytearray):  # A JPEG or PNG file, which a writer keeps.
         yield name, bytes(value)
     else:

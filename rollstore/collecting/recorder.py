@@ -1,16 +1,17 @@
 """Gymnasium wrappers that record an environment's episodes, and change nothing that it does."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, overload
 
+import numpy as np
 from gymnasium import Env, Wrapper
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import Autoreset
 
 from rollstore.collecting.environment import EpisodeRecorder, WriterOrBuffer
+from rollstore.collecting.vector import BatchRecorder, EpisodeRecorders, VectorStep, call_all
 from rollstore.errors import UsageError
+from rollstore.steps import as_array
 
 AnyEnv = Env[Any, Any]
 AnyVectorEnv = VectorEnv[Any, Any, Any]
@@ -56,7 +57,7 @@ class _RecordingWrapper(Wrapper[Any, Any, Any, Any]):
         return outcome
 
     def close(self) -> None:
-        _call_all([self._recorder.end_episode, self._recorder.flush, self.env.close])
+        call_all([self._recorder.end_episode, self._recorder.flush, self.env.close])
 
 
 class _VectorRecordingWrapper(VectorWrapper):
@@ -68,41 +69,33 @@ class _VectorRecordingWrapper(VectorWrapper):
                 "Make it with a batch_size that equals num_envs."
             )
         self._resets = _Resets(env)
-        spaces = env.single_observation_space, env.single_action_space
-        self._recorders = [EpisodeRecorder(sink, *spaces) for _ in range(env.num_envs)]
-        self._ended = [False] * env.num_envs  # Whose episode is over, and has not been reset.
+        batched = hasattr(sink, "add_steps")
+        self._recorder = BatchRecorder(sink, env) if batched else EpisodeRecorders(sink, env)
+        self._ended = np.zeros(env.num_envs, bool)  # Whose episode is over, and has not been reset.
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        chosen = list((options or {}).get("reset_mask", [True] * self.num_envs))
+        chosen = np.array((options or {}).get("reset_mask", [True] * self.num_envs), bool)
         observations, info = self.env.reset(seed=seed, options=options)
-        firsts = enumerate(iterate(self.observation_space, observations))
-        self._ended = [was and not reset for was, reset in zip(self._ended, chosen, strict=True)]
-        _call_all(partial(self._recorders[i].begin, first) for i, first in firsts if chosen[i])
+        self._ended &= ~chosen
+        self._recorder.begin(observations, chosen)
         return observations, info
 
     def step(self, actions: Any) -> Any:
-        each = zip(self._recorders, iterate(self.action_space, actions), strict=True)
-        copies = [recorder.copy_action(action) for recorder, action in each]
-        outcome = observations, rewards, terminated, truncated, info = self.env.step(actions)
-        calls: list[Callable[[], None]] = []
-        for i, observation in enumerate(iterate(self.observation_space, observations)):
-            recorder, ends = self._recorders[i], bool(terminated[i] or truncated[i])
-            final = self._resets.final_observation(info, i) if ends else None
-            reset_now = final is not None
-            reset_instead = self._ended[i] and self._resets.on_next_step
-            if not reset_instead:
-                after = final if reset_now else observation
-                flags = terminated[i], truncated[i]
-                calls.append(partial(recorder.step, copies[i], after, rewards[i], *flags))
-            if reset_now or reset_instead:
-                calls.append(partial(recorder.begin, observation))
-            self._ended[i] = ends and not reset_now
-        _call_all(calls)
+        copies = self._recorder.copy_actions(actions)
+        outcome = observations, rewards, *flags, info = self.env.step(actions)
+        terminated, truncated = (as_array("A flag", each).astype(bool) for each in flags)
+        reset_instead, self._ended = self._ended & self._resets.on_next_step, terminated | truncated
+        finals = {}
+        for i in np.flatnonzero(self._ended).tolist():
+            if (final := self._resets.final_observation(info, i)) is not None:
+                finals[i], self._ended[i] = final, False
+        rewards = as_array("reward", rewards)
+        step = VectorStep(observations, rewards, terminated, truncated, finals, reset_instead)
+        self._recorder.step(copies, step)
         return outcome
 
     def close(self, **options: Any) -> None:
-        endings = [recorder.end_episode for recorder in self._recorders]
-        _call_all([*endings, self._recorders[0].flush, partial(self.env.close, **options)])
+        call_all([self._recorder.close, partial(self.env.close, **options)])
 
 
 class _Resets:
@@ -147,20 +140,3 @@ def _has_autoreset(env: AnyEnv) -> bool:
     while isinstance(env, Wrapper) and not isinstance(env, Autoreset):
         env = env.env
     return isinstance(env, Autoreset)
-
-
-def _call_all(calls: Iterable[Callable[[], object]]) -> None:
-    """Make every call, and only then raise the first error.
-
-    One environment's bad episode must not cost the others a step.
-    """
-    errors = []
-    for call in calls:
-        try:
-            call()
-        except Exception as error:
-            errors.append(error)
-    for other in errors[1:]:
-        errors[0].add_note(f"Also: {other}")
-    if errors:
-        raise errors[0]

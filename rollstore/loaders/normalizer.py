@@ -17,8 +17,10 @@ from rollstore.loaders.delivery.source_list import SourceList
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.fields.relative import RelativeAction
 from rollstore.loaders.measuring import samples_of, unpadded_statistics
+from rollstore.loaders.scaling import scaled_on_host
 from rollstore.loaders.sources.resizing import Resize
 from rollstore.loaders.sources.store import StoreSource
+from rollstore.loaders.tensors import narrowed
 from rollstore.progress import metering
 from rollstore.storage.statistics import Statistics
 from rollstore.storage.store import Store
@@ -99,10 +101,12 @@ class Normalizer(nn.Module):
 
         Fields derived from a field, such as its next values, are scaled with it.
         """
-        return self._map_fields(batch, self.normalize)
+        return self._map_fields(batch, self._normalize_real)
 
     def inverse(self, batch: Batch) -> Batch:
-        return self._map_fields(batch, self.denormalize)
+        return self._map_fields(
+            batch, lambda field, values, real: _padded(self.denormalize(field, values), real)
+        )
 
     def normalize(self, field: str, values: Tensor) -> Tensor:
         center, scale = self._buffers_for(field, values)
@@ -116,7 +120,16 @@ class Normalizer(nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(self.fields)
 
-    def _map_fields(self, batch: Batch, change: Callable[[str, Tensor], Tensor]) -> Batch:
+    def _normalize_real(self, field: str, values: Tensor, real: Tensor | None) -> Tensor:
+        scaled = None
+        if type(self).normalize is Normalizer.normalize:  # A subclass may have its own.
+            scaled = scaled_on_host(values, *self._buffers_for(field, values), real)
+        return _padded(self.normalize(field, values), real) if scaled is None else scaled
+
+    def _map_fields(
+        self, batch: Batch, change: Callable[[str, Tensor, Tensor | None], Tensor]
+    ) -> Batch:
+        """`change` gets a field, its values, and their mask if padding has to be zeros."""
         if not isinstance(batch, Batch):
             raise UsageError("A normaliser is called on a batch. For a tensor, use `normalize`.")
         if not self.fields:
@@ -126,10 +139,7 @@ class Normalizer(nn.Module):
         for name, origin in notes.origins:
             field = origin if origin in self._keys else origin.removeprefix(NEXT)
             if field in self._keys and name in batch:
-                out[name] = values = change(field, batch[name])
-                if not notes.edge:
-                    real = masks[name][(..., *[None] * (values.ndim - masks[name].ndim))]
-                    out[name] = torch.where(real, values, 0)
+                out[name] = change(field, batch[name], None if notes.edge else masks[name])
                 if name in entry_masks:
                     out[name] = torch.where(entry_masks[name], out[name], 0)
         return out
@@ -156,14 +166,18 @@ class Normalizer(nn.Module):
         if tensor.device == device:
             return tensor
         if (key, device) not in self._moved:
-            self._moved[key, device] = tensor.to(device)
+            if torch.compiler.is_compiling():
+                return tensor.to(device)
+            with torch.inference_mode(False):  # Or no later call could take a gradient.
+                self._moved[key, device] = narrowed(tensor, device).to(device)
         return self._moved[key, device]
 
     def _add(self, field: str, center: Tensor, scale: Tensor) -> None:
         center_key, scale_key = _key(field, "center"), _key(field, "scale")
         self._keys[field] = center_key, scale_key
-        self.register_buffer(center_key, center)
-        self.register_buffer(scale_key, scale)
+        with torch.inference_mode(False):
+            self.register_buffer(center_key, center.clone())
+            self.register_buffer(scale_key, scale.clone())
 
     def _add_widths(self, field: str, widths: Tensor) -> None:
         self._widths = {**self._widths, field: widths.tolist()}
@@ -173,8 +187,9 @@ class Normalizer(nn.Module):
         """Follow the model to another device, but not to a dtype that would round the centres."""
 
         def moved(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+            device = fn(tensor.float()).device
+            changed = fn(tensor := narrowed(tensor, device))
+            return changed if changed.dtype == tensor.dtype else tensor.to(device)
 
         return super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
 
@@ -193,6 +208,12 @@ class Normalizer(nn.Module):
             if saved is not None and saved.dtype == torch.float64:  # Loading would round it.
                 setattr(self, key, buffer.double())
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _padded(values: Tensor, real: Tensor | None) -> Tensor:
+    if real is None:
+        return values
+    return torch.where(real[(..., *[None] * (values.ndim - real.ndim))], values, 0)
 
 
 def _by_name(

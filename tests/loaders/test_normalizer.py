@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import rollstore
 from rollstore.loaders import Goal, Normalizer, NStep, SegmentLoader, Sweep
@@ -129,3 +130,25 @@ def test_a_large_offset_changes_nothing(work, method, offset, unit):
     for other in (Normalizer(), built):
         other.load_state_dict(normalizer.state_dict())
         assert_same(other.float()(batch), out)
+
+
+@pytest.mark.parametrize("fill", ["zeros", "edge"])
+def test_one_pass_on_the_host_gives_the_bits_of_torch_and_leaves_it_its_gradients(work, fill):
+    work.read(episodes(3, 700))
+    normalizer = Normalizer(work.store)
+    batch = next(SegmentLoader(work.store, 301, 7, pad="both", fill=fill))
+    fast = normalizer(batch)["observation"]
+    batch["observation"].requires_grad_()
+    slow = normalizer(batch)["observation"]
+    assert torch.equal(fast, slow)
+    assert slow.requires_grad
+
+    def scaled(values):
+        changed = batch.copy()
+        changed["observation"] = values
+        return normalizer(changed)["observation"]
+
+    values = batch["observation"].detach()
+    assert torch.equal(torch.vmap(scaled)(values[None])[0], fast)
+    assert torch.equal(make_fx(scaled)(values + 1)(values), fast)
+    assert torch.equal(torch.compile(scaled, backend="eager")(values), fast)

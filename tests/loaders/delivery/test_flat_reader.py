@@ -1,0 +1,106 @@
+"""The compiled call gives the very batches of the general path, which a list of one store takes."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rollstore.loaders import Goal, NStep, Prioritized, ReplayBuffer, SegmentLoader, Sweep, Uniform
+from tests.loaders.reference import assert_same, take
+from tests.support import episode, episodes, flat
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too short")
+DERIVED = st.one_of(
+    st.sampled_from(["next_observation", "next_action", "return_to_go", "timestep", "is_first"]),
+    st.builds(NStep, st.sampled_from([1, 3, 99]), st.sampled_from([0, 0.9, 1])),
+    st.builds(
+        Goal,
+        st.sampled_from(["final", "future", "geometric"]),
+        discount=st.sampled_from([0, 0.7, 1]),
+        fields=st.sampled_from(["observation", ("observation", "action")]),
+    ),
+)
+OPTIONS = st.fixed_dictionaries(
+    {
+        "length": st.sampled_from([1, 4]),
+        "pad": st.sampled_from(["none", "both"]),
+        "fill": st.sampled_from(["zeros", "edge"]),
+        "fields": st.lists(DERIVED, unique_by=lambda each: getattr(each, "name", each)).map(
+            lambda derived: ["observation", "action", "terminated", *derived]
+        ),
+        "shift": st.sampled_from([None, range(-3, 2), [2]]),
+        "seed": st.integers(0, 9),
+    }
+)
+
+
+def both_ways(source, length, shift, **options):
+    fast = SegmentLoader(source, length, 32, **options)
+    if shift is not None and fast.ready:
+        options["offsets"] = dict.fromkeys(list(next(fast))[::2], shift)
+        fast = SegmentLoader(source, length, 32, **options)
+    return fast, SegmentLoader([source], length, 32, **options)
+
+
+def assert_same_next(fast, general):
+    found, expected = next(fast), next(general)
+    expected.source = None
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize("kind", ["with finals", "some finals", "own next values"])
+def test_a_store(work, kind):
+    pieces = [*episodes(1, 2, 9), episode(3, 6, "truncated"), episode(4, 30)]
+    log = flat(pieces, twin=True)
+    if kind == "own next values":
+        log["next_observations"] = log["next_observations"] + 0.25
+    work.save("a.npz", log)
+    if kind == "some finals":
+        work.save("b.npz", flat(episodes(5, 7, first=5)))
+    work.ingest('cut.next_observation = "keep"' if kind == "own next values" else None)
+    store = work.store
+    assert ("next_observation" in store.fields) == (kind == "own next values")
+
+    @settings(max_examples=40)
+    @given(OPTIONS, st.sampled_from([Uniform(), Prioritized()]))
+    def compare(options, sampler):
+        fast, general = both_ways(store, sampler=sampler, **options)
+        assert fast._pipeline.reader.flat is not None
+        assert general._pipeline.reader.flat is None
+        for _ in range(2):
+            assert_same_next(fast, general)
+
+    compare()
+
+
+@settings(max_examples=40)
+@given(OPTIONS, st.booleans(), st.sampled_from([0.5, 1]))
+def test_a_buffer_that_changes_between_batches(options, ring, share_with_finals):
+    buffer, rng = ReplayBuffer(60, ring=ring), np.random.default_rng(options["seed"])
+    buffer.add({"observation": np.arange(6.0), "action": np.arange(5), "reward": np.ones(5)})
+    fast, general = both_ways(buffer, **options)
+    for t in range(40):
+        for env in range(3):
+            step = {"observation": t + env / 4, "action": t, "reward": rng.random()}
+            if rng.random() < share_with_finals:
+                step["next_observation"] = t + 1 + env / 4
+            buffer.add_step(step | {"terminated": (t + env) % (5 + env) == 0}, env)
+        if general.ready:
+            assert_same_next(fast, general)
+    assert fast.state_dict()["batch"] == general.state_dict()["batch"] > 20
+
+
+def test_uniform_draws_from_a_buffer_do_not_copy_its_table(monkeypatch):
+    buffer = ReplayBuffer()
+    buffer.add_step({"observation": 0})
+    loader = SegmentLoader(buffer, 1, 64)
+    monkeypatch.delattr("rollstore.loaders.replay.episode_table.EpisodeTable.entries")
+    buffer.add_step({"observation": 1})
+    assert set(next(loader)["observation"].flatten().tolist()) == {0, 1}
+
+
+def test_each_tensor_keeps_only_its_own_memory_alive(work):
+    work.read(episodes(9, 20))
+    for batch in take(SegmentLoader(work.store, 4, 3, sampler=Sweep()), 3):
+        for tensor in (*batch.values(), batch.mask, batch.episode, batch.start):
+            assert tensor.untyped_storage().nbytes() == tensor.nbytes
