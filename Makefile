@@ -1,8 +1,9 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install test lint demo bench bench-samplers bench-adding bench-cuda bench-memory
+.PHONY: install test lint demo bench bench-samplers bench-adding bench-memory check-cuda
 
 install: .venv/.installed
 
@@ -43,8 +44,12 @@ bench-samplers: install
 bench-adding: install
 	$(BIN)/python benchmarks/adding.py
 
-bench-cuda: install
-	$(BIN)/python benchmarks/cuda_speed.py
-
 bench-memory: install
 	$(BIN)/python benchmarks/ingest_memory.py
+
+# It installs nothing, so that it runs where there is no network.
+check-cuda: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
+check-cuda: RUN := $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))
+check-cuda:
+	$(RUN) -m pytest -q tests/loaders/test_cuda.py
+	$(RUN) benchmarks/cuda_speed.py --device $(DEVICE)

@@ -15,7 +15,7 @@ TRANSITION = ["observation", "action", "reward", "next_observation", "terminated
 
 def squeezed(source, fields=TRANSITION):
     loader = SegmentLoader(source, 1, 256, fields=fields)
-    return lambda: next(loader).squeeze()
+    return lambda: list(next(loader).squeeze().values())
 
 
 def transitions(data, scratch):

@@ -37,6 +37,8 @@ def bits(key: np.uint64 | Bits, counters: Ints | Bits) -> Bits:
 
 def below(random: Bits, limits: int | Ints) -> Ints:
     """Uniform integers from 0 up to each limit. The bias is at most limit / 2**64."""
+    if isinstance(limits, int):  # NumPy divides by one number many times as fast as it takes `%`.
+        return np.asarray(random - random // np.uint64(limits) * np.uint64(limits)).view(np.int64)
     return np.asarray(random % np.asarray(limits).astype(np.uint64)).view(np.int64)
 
 

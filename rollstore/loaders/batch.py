@@ -1,12 +1,13 @@
 """`Batch`, the mapping of field names to tensors that a loader yields."""
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, ItemsView, Iterator, MutableMapping, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from rollstore.episode import Values
 from rollstore.errors import UsageError, listing
 from rollstore.loaders.tensors import narrowed
 from rollstore.units import show_fields
@@ -25,6 +26,40 @@ class Notes(NamedTuple):
     edge: bool  # Whether padding repeats real steps.
 
 
+class Contents(NamedTuple):
+    fields: dict[str, Any]
+    masks: dict[str, Tensor]  # Only those that differ from the segments' own mask.
+    attributes: dict[str, Any]
+
+
+class Places(NamedTuple):
+    """Where each field and mask is in a list of tensors, which begins with ids, starts and mask."""
+
+    fields: tuple[tuple[str, int], ...]
+    masks: tuple[tuple[str, int], ...]
+
+    def filled(self, tensors: Sequence[Tensor]) -> Contents:
+        return Contents(
+            {name: tensors[place] for name, place in self.fields},
+            {name: tensors[place] for name, place in self.masks},
+            {"episode": tensors[0], "start": tensors[1], "mask": tensors[2]},
+        )
+
+
+class SingleSteps(NamedTuple):
+    """Gathered arrays of one step each, which become tensors once it is known in which shape.
+
+    Making a tensor costs as much as gathering a field of single steps, and most users squeeze them.
+    """
+
+    places: Places
+    with_time: Sequence[Values]
+    squeezed: Sequence[Values]
+
+    def contents(self, arrays: Sequence[Values]) -> Contents:
+        return self.places.filled([torch.from_numpy(array) for array in arrays])
+
+
 class _Structure(NamedTuple):
     """The names and notes of a batch: all that is needed to rebuild it from its tensors."""
 
@@ -34,39 +69,53 @@ class _Structure(NamedTuple):
     notes: Notes
 
 
+def _attribute(name: str) -> Any:
+    def get(batch: "Batch") -> Any:
+        return batch._contents.attributes.get(name)
+
+    def put(batch: "Batch", tensor: Any) -> None:
+        batch._contents.attributes[name] = tensor
+
+    return property(get, put)
+
+
 class Batch(MutableMapping[str, Tensor]):
     """Field names to tensors of shape (segments, length, ...). Later batches never change it.
 
     A `meta.*` value has no time axis. Text is no tensor, but a list with a str for each segment.
     """
 
-    __slots__ = ("_fields", "_masks", "_notes", "episode", "mask", "source", "start", "weight")
+    __slots__ = ("_held", "_notes")
 
-    def __init__(
-        self,
-        fields: dict[str, Tensor],
-        masks: dict[str, Tensor],
-        notes: Notes,
-        *,
-        mask: Tensor,
-        episode: Tensor,
-        start: Tensor,
-        source: Tensor | None = None,
-        weight: Tensor | None = None,
-    ) -> None:
+    mask: Tensor = _attribute("mask")  # bool (segments, length): true where the step is real.
+    episode: Tensor = _attribute("episode")  # int64 (segments,): episode ids, or -1 for filler.
+    start: Tensor = _attribute("start")  # int64 (segments,): negative if it begins with padding.
+    source: Tensor | None = _attribute("source")  # int64 (segments,), given a list of stores.
+    weight: Tensor | None = _attribute("weight")  # float32 (segments,): importance weights.
+
+    def __init__(self, contents: Contents | SingleSteps, notes: Notes) -> None:
         """Loaders make batches. The constructor is not public."""
-        self._fields: dict[str, Any] = fields
-        self._masks, self._notes = masks, notes
-        self.mask = mask  # bool (segments, length): true where the step is real.
-        self.episode = episode  # int64 (segments,): episode ids, or -1 for filler.
-        self.start = start  # int64 (segments,): negative if the segment begins with padding.
-        self.source = source  # int64 (segments,), if the loader has a list of stores.
-        self.weight = weight  # float32 (segments,), if the sampler gives importance weights.
+        self._held, self._notes = contents, notes
+
+    @property
+    def _contents(self) -> Contents:
+        if not isinstance(self._held, Contents):
+            self._held = self._held.contents(self._held.with_time)
+        return self._held
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return self._contents.fields
+
+    @property
+    def _masks(self) -> dict[str, Tensor]:
+        return self._contents.masks
 
     @property
     def masks(self) -> dict[str, Tensor]:
         """The mask of each field, which has the shape of its offsets."""
-        return {name: self._masks.get(name, self.mask) for name in self._fields}
+        fields, masks, attributes = self._contents
+        return {name: masks.get(name, attributes["mask"]) for name in fields}
 
     @property
     def entry_masks(self) -> dict[str, Tensor]:
@@ -74,8 +123,9 @@ class Batch(MutableMapping[str, Tensor]):
 
         Each broadcasts against its field: a vector's is (segments, 1, width).
         """
-        keys = {name: entry_mask_key(name) for name in self._fields}
-        return {name: self._masks[key] for name, key in keys.items() if key in self._masks}
+        fields, masks, _ = self._contents
+        keys = {name: entry_mask_key(name) for name in fields}
+        return {name: masks[key] for name, key in keys.items() if key in masks}
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
         target = torch.device(device)
@@ -88,11 +138,13 @@ class Batch(MutableMapping[str, Tensor]):
 
     def squeeze(self) -> "Batch":
         """A copy without the time axis wherever that is one step long, as with `length=1`."""
+        if not isinstance(self._held, Contents):
+            return Batch(self._held.contents(self._held.squeezed), self._notes)
         out, mask = self.copy(), self.mask
-        fields, masks = out._fields, out._masks
+        fields, masks, attributes = out._contents
         if is_one_step := mask.shape[1:] == (1,):
-            out.mask = mask.squeeze(1)
-        for name, values in self._fields.items():
+            attributes["mask"] = mask.squeeze(1)
+        for name, values in self._held.fields.items():
             own = masks.get(name)
             if not (is_one_step if own is None else own.shape[1:] == (1,)):
                 continue
@@ -125,25 +177,26 @@ class Batch(MutableMapping[str, Tensor]):
 
     def copy(self) -> "Batch":
         """A shallow copy, which shares this batch's tensors."""
-        return Batch(
-            self._fields.copy(),
-            self._masks.copy(),
-            self._notes,
-            mask=self.mask,
-            episode=self.episode,
-            start=self.start,
-            source=self.source,
-            weight=self.weight,
-        )
+        fields, masks, attributes = self._contents
+        return Batch(Contents(fields.copy(), masks.copy(), attributes.copy()), self._notes)
+
+    def __reduce__(self) -> Any:
+        return Batch, (self._contents, self._notes)
 
     __copy__ = copy
 
     def __getitem__(self, name: str) -> Tensor:
         try:
-            values: Tensor = self._fields[name]
+            values: Tensor = self._contents.fields[name]
             return values
         except KeyError:
             raise KeyError(f"The batch has no field {name!r}, only {listing(self, 40)}.") from None
+
+    def values(self) -> ValuesView[Tensor]:
+        return self._contents.fields.values()
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._contents.fields.items()
 
     def __contains__(self, name: object) -> bool:
         return name in self._fields
@@ -219,7 +272,7 @@ def _unflatten(tensors: Any, structure: _Structure) -> Batch:
         {name: next(rest) for name in names}
         for names in (structure.fields, structure.masks, structure.attributes)
     )
-    return Batch(fields, masks, structure.notes, **attributes)
+    return Batch(Contents(fields, masks, attributes), structure.notes)
 
 
 pytree.register_pytree_node(

@@ -87,17 +87,27 @@ def copy_ahead(target: int, source: int, size: int, later: int) -> None:
     Copying small pieces from random places is bound by the latency of memory, which this hides. One
     prefetch goes with each cache line, because a burst of them would wait for the first ones.
     """
-    prefetch(later + size - 1)
-    if size < LINE_BYTES:
-        prefetch(later)
+    prefetch(later)
+    # A copy of a constant size is an instruction or two, where any other is a call.
+    if size == 1:
+        copy(target, source, 1)
+    elif size == 4:
+        copy(target, source, 4)
+    elif size == 8:
+        copy(target, source, 8)
+    elif size < 16:
         copy(target, source, size)
-        return
-    for done in range(0, size - LINE_BYTES, LINE_BYTES):
-        prefetch(later + done)
-        copy(target + done, source + done, LINE_BYTES)
-    last = size - LINE_BYTES  # It may overlap the line before, which is faster than a short copy.
-    prefetch(later + last)
-    copy(target + last, source + last, LINE_BYTES)
+    else:
+        done = 0
+        while done + LINE_BYTES <= size:
+            copy(target + done, source + done, LINE_BYTES)
+            done += LINE_BYTES
+            prefetch(later + min(done, size - 1))
+        while done < size:
+            at = min(done, size - 16)  # The last may overlap the one before.
+            copy(target + at, source + at, 16)
+            done += 16
+        prefetch(later + size - 1)
 
 
 @helper

@@ -152,3 +152,19 @@ def test_one_pass_on_the_host_gives_the_bits_of_torch_and_leaves_it_its_gradient
     assert torch.equal(torch.vmap(scaled)(values[None])[0], fast)
     assert torch.equal(make_fx(scaled)(values + 1)(values), fast)
     assert torch.equal(torch.compile(scaled, backend="eager")(values), fast)
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_step_that_takes_a_batch_compiles_once_and_whole(work, length):
+    work.read(episodes(9, 30))
+    normalizer, graphs = Normalizer(work.store), []
+
+    def step(batch):
+        return normalizer(batch.squeeze())["observation"].sum() + batch.mask.sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
+    ours, theirs = (SegmentLoader(work.store, length, 4) for _ in range(2))
+    for _ in range(5):
+        assert torch.equal(compiled(next(ours)), step(next(theirs)))
+    assert len(graphs) == 1

@@ -1,6 +1,8 @@
 """The fast way to read a batch: from one source whose fields all lie in host memory."""
 
 from collections.abc import Mapping, Sequence
+from itertools import starmap
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,18 +10,17 @@ import torch
 from torch import Tensor
 
 from rollstore.episode import NEXT, Field, Ints, Values
-from rollstore.loaders.batch import Batch, Notes
+from rollstore.loaders.batch import Batch, Notes, Places, SingleSteps
 from rollstore.loaders.fields.output import Output
 from rollstore.loaders.fields.plan import OutputPlan
 from rollstore.loaders.fields.reward_sums import Horizon, Sums, computed_dtype
-from rollstore.loaders.gather.flat import RECORD, Record, Rule, Step, Value, fill
+from rollstore.loaders.gather.flat import Record, Rule, Step, Value, fill
 from rollstore.loaders.gather.rows import Memory
 from rollstore.loaders.sources.base import EpisodeSource
 from rollstore.loaders.tensors import host_tensor
 
 _INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 _COMPUTED_DTYPES = {Value.DISTANCE: _INT64, Value.TIMESTEP: _INT64, Value.IS_FIRST: _BOOL}
-_ATTRIBUTES = 3  # A batch's tensors begin with its ids, its starts and its mask.
 
 
 class FlatReader:
@@ -47,20 +48,22 @@ class FlatReader:
             (_INT64, ()),
             (_BOOL, (length,)),
         ]
-        self._fields: list[tuple[str, int]] = []  # Each name, with its place among the tensors.
-        self._masks: list[tuple[str, int]] = []
+        fields, masks = {}, {}  # The place of each among the tensors.
         records = []
         for output in plan.outputs:
             offsets = plan.offsets.get(output.name)
             first, width = (offsets.first, len(offsets.values)) if offsets else (0, length)
             record, field = self._record(output, first, width, has_offsets=bool(offsets))
-            records.append(tuple(record))
-            self._fields.append((output.name, len(self._types)))
+            records.append(record)
+            fields[output.name] = len(self._types)
             self._types.append((field.numpy_dtype, (width, *field.shape)))
             if record.own_mask:
-                self._masks.append((output.name, len(self._types)))
+                masks[output.name] = len(self._types)
                 self._types.append((_BOOL, (width,)))
-        self._records = np.array(records, RECORD)
+        self._records = np.array(records, _INT64)
+        self._places = Places((*fields.items(),), (*masks.items(),))
+        self._is_single = length == 1 and all(record.width == 1 for record in records)
+        self.segment_bytes = sum(dtype.itemsize * prod(shape) for dtype, shape in self._types)
         self._segments, self._on_cpu = 0, device.type == "cpu"
         self._shapes: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
 
@@ -70,7 +73,7 @@ class FlatReader:
             self._segments = len(episode)
             self._shapes = [((len(episode), *shape), dtype) for dtype, shape in self._types]
         if self._on_cpu:
-            tensors = [torch.from_numpy(np.empty(shape, dtype)) for shape, dtype in self._shapes]
+            tensors = list(map(torch.from_numpy, starmap(np.empty, self._shapes)))
         else:
             tensors = [host_tensor(shape, dtype, self._device) for shape, dtype in self._shapes]
         targets = np.fromiter(map(Tensor.data_ptr, tensors), _INT64, len(tensors))
@@ -79,13 +82,24 @@ class FlatReader:
 
     def batch_of(self, tensors: Sequence[Tensor]) -> Batch:
         """A batch of the tensors that `gather` gave, which its weights may follow."""
-        weight = tensors[-1] if len(tensors) > len(self._types) else None
-        fields = {name: tensors[place] for name, place in self._fields}
-        masks = {name: tensors[place] for name, place in self._masks}
-        episode, start, mask = tensors[:_ATTRIBUTES]
-        return Batch(
-            fields, masks, self._notes, mask=mask, episode=episode, start=start, weight=weight
-        )
+        contents = self._places.filled(tensors)
+        if len(tensors) > len(self._types):
+            contents.attributes["weight"] = tensors[-1]
+        return Batch(contents, self._notes)
+
+    def read_block(self, episode: Ints, start: Ints, serial: int, size: int) -> list[Batch]:
+        """Several batches of this size on the CPU. Each field has one array for them all."""
+        block = [np.empty((len(episode) // size, size, *s), dtype) for dtype, s in self._types]
+        targets = np.array([array.ctypes.data for array in block])
+        fill(self._records, self._tables, episode, start, serial, self._notes.edge, targets)
+        batches = zip(*block, strict=True)
+        if not self._is_single:
+            return [self.batch_of(list(map(torch.from_numpy, arrays))) for arrays in batches]
+        squeezed = zip(*block[:2], *(array[:, :, 0] for array in block[2:]), strict=True)
+        return [
+            Batch(SingleSteps(self._places, *both), self._notes)
+            for both in zip(batches, squeezed, strict=True)
+        ]
 
     def _record(
         self, output: Output, first: int, width: int, has_offsets: bool
@@ -97,7 +111,7 @@ class FlatReader:
         memory = self._memory(output, rule, twinned)
         finals = memory.finals
         with np.errstate(divide="ignore"):
-            log_discount = float(np.log(rule.discount))
+            log_discount = np.log(np.float64(rule.discount))
         record = Record(
             value=rule.value,
             step=rule.step,
@@ -116,8 +130,8 @@ class FlatReader:
             shift=twinned,
             terminated=self._address_of(source.terminated) if rule.value == Value.DISCOUNT else 0,
             own_mask=has_offsets or rule.step != Step.OWN,
-            key=rule.key,
-            log_discount=log_discount,
+            key=int(np.uint64(rule.key).view(_INT64)),
+            log_discount=int(log_discount.view(_INT64)),
         )
         return record, Field.of(memory.values)
 

@@ -9,6 +9,7 @@ from rollstore.loaders.delivery.prefetch import Prefetcher
 from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, RankGroup
 from rollstore.loaders.delivery.reader import Reader, ReadOptions
 from rollstore.loaders.delivery.resident import ResidentBatches
+from rollstore.loaders.delivery.small_batches import SmallBatches
 from rollstore.loaders.delivery.source_list import SourceList, require_windows
 from rollstore.loaders.delivery.stream import Stream
 from rollstore.loaders.delivery.transfer import Courier
@@ -82,4 +83,6 @@ class Pipeline:
             slow = device.type == "cuda" or bool(decodes)
             can_look_ahead = not (settings.sampler.listens or source_list.has_buffer)
             depth = _DEFAULT_PREFETCH if slow and can_look_ahead else 0
+        if not depth and device.type == "cpu" and not source_list.has_buffer:
+            return SmallBatches(self.stream, self.reader, self._courier)
         return Prefetcher(self.stream, partial(self._courier.prepare, self.reader), depth)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollstore.episode import Ints
-from rollstore.loaders.samplers.base import Adaptive, Sampler, Space
+from rollstore.loaders.samplers.base import Adaptive, Numbered, Sampler, Space
 from rollstore.loaders.samplers.population import Population
 from rollstore.loaders.samplers.window import FILLER, Addresses
 
@@ -69,6 +69,18 @@ class Stream:
             first += skipped
         may_fill = batches is not None or self._outdated
         return BatchRequest(addresses, first, may_fill and bool(addresses.episode.min() == FILLER))
+
+    def block(self, most: int) -> BatchRequest | None:
+        """Up to so many whole batches from the next one on, if several can be drawn as one."""
+        draws, size = self.draws, self.space.batch_size
+        if not isinstance(draws, Numbered) or draws.space is not self.space or self._world_size > 1:
+            return None
+        count = min(most, draws.total // size - self.batch) if draws.total else most
+        if count < 2:
+            return None
+        numbers = np.arange(self.batch * size, (self.batch + count) * size)
+        serial = first_serial(self.epoch) + self.batch * size
+        return BatchRequest(draws.pick(self.epoch, numbers), serial, has_filler=False)
 
     def advance(self) -> None:
         """Count the next batch as consumed."""

@@ -8,7 +8,9 @@ import math
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from rollstore.loaders.compiling import (
     compiled,
@@ -80,13 +82,20 @@ class Record(NamedTuple):
     shift: int  # 1 if the rows are the log's own next values, so that row t - 1 is step t.
     terminated: int
     own_mask: int  # 1 if it writes a mask, which is the target after its own.
-    key: int
-    log_discount: float
+    key: int  # The bits of a uint64.
+    log_discount: int  # The bits of a float64.
 
 
-RECORD = np.dtype(
-    [(name, {"key": "u8", "log_discount": "f8"}.get(name, "i8")) for name in Record._fields]
-)
+_RECORD_SIZE = len(Record._fields)
+
+
+class Segments(NamedTuple):
+    episode: Any
+    start: Any
+    lengths: Any  # Of all episodes, and so are the origins.
+    origins: Any
+    serial: int
+    edge: bool
 
 
 @compiled
@@ -107,16 +116,14 @@ def fill(
         integers(targets[1])[i] = start[i] + origins[each]
         _write_mask(targets[2] + i * width, start[i], width, lengths[each])
 
-    widest = 1
-    for record in records:
-        widest = max(widest, record.width)
-    pieces, place = np.empty((len(episode) * widest, 2), np.int64), 3
-    for record in records:
+    segments = Segments(episode, start, lengths, origins, serial, edge)
+    place = 3
+    for number in range(len(records)):
+        record = Record(*to_fixed_tuple(records[number], _RECORD_SIZE))
         target, mask = targets[place], targets[place + 1] if record.own_mask else 0
         place += 1 + record.own_mask
-        count = _locate(
-            record, lengths, origins, episode, start, serial, edge, target, mask, pieces
-        )
+        pieces = np.empty((len(episode) * record.width, 2), np.int64)
+        count = _locate_pieces(record, segments, target, mask, pieces)
         _copy_pieces(pieces, count, target, record.width * record.row_bytes)
 
 
@@ -133,64 +140,66 @@ def _write_mask(target: int, first: int, width: int, length: int) -> None:
 
 
 @helper
-def _locate(
-    record: Any,
-    lengths: Any,
-    origins: Any,
-    episode: Any,
-    start: Any,
-    serial: int,
-    edge: bool,
-    target: int,
-    mask: int,
-    pieces: Any,
-) -> int:
-    """List the address and size of each piece of memory that makes up an output, and count them.
-
-    Its mask is written at once, and so are values that are computed rather than copied.
-    """
+def _locate_pieces(record: Any, segments: Any, target: int, mask: int, pieces: Any) -> int:
+    """List the address and size of each piece of memory that makes up an output, and count them."""
     width, size, count = record.width, record.row_bytes, 0
-    is_stored = record.value == Value.FIELD and record.step == Step.OWN
+    is_field = record.value == Value.FIELD and record.step <= Step.AHEAD.value
+    # Away from the ends of its episode, such a segment is one piece.
+    is_one_piece = is_field and (width == 1 or not record.listed)
+    if mask:
+        set_bytes(mask, 1, len(segments.episode) * width)
     if record.listed:
-        for i, each in enumerate(episode):
-            prefetch(record.listed + 8 * (integers(record.firsts)[each] + start[i] + record.first))
-    for i, each in enumerate(episode):
-        first, length = start[i] + record.first, lengths[each]
-        if is_stored and 0 <= first <= length - width and (width == 1 or not record.listed):
-            pieces[count, 0] = _address(record, each, first, width, length)
-            pieces[count, 1] = width * size
+        for i in range(len(segments.episode)):
+            first = integers(record.firsts)[segments.episode[i]] + segments.start[i]
+            prefetch(record.listed + 8 * first)
+    # Unsigned, which spares Numba's test for a negative index.
+    for i in range(numba.uint64(len(segments.episode))):
+        episode = numba.uint64(segments.episode[i])
+        first, length = segments.start[i] + record.first, segments.lengths[episode]
+        if is_one_piece and 0 <= first <= length - width - record.ahead:
+            step = first + record.ahead - record.shift
+            pieces[numba.uint64(count)] = _address(record, episode, step, width), width * size
             count += 1
-            if mask:
-                set_bytes(mask + i * width, 1, width)
             continue
+        following = -1  # The address that would extend the last piece.
         for j in range(width):
-            own, place = min(max(first + j, 0), length - 1), i * width + j
-            step, is_known = _step(record, each, own, length, serial + i)
-            is_real = is_known and own == first + j
-            if mask:
-                set_bytes(mask + place, is_real, 1)
-            shows, address = is_real or edge, _ZEROS
-            if record.value == Value.FIELD:
-                if shows:
-                    address = _address(record, each, max(step - record.shift, 0), 1, length)
-            elif record.value == Value.DISCOUNT:
-                distance = min(record.ahead, length - own)
-                ends = distance == length - own and integers(record.terminated)[each]
-                if shows and not ends:
-                    address = record.values + distance * size
-            elif record.value == Value.IS_FIRST:
-                set_bytes(target + place, is_real and own == 0, 1)
-                continue
-            else:
-                number = step - own if record.value == Value.DISTANCE else own + origins[each]
-                integers(target)[place] = number * shows
-                continue
-            if j and address == pieces[count - 1, 0] + pieces[count - 1, 1] * (address != _ZEROS):
+            address = _locate(record, segments, numba.int64(i), j, target, mask)
+            if address == following:
                 pieces[count - 1, 1] += size
             else:
                 pieces[count, 0], pieces[count, 1] = address, size
                 count += 1
-    return count
+            following = _ZEROS if address == _ZEROS else address + size
+    return count if size else 0
+
+
+@helper
+def _locate(record: Any, segments: Any, i: int, j: int, target: int, mask: int) -> Any:
+    """The address of step j of segment i. Its mask is written now, and so is a computed value."""
+    episode, wanted = segments.episode[i], segments.start[i] + record.first + j
+    length, place = segments.lengths[episode], i * record.width + j
+    own = min(max(wanted, 0), length - 1)
+    step, is_known = _step(record, episode, own, length, segments.serial + i)
+    is_real = is_known and own == wanted
+    if mask:
+        set_bytes(mask + place, is_real, 1)
+    shows = is_real or segments.edge
+    if record.value == Value.FIELD:
+        if shows and step == length and record.final_values:
+            return record.final_values + integers(record.final_firsts)[episode] * record.row_bytes
+        if shows:
+            return _address(record, episode, max(step - record.shift, 0), 1)
+    elif record.value == Value.DISCOUNT:
+        distance = min(record.ahead, length - own)
+        if shows and not (distance == length - own and integers(record.terminated)[episode]):
+            return record.values + distance * record.row_bytes
+    elif record.value == Value.DISTANCE:
+        integers(target)[place] = (step - own) * shows
+    elif record.value == Value.TIMESTEP:
+        integers(target)[place] = (own + segments.origins[episode]) * shows
+    else:
+        set_bytes(target + place, is_real and own == 0, 1)
+    return _ZEROS
 
 
 @helper
@@ -202,11 +211,12 @@ def _step(record: Any, episode: int, own: int, length: int, serial: int) -> tupl
         step, is_known = min(own + record.ahead, length), True
     else:
         left = _last_known(record.goal_has_final, episode, length) - own
-        random, distance = random_bits(random_bits(record.key, serial), own), left
+        random, distance = random_bits(random_bits(np.uint64(record.key), serial), own), left
         if record.step == Step.FUTURE_GOAL:
             distance = 1 + random_below(random, max(left, 1))
         elif record.step == Step.GEOMETRIC_GOAL:
-            distance = 1 + int(min(math.log1p(-random_unit(random)) / record.log_discount, left))
+            log_discount = np.int64(record.log_discount).view(np.float64)
+            distance = 1 + int(min(math.log1p(-random_unit(random)) / log_discount, left))
         step, is_known = own + min(distance, left), left > 0
     last = _last_known(record.has_final, episode, length)
     return min(step, last), is_known and step <= last
@@ -218,10 +228,8 @@ def _last_known(has_final: int, episode: int, length: int) -> Any:
 
 
 @helper
-def _address(record: Any, episode: int, step: int, rows: int, length: int) -> Any:
-    """Where a field has so many rows from a step on. Step T of T is the final value."""
-    if step == length and record.final_values:
-        return record.final_values + integers(record.final_firsts)[episode] * record.row_bytes
+def _address(record: Any, episode: int, step: int, rows: int) -> Any:
+    """Where a field has so many rows from a step on."""
     row = integers(record.firsts)[episode] + step
     if record.listed:
         row = integers(record.listed)[row]
@@ -242,5 +250,5 @@ def _copy_pieces(pieces: Any, count: int, target: int, usual_bytes: int) -> None
         elif size > _AHEAD_BYTES:
             copy(target, source, size)
         else:
-            copy_ahead(target, source, size, pieces[min(i + ahead, count - 1), 0])
+            copy_ahead(target, source, size, pieces[numba.uint64(min(i + ahead, count - 1)), 0])
         target += size

@@ -7,7 +7,7 @@ from rollstore.loaders.samplers.window import Addresses, Window
 
 _BUCKETS_PER_EPISODE = 16  # So that an episode ends in only a few of the buckets.
 _MOST_BUCKETS = 1 << 22  # Bounds the table at 32 MiB.
-_WORTH_A_TABLE = 4096  # Fewer look-ups at once than this do not repay building the table.
+_WORTH_A_TABLE = 2048  # Fewer look-ups at once than this do not repay building the table.
 
 
 class WindowIndex:

@@ -45,6 +45,7 @@ def both_ways(source, length, shift, **options):
 def assert_same_next(fast, general):
     found, expected = next(fast), next(general)
     expected.source = None
+    assert_same(found.squeeze(), expected.squeeze())
     assert_same(found, expected)
 
 
@@ -99,7 +100,7 @@ def test_uniform_draws_from_a_buffer_do_not_copy_its_table(monkeypatch):
     assert set(next(loader)["observation"].flatten().tolist()) == {0, 1}
 
 
-def test_each_tensor_keeps_only_its_own_memory_alive(work):
+def test_no_tensor_is_saved_or_sent_with_the_values_of_another(work):
     work.read(episodes(9, 20))
     for batch in take(SegmentLoader(work.store, 4, 3, sampler=Sweep()), 3):
         for tensor in (*batch.values(), batch.mask, batch.episode, batch.start):
