@@ -1,18 +1,16 @@
 """Small loops that NumPy cannot make fast."""
 
-import math
 from typing import Any
 
 import numba
 import numpy as np
 
 from rollstore.episode import Bools, Ints
-from rollstore.loaders.compiling import LINE_BYTES, compiled, copy, copy_ahead, helper, prefetch
+from rollstore.loaders.compiling import compiled, copy, copy_ahead
 
 # How far ahead to prefetch. The processor sees for itself what a longer segment needs next.
 _AHEAD_BYTES = 8192
 _MOST_AHEAD_SEGMENTS = 32  # Bounds that distance for tiny segments.
-_AHEAD_ROWS = 8  # The same distance for the rows of a weight tree.
 
 
 @compiled
@@ -70,47 +68,6 @@ def mask_runs(start: Any, lengths: Any, out: Any) -> None:
         low, high = -start[i], lengths[i] - start[i]
         for step in range(out.shape[1]):
             out[i, step] = (step >= low) & (step < high)
-
-
-@helper
-def _prefetch_row(level: Any, node: int) -> None:
-    size = level.strides[0]
-    for line in range(0, size + LINE_BYTES - 1, LINE_BYTES):
-        prefetch(numba.int64(level.ctypes.data) + size * node + line)
-
-
-@compiled
-def descend(level: Any, fractions: Any, nodes: Any) -> None:
-    """Go one level down a weight tree, from each node to the child at its fraction of the weight.
-
-    A child of weight 0 is never chosen. The fraction becomes how far into that child's weight it
-    lay, which serves the next level.
-    """
-    width = level.shape[1]
-    edges = np.zeros(width + 1)
-    for i in range(len(nodes)):
-        _prefetch_row(level, nodes[min(i + _AHEAD_ROWS, len(nodes) - 1)])
-        node, total = nodes[i], 0.0
-        for child in range(width):
-            total += level[node, child]
-            edges[child + 1] = total
-        target, chosen = fractions[i] * total, 0
-        for child in range(1, width):
-            chosen += (edges[child] <= target) & (edges[child] < total)
-        nodes[i] = node * width + chosen
-        fractions[i] = (target - edges[chosen]) / level[node, chosen]
-
-
-@compiled
-def recompute_nodes(sums: Any, leasts: Any, nodes: Any, sum_of: Any, least_of: Any) -> None:
-    """Recompute some nodes' sum of children, and their least child above 0 or else infinity."""
-    for i, node in enumerate(nodes):
-        _prefetch_row(sums, nodes[min(i + _AHEAD_ROWS, len(nodes) - 1)])
-        total, least = 0.0, math.inf
-        for child in range(sums.shape[1]):
-            total += sums[node, child]
-            least = min(least, leasts[node, child] if leasts[node, child] > 0 else math.inf)
-        sum_of[node], least_of[node] = total, least
 
 
 @compiled

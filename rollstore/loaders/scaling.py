@@ -52,6 +52,6 @@ def _scale(values: Any, center: Any, scale: Any, real: Any, out: Any) -> None:
         source, target = values[first : first + stretch], out[first : first + stretch]
         for i in range(len(source)):
             target[i] = (source[i] - centers[i]) / scales[i]
-    for row in range(len(real)):
+    for row in range(0 if real.sum() == len(real) else len(real)):
         if not real[row]:
             out[row * width : (row + 1) * width] = 0

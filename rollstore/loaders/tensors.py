@@ -74,6 +74,8 @@ def staged(array: Values, device: torch.device) -> Tensor:
     """An array's values as a `host_tensor`."""
     if isinstance(array.base, Tensor):
         return array.base
+    if device.type == "cpu":
+        return torch.from_numpy(array)
     tensor = host_tensor(array.shape, array.dtype, device)
     tensor.numpy()[...] = array
     return tensor

@@ -44,7 +44,7 @@ class Courier:
     ) -> Arrival:
         tensors = flat.gather(episode, start, serial)
         if weight is not None:
-            tensors.append(staged(weight, self._device))
+            tensors.append(staged(weight.copy(), self._device))
         if self._on_cpu:
             return lambda: flat.batch_of(tensors)
         receive = self._send(tensors)

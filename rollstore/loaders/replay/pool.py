@@ -134,7 +134,7 @@ class Pool:
 def rows_at(values: Rows, positions: Ints) -> Rows:
     if isinstance(values, Tensor):
         return select(values, moved(staged(positions, values.device), values.device))
-    return values[positions]
+    return values.take(positions, axis=0)
 
 
 def _bytes_of(values: Rows) -> Values:

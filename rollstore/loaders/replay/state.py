@@ -41,6 +41,8 @@ class BufferState:
         self._form: StepForm | None = None  # That of the last step that `add_step` had to check.
         # What the last step of an environment said would come next, which spares reading the pool.
         self._promised: dict[Env, dict[str, bytes]] = {}
+        # The environments of an `add_steps` that was the last change, and their open episodes.
+        self._last_call: tuple[Sequence[Env], Ints] | None = None
 
     def view(self) -> BufferView:
         if self._view is None:
@@ -83,7 +85,8 @@ class BufferState:
                 if self._bytes_of(name, step[name]) != expected:
                     return None
         ending = _TERMINATED if step.get(FLAGS[0]) else _TRUNCATED if step.get(FLAGS[1]) else OPEN
-        piece, contents, self._view = self._piece, self.contents, None
+        piece, contents = self._piece, self.contents
+        self._view = self._last_call = None
         piece[PIECE_ID, 0], piece[PIECE_ENDING, 0] = episode_id, ending
         if contents.pool.on_host:
             piece[PIECE_FINALS, 0] = contents.number_of(form.finals)
@@ -108,7 +111,9 @@ class BufferState:
         [steps], count = self._fitted([incoming.steps]), len(envs)
         data, final = incoming.rows("", steps.data), incoming.rows(NEXT, steps.final)
         pieces = np.ones((4, count), np.int64)
-        before = np.fromiter(map(self.open_episodes.get, envs, repeat(NEW)), np.int64, count)
+        last_envs, before = self._last_call or ((), None)
+        if before is None or last_envs != envs:
+            before = np.fromiter(map(self.open_episodes.get, envs, repeat(NEW)), np.int64, count)
         terminated, truncated = (steps.data[flag] for flag in FLAGS)
         pieces[PIECE_ID] = before
         pieces[PIECE_ENDING] = np.where(
@@ -124,11 +129,12 @@ class BufferState:
                 del self.open_episodes[envs[row]]
             else:
                 self.open_episodes[envs[row]] = ids[row]
+        self._last_call = envs, np.where(ended, NEW, pieces[PIECE_ID])
         return ids
 
     def end(self, env: Env) -> None:
         if env in self.open_episodes:
-            self._view = None
+            self._view = self._last_call = None
             self._promised.pop(env, None)
             self.contents.episode_table.end(self.open_episodes.pop(env))
 
@@ -192,7 +198,7 @@ class BufferState:
         whole: bool,
     ) -> None:
         """Add checked steps. The first ones that go in fix the fields."""
-        contents, self._view = self.contents, None
+        contents, self._view, self._last_call = self.contents, None, None
         if not self.fields:
             contents = BufferContents(
                 fields, self.capacity, self.ring, self.device, contents.next_id

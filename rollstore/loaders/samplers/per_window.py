@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollstore.episode import Ints, Values
+from rollstore.episode import Floats, Ints, Values
+from rollstore.loaders.compiling import compiled, random_bits, random_unit
 from rollstore.loaders.samplers.base import Adaptive, Sampler, Space
 from rollstore.loaders.samplers.window import Addresses
 from rollstore.loaders.sources.episode_values import EpisodeValues
-from rollstore.randomness import Bits, bits, key_of
+from rollstore.randomness import key_of
 
 
 class PerWindow(Adaptive):
@@ -34,8 +35,10 @@ class PerWindow(Adaptive):
         self._set_space(space)
         return self
 
-    def random(self, count: int, attempt: int = 0) -> Bits:
-        return bits(key_of(self.space.seed, "leaf", self.drawn, attempt), np.arange(count))
+    def random(self, count: int, attempt: int = 0) -> Floats:
+        """Numbers from 0 up to 1 for the next batch."""
+        _fill_random(key_of(self.space.seed, "leaf", self.drawn, attempt), out := np.empty(count))
+        return out
 
     def addresses(self, places: Ints, weight: Values | None = None) -> Addresses:
         episodes, numbers = self.episode_values.owners(places)
@@ -59,3 +62,9 @@ class PerWindow(Adaptive):
             self.build_tree()
         else:
             self.update_tree(places)
+
+
+@compiled
+def _fill_random(key: Any, out: Any) -> None:
+    for i in range(len(out)):
+        out[i] = random_unit(random_bits(key, i))

@@ -9,7 +9,8 @@ import torch
 from rollstore.arguments import number, whole_number
 from rollstore.episode import Floats, Ints, Values
 from rollstore.errors import UsageError
-from rollstore.loaders.kernels import find
+from rollstore.loaders.compiling import compiled
+from rollstore.loaders.kernels import bisect
 from rollstore.loaders.samplers.base import Draws, Sampler, Space
 from rollstore.loaders.samplers.per_window import PerWindow
 from rollstore.loaders.samplers.population import join_key
@@ -18,6 +19,7 @@ from rollstore.loaders.samplers.window import Addresses
 
 # With alpha up to 4, no sum of weights then overflows.
 _HIGHEST_PRIORITY = 1e70
+_NO_SOURCE = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
@@ -75,23 +77,18 @@ class PriorityDraws(PerWindow):
 
     def update(self, keys: Ints, starts: Ints, priorities: Floats) -> int:
         """Set the priorities of those addresses that have a window, and give their number."""
-        episode_values = self.episode_values
-        episodes, found = find(episode_values.keys, keys)
-        numbers = starts + self.space.window.before
-        found &= (numbers >= episode_values.low[episodes]) & (
-            numbers < episode_values.high[episodes]
-        )
-        places, priorities = (episode_values.base[episodes] + numbers)[found], priorities[found]
-        if not (priorities.min(initial=0) >= 0 and priorities.max(initial=0) < _HIGHEST_PRIORITY):
+        held, places = self.episode_values, np.empty(len(keys), np.int64)
+        bounds = held.keys, held.low, held.high, held.base
+        count = _keep_found(*bounds, keys, starts, self.space.window.before, places, priorities)
+        places, priorities = places[: abs(count)], priorities[: abs(count)]
+        if count < 0:
             raise UsageError(
                 "Priorities must be finite and not negative, and these run from "
                 f"{priorities.min()} to {priorities.max()}. None was set. Give absolute errors, "
                 "and check that the loss has not diverged."
             )
-        # A priority of 0 stays 0 even with alpha=0, where the power would be 1.
-        leaves = np.where(priorities > 0, priorities**self._spec.alpha, 0.0)
-        episode_values.values[places] = leaves
-        self.fresh = float(leaves.max(initial=self.fresh))
+        leaves = priorities**self._spec.alpha
+        self.fresh = max(self.fresh, _set_leaves(held.values, places, priorities, leaves))
         self.update_tree(places)
         return len(places)
 
@@ -102,8 +99,8 @@ def set_priorities(draws: Draws, source: Any, episode: Any, start: Any, priority
         raise UsageError("Only a loader with sampler=Prioritized() has priorities.")
     if source is None and draws.space.population.source_count > 1:
         raise UsageError("The loader has several stores, so give source=batch.source as well.")
-    sources, episodes, starts = map(_flat, (0 if source is None else source, episode, start))
-    priorities = _flat(priority)
+    sources = _NO_SOURCE if source is None else _flat(source)
+    episodes, starts, priorities = _flat(episode), _flat(start), _flat(priority)
     if any(values.dtype.kind not in "iu" for values in (sources, episodes, starts) if values.size):
         raise UsageError("Addresses are integers. Give batch.episode, batch.start, priorities.")
     if len(starts) != len(episodes) or {len(sources), len(priorities)} - {1, len(episodes)}:
@@ -112,12 +109,53 @@ def set_priorities(draws: Draws, source: Any, episode: Any, start: Any, priority
             f"{len(priorities):,} priorities. Give one of each for a segment: reduce an error for "
             "each step with max or mean."
         )
-    keys = join_key(sources.astype(np.int64), episodes.astype(np.int64))
-    priorities = priorities + np.zeros(keys.shape)  # As float64, and one for each address.
-    return draws.update(keys, starts.astype(np.int64), priorities)
+    keys = episodes.astype(np.int64)
+    if source is not None:
+        keys = join_key(sources.astype(np.int64), keys)
+    each = np.empty(len(keys))
+    each[:] = priorities
+    return draws.update(keys, starts.astype(np.int64), each)
 
 
 def _flat(values: Any) -> Values:
     if isinstance(values, torch.Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values).reshape(-1)
+    return np.asarray(values).ravel()
+
+
+@compiled
+def _keep_found(
+    held: Any,
+    low: Any,
+    high: Any,
+    base: Any,
+    keys: Any,
+    starts: Any,
+    before: int,
+    places: Any,
+    priorities: Any,
+) -> int:
+    """List the leaves of the addresses that have a window, and move their priorities to the front.
+
+    Returns how many there are, which is negated if one of those priorities is not allowed.
+    """
+    bisect(held, keys, places)
+    count, sign = 0, 1
+    for i in range(len(keys)):
+        episode, number = places[i], starts[i] + before
+        if held[episode] == keys[i] and low[episode] <= number < high[episode]:
+            if not 0 <= priorities[i] < _HIGHEST_PRIORITY:
+                sign = -1
+            places[count], priorities[count] = base[episode] + number, priorities[i]
+            count += 1
+    return sign * count
+
+
+@compiled
+def _set_leaves(values: Any, places: Any, priorities: Any, leaves: Any) -> float:
+    """Gives the greatest. A priority of 0 stays 0 even with alpha=0, where the power would be 1."""
+    greatest = 0.0
+    for i, place in enumerate(places):
+        values[place] = leaf = leaves[i] if priorities[i] > 0 else 0.0
+        greatest = max(greatest, leaf)
+    return greatest

@@ -77,4 +77,6 @@ class Window:
 
     def starts(self, numbers: Ints) -> Ints:
         """Where the windows with these numbers start, counting from 0 in each episode."""
+        if self.stride == 1 and not self.before:
+            return numbers
         return numbers * self.stride - self.before

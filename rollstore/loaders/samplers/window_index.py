@@ -1,8 +1,11 @@
 """Finding the episode of a numbered window in time that does not grow with the store."""
 
+from typing import Any
+
 import numpy as np
 
 from rollstore.episode import Ints
+from rollstore.loaders.compiling import compiled
 from rollstore.loaders.samplers.window import Addresses, Window
 
 _BUCKETS_PER_EPISODE = 16  # So that an episode ends in only a few of the buckets.
@@ -31,11 +34,18 @@ class WindowIndex:
                 return self._ends.searchsorted(windows, "right")
             begun = -(-self._ends >> self._shift)  # The buckets that begin before each end.
             self._table = np.repeat(np.arange(len(begun)), np.diff(begun, prepend=0))
-        episodes: Ints = self._table[windows >> self._shift]
-        beyond = np.flatnonzero(windows >= self._ends[episodes])
-        episodes[beyond] = self._ends.searchsorted(windows[beyond], "right")
+        _look_up(self._table, self._shift, self._ends, windows, episodes := np.empty_like(windows))
         return episodes
 
     def addresses(self, windows: Ints, window: Window) -> Addresses:
         episodes = self.episodes(windows)
-        return Addresses(episodes, window.starts(windows - self.firsts[episodes]))
+        return Addresses(episodes, window.starts(windows - self.firsts.take(episodes)))
+
+
+@compiled
+def _look_up(table: Any, shift: int, ends: Any, windows: Any, episodes: Any) -> None:
+    for i, window in enumerate(windows):
+        episodes[i] = table[window >> shift]
+        if window >= ends[episodes[i]]:
+            near = min(episodes[i] + 1, len(ends) - 1)
+            episodes[i] = near if window < ends[near] else np.searchsorted(ends, window, "right")

@@ -75,6 +75,9 @@ class _CacheFile:
             fcntl.flock(file, fcntl.LOCK_SH)  # It lasts as long as the map does.
             size = self._rows * self._field.row_bytes
             mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+        if self._field.row_bytes < mmap.PAGESIZE:  # Large rows gain little, and may not fit in RAM.
+            with suppress(AttributeError, OSError):  # Only some builds of Linux have huge pages.
+                mapped.madvise(mmap.MADV_HUGEPAGE)
         mark_used(self._data)
         rows = np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped)
         return Mapped(rows, starts, edges[edges.searchsorted(starts, "right")])

@@ -16,8 +16,6 @@ from rollstore.loaders import (
     SegmentLoader,
     Sweep,
 )
-from rollstore.loaders.delivery.transfer import Staging
-from tests.loaders.delivery.test_transfer import LateLink
 from tests.loaders.reference import PLACEMENTS, addresses_of, assert_same, naive, take
 from tests.support import assert_identical, noise
 
@@ -78,7 +76,7 @@ def test_stored_fields_equal_a_naive_reference(robots, fill):
             assert_identical(batch.entry_masks[name].expand_as(found)[row].numpy(), real)
 
 
-def test_every_placement_and_buffers_give_the_same_batches(robots, monkeypatch):
+def test_every_placement_and_buffers_give_the_same_batches(robots):
     fields = [
         "observation",
         "action",
@@ -96,9 +94,6 @@ def test_every_placement_and_buffers_give_the_same_batches(robots, monkeypatch):
     elsewhere = next(SegmentLoader(robots, 2, 4, device="meta", **options))
     assert all(elsewhere[name].is_meta for name in expected[0])
     assert repr(elsewhere).replace("meta", "cpu") == repr(expected[0])
-    monkeypatch.setattr(
-        "rollstore.loaders.delivery.pipeline.sender", lambda *_: Staging(LateLink(), 2)
-    )
     for placement in PLACEMENTS:
         take(loader := SegmentLoader(robots, 2, 4, placement=placement, **options), 3)
         resumed = SegmentLoader(robots, 2, 4, placement=placement, **options)

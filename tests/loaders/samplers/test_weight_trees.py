@@ -7,8 +7,8 @@ LEAVES = 40 * 32**2  # Three levels lie above them.
 
 
 def evenly(count):
-    """Bits that stand for fractions spread from 0 to 1, with both extremes."""
-    return np.append(np.arange(count, dtype=np.uint64) * np.uint64(2**64 // count), ~np.uint64(0))
+    """Fractions spread from 0 up to 1, with both extremes."""
+    return np.append(np.arange(count) / count, np.nextafter(1, 0))
 
 
 @pytest.mark.parametrize("kind", ["sums", "visits"])
