@@ -58,14 +58,16 @@ class Allowance:
     def _weigh(self, node: Tree, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
         """The bytes under a node, and how many levels it has."""
         children: Collection[Tree]
-        if isinstance(node, np.ndarray) and node.dtype == object:
+        if isinstance(node, np.ndarray) and node.dtype.kind == "O":
             children = node.reshape(-1)
+        elif isinstance(node, np.ndarray) and node.nbytes:
+            return node.nbytes, 0
+        elif isinstance(node, (list, tuple)):
+            children = node
         elif isinstance(node, ARRAYS):
             return prod(max(n, 1) for n in node.shape) * max(node.dtype.itemsize, 1), 0
         elif isinstance(node, dict):
             children = node.values()
-        elif isinstance(node, list | tuple):
-            children = node
         elif isinstance(node, Shards):
             children = node.trees
         elif isinstance(node, str | bytes):
@@ -80,7 +82,7 @@ class Allowance:
                 if type(child) not in _SCALARS:
                     its_size, its_levels = self._weigh(child, depth + 1, known)
                     size += its_size
-                    levels = max(levels, its_levels)
+                    levels = its_levels if its_levels > levels else levels
             known[id(node)] = size, levels + 1
         size, levels = known[id(node)]
         self.check_depth(depth + levels)

@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 
 from rollstore.arguments import PathLike
+from rollstore.garbage_collector import collector_paused
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import open_backend
 from rollstore.storage.commit import discard_unlisted
 from rollstore.storage.snapshot import writer_lease
 from rollstore.summary import Summary
 from rollstore.tasks.committing.finish import finish
-from rollstore.tasks.plan import Plan, collector_paused, make_plan
+from rollstore.tasks.plan import Plan, make_plan
 from rollstore.tasks.request import Request
 from rollstore.tasks.worker import Receipt, parts_of, read_batch
 

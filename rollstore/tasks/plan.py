@@ -1,13 +1,12 @@
 """Deciding from the ledger which sources to read, and in which batches."""
 
-import gc
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rollstore.garbage_collector import collector_paused
 from rollstore.logs import plugins
 from rollstore.logs.recipe_names import check_names
 from rollstore.recipe import Recipe, load_recipe, recipe_of
@@ -77,21 +76,6 @@ def code_name() -> str:
 def cost(source: Source) -> int:
     """How much work it is to read a source, in bytes."""
     return source.size + source.sidecars.size + BYTES_PER_FILE
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause Python's garbage collector, for work that makes many objects and no cycles.
-
-    Its searches for cycles would take as long as all the rest.
-    """
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @collector_paused()

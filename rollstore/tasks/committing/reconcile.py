@@ -11,6 +11,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from rollstore.errors import SourceError
+from rollstore.garbage_collector import collector_paused
 from rollstore.logs.findings import Findings
 from rollstore.storage.catalog.ledger import READ_AGAIN, Outcome, SourceState, as_runs, held_ids
 from rollstore.storage.commit import Change
@@ -36,7 +37,7 @@ from rollstore.tasks.matching.pool import Arrival, Pool, cut_short
 from rollstore.tasks.matching.result import Result
 from rollstore.tasks.matching.stitching import written_rows
 from rollstore.tasks.matching.warnings import chance_repeats, clashing_splits, conflicts
-from rollstore.tasks.plan import Plan, collector_paused, is_intact
+from rollstore.tasks.plan import Plan, is_intact
 from rollstore.tasks.worker import Reading, Receipt
 from rollstore.tasks.write import EpisodeSink
 

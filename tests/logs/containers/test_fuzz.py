@@ -9,6 +9,7 @@ import io
 import os
 import pickle
 import random
+import re
 import warnings
 
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 
 import rollstore
 from rollstore.errors import SourceError
-from rollstore.logs.containers.pickle.load import load_pickle
+from rollstore.logs.containers.pickle.load import load_appended, load_pickle
 from tests.logs.containers.writers import WRITERS
 from tests.support import episodes, flat
 
@@ -108,3 +109,21 @@ def test_changed_values_are_read_as_the_real_loader_reads_them(protocol):
                 assert np.array_equal(ours, pickle.loads(data))
                 compared += 1
     assert compared > ROUNDS / 10
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_both_unpicklers_make_the_same_of_a_mutation(protocol, monkeypatch):
+    def outcome(data):
+        try:
+            return repr(load_appended(io.BufferedReader(io.BytesIO(data)), len(data)))
+        except SourceError as error:
+            return str(error)
+
+    def outcomes():
+        found = map(outcome, mutations(pickle.dumps(STEPS, protocol), protocol))
+        return [re.sub("0x[0-9a-f]+", "an address", each) for each in found]
+
+    with warnings.catch_warnings(action="ignore"):
+        chosen = outcomes()
+        monkeypatch.setattr("rollstore.logs.containers.pickle.load.is_all_frames", lambda _: False)
+        assert chosen == outcomes()

@@ -1,7 +1,9 @@
 import bz2
 import collections
+import copyreg
 import dataclasses
 import datetime
+import gc
 import gzip
 import io
 import lzma
@@ -16,7 +18,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from rollstore.errors import SourceError
-from rollstore.logs.containers.pickle.load import load_pickle
+from rollstore.logs.containers.pickle import inert
+from rollstore.logs.containers.pickle.frames import is_all_frames
+from rollstore.logs.containers.pickle.load import load_appended, load_pickle
 from rollstore.logs.tree import Opaque
 from tests.support import assert_identical, episode, episodes
 
@@ -25,8 +29,17 @@ def load(data):
     return load_pickle(io.BytesIO(data), len(data))
 
 
+def load_file(data):
+    return load_appended(io.BufferedReader(io.BytesIO(data)), len(data))
+
+
+def framed(opcodes):
+    return b"\x80\x04\x95" + len(opcodes).to_bytes(8, "little") + opcodes
+
+
 def roundtrip(value, protocol=5):
-    return load(pickle.dumps(value, protocol))
+    [tree] = load_file(pickle.dumps(value, protocol))
+    return tree
 
 
 class Call:
@@ -188,3 +201,53 @@ def test_appended_lists_of_steps_stay_separate_episodes(work):
     steps = [{"obs": np.full(3, t), "action": t} for t in range(5)]
     work.read(pickle.dumps(steps[:2]) + pickle.dumps(steps[2:]))
     assert work.column("length") == [2, 3]
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_small_values_need_no_unpickler_in_python(monkeypatch, protocol):
+    monkeypatch.setattr(inert.InertUnpickler, "load", None)
+    steps = [(np.full(n % 90, n), "é" * (n % 200), 2**70, n / 2) for n in range(1000)]
+    first, second = load_file(pickle.dumps(steps, protocol) + pickle.dumps(None, protocol))
+    np.testing.assert_equal(first, steps)
+    assert second is None
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pytest.param(framed(b"]r\xff\xff\xff\x7f."), id="a memo index"),
+        pytest.param(b"\x80\x04]r\xff\xff\xff\x7f.", id="a memo index outside a frame"),
+        pytest.param(framed(b"B\xff\xff\xff\x7f."), id="bytes beyond the frame"),
+        pytest.param(framed(b"\x96" + b"\xff" * 7 + b"\x00."), id="a bytearray beyond it"),
+        pytest.param(framed(b"C\x03a") + b"NN.", id="short bytes beyond it"),
+        pytest.param(framed(b"NJ\x00") + b"NNN.", id="a number beyond it"),
+        pytest.param(framed(b"N.N."), id="a stop inside it"),
+        pytest.param(framed(b"NN.")[:-1], id="a short frame"),
+        pytest.param(b"\x80\x04\x95" + b"\xff" * 8, id="a huge frame"),
+        pytest.param(framed(b"\x82\x01."), id="an extension"),
+    ],
+)
+def test_the_unpickler_in_c_is_kept_from_what_it_does_not_bound(data):
+    assert is_all_frames(io.BytesIO(framed(b"]\x94.")))
+    assert not is_all_frames(io.BytesIO(data))
+
+
+def test_an_extension_code_gives_no_real_object(monkeypatch, tmp_path):
+    monkeypatch.setitem(copyreg._extension_cache, 1, os.mkdir)
+    path = bytes(tmp_path / "marker")
+    [tree] = load_file(framed(b"\x82\x01C%c%b\x85R." % (len(path), path)))
+    assert isinstance(tree, Opaque)
+    assert not os.path.exists(path)
+
+
+def test_the_records_of_a_pickle_go_without_the_garbage_collector():
+    def records():
+        return sum(issubclass(type(each), inert.Record) for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = records()
+        roundtrip([np.zeros(2) for _ in range(10)])
+        assert records() == before
+    finally:
+        gc.enable()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from rollstore.errors import SourceError
-from rollstore.logs.containers.pickle.load import load_pickle, refusing_pickle
+from rollstore.logs.containers.pickle.load import load_appended, refusing_pickle
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import NotALogError, Tree
 
@@ -37,7 +37,6 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     with path.open("rb") as file:
         magic = file.read(8)
     opener = next((opens for mark, opens in _WRAPPERS.items() if magic.startswith(mark)), None)
-    trees = []
     with opener(path) if opener else path.open("rb") as file, refusing_pickle():
         head = file.read(_HEAD_BYTES)
         if not _is_pickle(head):
@@ -45,9 +44,7 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
         if b"joblib.numpy_pickle" in head:
             raise SourceError("It was written by joblib. Save it with pickle or np.savez instead.")
         size = _decoded_size(file, allowance) if opener else allowance.stored_bytes
-        file.seek(0)
-        while file.peek(1):
-            trees.append(load_pickle(file, size))
+        trees = load_appended(file, size)
     if len(trees) > 1 and all(_is_list_of_episodes(tree) for tree in trees):
         yield [element for tree in trees for element in tree]
     else:

@@ -79,22 +79,14 @@ class _Bounded:
         return data
 
 
-# The unpickler that is written in Python. The one in C allocates whatever a corrupt size or memo
-# index asks for, up to 64 GB for one wrong byte.
-_Unpickler: Any = pickle._Unpickler
+class _InertImports:
+    """What makes an unpickler import nothing, and give a `Record` for each object."""
 
-
-class InertUnpickler(_Unpickler):  # type: ignore[misc]
-    """An unpickler that imports nothing, and gives a `Record` for each object. `size` bounds it."""
-
-    dispatch: ClassVar[dict[int, Any]] = dict(_Unpickler.dispatch)
-
-    def __init__(self, file: IO[bytes], size: int) -> None:
-        self._bounded = _Bounded(file, size)
-        super().__init__(self._bounded)
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)  # type: ignore[call-arg]
         self._classes: dict[str, type[Record]] = {}
 
-    def find_class(self, module: str, name: str) -> type[Record]:
+    def find_class(self, module: str, name: str, /) -> type[Record]:
         full = f"{module}.{name}"
         if full not in self._classes:
             self._classes[full] = type("Record", (Record,), {"__slots__": (), "name": full})
@@ -102,6 +94,23 @@ class InertUnpickler(_Unpickler):  # type: ignore[misc]
 
     def persistent_load(self, pid: Any) -> Record:
         return self.find_class("pickle", "persistent_id")(pid)
+
+
+class FastUnpickler(_InertImports, pickle.Unpickler):
+    """The inert unpickler in C. It bounds nothing, so a file must first pass `is_all_frames`."""
+
+
+_Unpickler: Any = pickle._Unpickler
+
+
+class InertUnpickler(_InertImports, _Unpickler):  # type: ignore[misc]
+    """The inert unpickler in Python, which is safe with any bytes. `size` bounds it."""
+
+    dispatch: ClassVar[dict[int, Any]] = dict(_Unpickler.dispatch)
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._bounded = _Bounded(file, size)
+        super().__init__(self._bounded)
 
     def get_extension(self, code: int) -> None:
         self.append(self.find_class("copyreg", f"extension_{code}"))

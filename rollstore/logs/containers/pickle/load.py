@@ -1,4 +1,4 @@
-"""Loading one pickle, with any torch tensors in it, and without running any of it."""
+"""Loading pickles, with any torch tensors in them, and without running any of their code."""
 
 import io
 import lzma
@@ -6,14 +6,16 @@ import pickle
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 
 from rollstore.episode import Values
 from rollstore.errors import SourceError
-from rollstore.logs.containers.pickle.inert import InertUnpickler, Record
+from rollstore.garbage_collector import collector_paused
+from rollstore.logs.containers.pickle.frames import is_all_frames
+from rollstore.logs.containers.pickle.inert import FastUnpickler, InertUnpickler, Record
 from rollstore.logs.containers.pickle.rebuild import Rebuilder
 from rollstore.logs.tree import Opaque, Tree, refusing
 
@@ -63,8 +65,29 @@ def load_pickle(file: IO[bytes], size: int, storage: Callable[[str], Buffer] | N
 
     `size` is that of the whole file. `storage` gives the bytes that torch keeps outside the pickle.
     """
-    with refusing_pickle():
-        return _Tensors(storage).tree(InertUnpickler(file, size).load())
+    return _rebuilt(lambda: InertUnpickler(file, size).load(), storage)
+
+
+def load_appended(file: io.BufferedReader, size: int) -> list[Tree]:
+    """A tree for each pickle in a file of this `size`."""
+
+    def load_all(load: Callable[[], Any]) -> list[Tree]:
+        file.seek(0)
+        trees = []
+        while file.peek(1):
+            trees.append(_rebuilt(load, None))
+        return trees
+
+    file.seek(0)
+    if is_all_frames(file):
+        with suppress(SourceError):  # The two word their errors differently, so one gives them all.
+            return load_all(lambda: FastUnpickler(file).load())
+    return load_all(lambda: InertUnpickler(file, size).load())
+
+
+def _rebuilt(load: Callable[[], Any], storage: Callable[[str], Buffer] | None) -> Tree:
+    with refusing_pickle(), collector_paused():
+        return _Tensors(storage).whole_tree(load())
 
 
 def load_legacy_torch(file: IO[bytes], data: Buffer) -> Tree:
@@ -95,7 +118,7 @@ def load_legacy_torch(file: IO[bytes], data: Buffer) -> Tree:
             offset += size
         if offset != len(data):
             raise ValueError(f"its tensors should end at byte {offset:,} of {len(data):,}")
-        return _Tensors(storages.__getitem__).tree(root)
+        return _Tensors(storages.__getitem__).whole_tree(root)
 
 
 def _dtype(kind: type[Record]) -> np.dtype[Any]:

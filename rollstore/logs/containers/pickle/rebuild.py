@@ -25,23 +25,33 @@ class Rebuilder:
     def __init__(self, more: Mapping[str, Callable[[Record], Tree]]) -> None:
         """Take `more` builders than the built-in ones, each under the name that a pickle uses."""
         self._named = {name: build.__get__(self) for name, build in _BUILDERS.items()} | dict(more)
-        # Objects are kept beside their results, so that their ids cannot be reused.
-        self._done: dict[int, tuple[Any, Tree]] = {}
-        self._builders: dict[type, Callable[[Record], Tree]] = {}
+        self._builders: dict[type, Callable[[Record], Tree]] = {}  # For the records met so far.
+        self._done: dict[int, Tree] = {}  # By the id of the value.
+        self._kept: list[Any] = []  # Those values, so that their ids cannot be reused.
+
+    def whole_tree(self, root: Any) -> Tree:
+        """The tree for a pickle, after which its records are let go."""
+        try:
+            return self.tree(root)
+        finally:  # The builders refer to `self`, so it lasts until the garbage collector runs.
+            self._done.clear()
+            self._kept.clear()
 
     def tree(self, value: Any) -> Tree:
         """The tree for a value. One that the pickle refers to twice is built once."""
         if type(value) in _PLAIN:
             return value
-        if id(value) not in self._done:
-            self._done[id(value)] = value, _CYCLE  # What it finds if it contains itself.
-            self._done[id(value)] = value, self._convert(value)
-        _, tree = self._done[id(value)]
-        return tree
+        if (key := id(value)) not in self._done:
+            self._kept.append(value)
+            self._done[key] = _CYCLE  # What it finds if it contains itself.
+            self._done[key] = self._builders.get(type(value), self._convert)(value)
+        return self._done[key]
 
     def raw(self, value: Any) -> bytes | bytearray | memoryview:
         """The bytes of an array's data, which older protocols hold as text."""
-        data = value if isinstance(value, Latin1) else self.tree(value)
+        if isinstance(value, (bytes, bytearray)):
+            return value
+        data = self.tree(value)
         if isinstance(data, str):
             return data.encode("latin1")
         if isinstance(data, bytes | bytearray | memoryview):
@@ -50,15 +60,14 @@ class Rebuilder:
 
     def _convert(self, value: Any) -> Tree:
         if isinstance(value, Record):
-            if type(value) not in self._builders:
-                name = value.name
-                for old, new in _OLD_NAMES.items():
-                    name = name.replace(old, new)
-                self._builders[type(value)] = self._named.get(name, self._object)
-            return self._builders[type(value)](value)
+            name = value.name
+            for old, new in _OLD_NAMES.items():
+                name = name.replace(old, new)
+            build = self._builders[type(value)] = self._named.get(name, self._object)
+            return build(value)
         if isinstance(value, dict):
             return self._mapping(value.items())
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             plain = _PLAIN.issuperset(map(type, value))
             return value if plain else type(value)(map(self.tree, value))
         if isinstance(value, Latin1):
@@ -152,7 +161,7 @@ class Rebuilder:
         shape = shape if _PLAIN.issuperset(map(type, shape)) else self.tree(shape)
         if isinstance(dtype, Opaque):
             return dtype
-        if not isinstance(dtype, np.dtype) or min(shape, default=0) < 0:
+        if not isinstance(dtype, np.dtype) or (shape and min(shape) < 0):
             raise ValueError("an array has no valid dtype and shape")
         if dtype.hasobject:
             return np.fromiter(self.tree(data), object).reshape(shape)

@@ -29,6 +29,7 @@ CAMERAS_ARE_OFF = (
 _LARGE_ROW = 1024  # In bytes. Rows of this size are stacked only as they are read.
 _WIDEST_REAL = 8  # In bytes. Wider floats differ from one machine to the next.
 _WIDEST_COMPLEX = 2 * _WIDEST_REAL
+_SEQUENCES_AND_DICTS = frozenset({list, tuple, dict})
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
@@ -103,6 +104,8 @@ def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
 
 def unbox(node: Tree) -> Tree:
     """Undo the arrays that np.save puts around dicts and lists, and split structured arrays."""
+    if type(node) in _SEQUENCES_AND_DICTS:  # A log of single steps asks this of each, many times.
+        return node
     while isinstance(node, np.ndarray) and node.dtype == object:
         node = node.tolist()
     if isinstance(node, np.ndarray | np.void) and node.dtype.names:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,19 +50,20 @@ def tuples_in(node: Tree) -> list[Any]:
 
 def _is_tuple(node: Tree) -> bool:
     """Whether a node is a step or an episode given by position, and not a sequence of those."""
-    if not isinstance(node, list | tuple) or not 2 <= len(node) <= _LONGEST_TUPLE:
+    if not isinstance(node, (list, tuple)) or not 2 <= len(node) <= _LONGEST_TUPLE:
         return False
-    if isinstance(node, list) and all(isinstance(item, tuple) for item in node):
-        return False
-    alike = all(isinstance(item, list | tuple) and len(item) == len(node[0]) for item in node)
-    if alike and isinstance(node, list):
-        return False
-    return not all(isinstance(item, dict) for item in node)
+    if isinstance(node, list):
+        alike = all(isinstance(item, list | tuple) and len(item) == len(node[0]) for item in node)
+        if alike or all(isinstance(item, tuple) for item in node):
+            return False
+    return not (isinstance(node[0], dict) and all(isinstance(item, dict) for item in node))
 
 
 def _name_positions(node: Tree) -> Tree:
+    name_of = cache("item_{}".format)  # The steps share their keys, and do not each hold a copy.
+
     def named(items: Tree) -> dict[str, Tree]:
-        return {f"item_{position}": item for position, item in enumerate(unbox(items))}
+        return {name_of(position): item for position, item in enumerate(unbox(items))}
 
     if not tuples_in(node):
         return named(node) if isinstance(node, list | tuple) else node
