@@ -58,16 +58,14 @@ class Allowance:
     def _weigh(self, node: Tree, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
         """The bytes under a node, and how many levels it has."""
         children: Collection[Tree]
-        if isinstance(node, np.ndarray) and node.dtype.kind == "O":
+        if isinstance(node, np.ndarray) and node.dtype == object:
             children = node.reshape(-1)
-        elif isinstance(node, np.ndarray) and node.nbytes:
-            return node.nbytes, 0
-        elif isinstance(node, (list, tuple)):
-            children = node
         elif isinstance(node, ARRAYS):
             return prod(max(n, 1) for n in node.shape) * max(node.dtype.itemsize, 1), 0
         elif isinstance(node, dict):
             children = node.values()
+        elif isinstance(node, list | tuple):
+            children = node
         elif isinstance(node, Shards):
             children = node.trees
         elif isinstance(node, str | bytes):
@@ -79,10 +77,12 @@ class Allowance:
             size = _CONTAINER_BYTES + _SCALAR_BYTES * len(children)
             levels = 0
             for child in children:
-                if type(child) not in _SCALARS:
+                if type(child) is np.ndarray and child.nbytes and not child.dtype.hasobject:
+                    size += child.nbytes  # Without a call, as each step of a list has several.
+                elif type(child) not in _SCALARS:
                     its_size, its_levels = self._weigh(child, depth + 1, known)
                     size += its_size
-                    levels = its_levels if its_levels > levels else levels
+                    levels = max(levels, its_levels)
             known[id(node)] = size, levels + 1
         size, levels = known[id(node)]
         self.check_depth(depth + levels)

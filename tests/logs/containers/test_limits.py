@@ -36,6 +36,7 @@ def sparse_hdf5(work):
         (lambda _: b"\x80\x02" + b"]" * 50_000 + b"a" * 49_999 + b".", "nested too deeply"),
         (lambda _: {**episode(0, 3), **dict.fromkeys(map(str, range(5000)), 1)}, "limits.fields"),
         (lambda _: {"obs": doubling(29)}, "limits.expansion"),
+        (lambda _: {"obs": [np.zeros(50_000)] * 50_000}, "limits.expansion"),
         (sparse_hdf5, "limits.expansion"),
         (lambda _: b"\x80\x05\x8e" + (1 << 40).to_bytes(8, "little"), "truncated"),
         (lambda _: b"\x80\x05\x96" + (1 << 33).to_bytes(8, "little"), "truncated"),

@@ -170,7 +170,7 @@ class Rebuilder:
             raise ValueError(f"an array of shape {shape} and dtype {dtype} has {len(raw)} bytes")
         if not len(raw):
             return np.zeros(shape, dtype)
-        values: Values = np.ndarray(shape, dtype, raw, order=order)
+        values: Values = np.ndarray(shape, dtype, raw, 0, None, order)
         if dtype.kind == "U":
             check_text(values)
         return values

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -98,7 +99,7 @@ def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
         raise SourceError(
             "Some of its steps are not dicts like the others. Remove or correct them."
         )
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(rows))
     return {name: _gather(rows, name) for name in names}
 
 
@@ -193,9 +194,8 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
 def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
     if is_gym_timeout(as_text(name)):
         return [row.get(name, False) for row in rows]
-    if all(name in row for row in rows):
-        return [row[name] for row in rows]
-    return Opaque("a value in only some of the rows")
+    values = [row[name] for row in rows if name in row]
+    return values if len(values) == len(rows) else Opaque("a value in only some of the rows")
 
 
 def _stack(rows: Sequence[Tree]) -> LogValue:
