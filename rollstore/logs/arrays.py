@@ -72,6 +72,8 @@ class Spliced(LazyArray):
         self.dtype = base.dtype
 
     def read(self, start: int, stop: int) -> Values:
+        if len(self._starts) == 1:
+            return self._base[int(self._starts[0]) + start : int(self._starts[0]) + stop]
         first, last = _overlapping(self._edges, start, stop)
         edges = self._edges[first : last + 1].clip(start, stop)
         starts = self._starts[first:last] + (edges[:-1] - self._edges[first:last])

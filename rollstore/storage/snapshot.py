@@ -34,6 +34,7 @@ from rollstore.storage.retention.leases import FOLDER as LEASES
 from rollstore.storage.retention.leases import Lease
 
 FOLDERS = ("versions", "parts", "catalog")
+_NO_EPISODES = TABLES["episodes"].empty_table()  # Making it costs more than a look-up does.
 
 
 class Snapshot:
@@ -134,7 +135,7 @@ class Snapshot:
         wanted = (
             digest_bytes(digests) if isinstance(digests, pa.ChunkedArray) else b"".join(digests)
         )
-        prefixes, found = sorted_prefixes(wanted), [TABLES["episodes"].empty_table()]
+        prefixes, found = sorted_prefixes(wanted), [_NO_EPISODES]
         if not wanted:
             return concat(found)
         for file in self.manifest.catalog.get("episodes", []):

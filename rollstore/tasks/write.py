@@ -19,9 +19,9 @@ class EpisodeSink:
         self._places: dict[bytes, Place] = {}
 
     def add(self, episodes: Episodes, digests: Sequence[bytes]) -> list[Place]:
-        stored = self._base.with_digests(digests)
-        for digest, place in zip(stored["digest"].to_pylist(), places_of(stored), strict=True):
-            self._places.setdefault(digest, self._base.logged(place))
+        if stored := self._base.with_digests(digests):
+            for digest, place in zip(stored["digest"].to_pylist(), places_of(stored), strict=True):
+                self._places.setdefault(digest, self._base.logged(place))
         firsts: dict[bytes, int] = {}
         for i, digest in enumerate(digests):
             if digest not in self._places:

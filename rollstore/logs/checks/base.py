@@ -31,6 +31,8 @@ class Failure(NamedTuple):
 
 def first_rows(episodes: Episodes, rows: Ints) -> Iterator[tuple[int, int, int]]:
     """For each episode with one of these rows: its position, the first such row, and its step."""
+    if not len(rows):
+        return iter(())
     owners, firsts = np.unique(episodes.starts.searchsorted(rows, "right") - 1, return_index=True)
     steps = rows[firsts] - episodes.starts[owners]
     return zip(owners.tolist(), rows[firsts].tolist(), steps.tolist(), strict=True)

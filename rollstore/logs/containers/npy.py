@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -77,13 +78,7 @@ def read_header(file: IO[bytes], size: int, subject: str) -> Header:
         if length > _LONGEST_HEADER:
             raise ValueError(f"{length} bytes long")
         text = file.read(length).decode("utf-8" if major == 3 else "latin1")
-        front, key, back = text.rpartition("'shape'")
-        fields = ast.literal_eval(front + key + back.replace("L", ""))  # Python 2 wrote 3L.
-        shape = tuple(fields["shape"])
-        if not all(type(n) is int and n >= 0 for n in shape):
-            raise ValueError(f"the shape {shape}")
-        dtype = np.lib.format.descr_to_dtype(fields["descr"])
-        order: Literal["C", "F"] = "F" if fields["fortran_order"] else "C"
+        dtype, shape, order = _parse(text)
         header = Header(
             dtype=dtype, shape=shape, order=order, offset=_PREFIX_BYTES + width + length
         )
@@ -95,3 +90,14 @@ def read_header(file: IO[bytes], size: int, subject: str) -> Header:
             f"{size - header.offset:,}. {AGAIN}"
         )
     return header
+
+
+@lru_cache(maxsize=64)  # The files of one writer have few different headers.
+def _parse(text: str) -> tuple[np.dtype[Any], tuple[int, ...], Literal["C", "F"]]:
+    front, key, back = text.rpartition("'shape'")
+    fields = ast.literal_eval(front + key + back.replace("L", ""))  # Python 2 wrote 3L.
+    shape = tuple(fields["shape"])
+    if not all(type(n) is int and n >= 0 for n in shape):
+        raise ValueError(f"the shape {shape}")
+    dtype = np.lib.format.descr_to_dtype(fields["descr"])
+    return dtype, shape, "F" if fields["fortran_order"] else "C"

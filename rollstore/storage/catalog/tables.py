@@ -193,7 +193,8 @@ def without(table: pa.Table, column: str, values: Collection[Any]) -> pa.Table:
 def as_rows(columns: Mapping[str, Any], table: str) -> pa.Table:
     """Rows of a table from some of its columns. The others are null."""
     schema, count = TABLES[table], len(next(iter(columns.values())))
-    return pa.table({f.name: columns.get(f.name, pa.nulls(count, f.type)) for f in schema}, schema)
+    arrays = [columns[f.name] if f.name in columns else pa.nulls(count, f.type) for f in schema]
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def _completed(rows: pa.Table, table: str) -> pa.Table:
