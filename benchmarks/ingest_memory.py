@@ -93,6 +93,7 @@ WRITERS = {
 
 
 INGEST = "import rollstore, sys; rollstore.ingest(sys.argv[1], sys.argv[2])"
+UNPICKLE = "import pickle, sys; steps = pickle.load(open(sys.argv[1], 'rb'))"
 FILL = """
 import os, sys, rollstore, rollstore.loaders
 os.environ["ROLLSTORE_CACHE"] = sys.argv[2] + " cache"
@@ -111,19 +112,27 @@ def peak_megabytes(log, store, script=INGEST):
     return peak * 1024 / 1e6
 
 
-def print_growth(folder):
-    """State has many small rows, so whatever is kept for each row would show."""
-    rng = np.random.default_rng(0)
+def state_peaks(folder, rounds=1):
+    """By steps, the peak in each round. State has small rows, so what is kept for each shows."""
+    rng, peaks = np.random.default_rng(0), {}
     for rows in (1_000_000, 10_000_000):
-        log = {
-            "observations": rng.random((rows, 17), np.float32),
-            "actions": rng.random((rows, 6), np.float32),
-            "rewards": rng.random(rows, np.float32),
-            "timeouts": np.arange(1, rows + 1) % EPISODE == 0,
-        }
-        np.savez(folder / "state.npz", **log)
-        peak = peak_megabytes(folder / "state.npz", folder / f"{rows} steps")
-        print(f"{rows:,} steps of state take {peak:,.0f} MB.", flush=True)
+        np.savez(
+            log := folder / "state.npz",
+            observations=rng.random((rows, 17), np.float32),
+            actions=rng.random((rows, 6), np.float32),
+            rewards=rng.random(rows, np.float32),
+            timeouts=np.arange(1, rows + 1) % EPISODE == 0,
+        )
+        peaks[rows] = ingestion_peaks(log, folder / "state store", rounds)
+    return peaks
+
+
+def ingestion_peaks(log, store, rounds):
+    peaks = []
+    for _ in range(rounds):
+        peaks.append(peak_megabytes(log, store))
+        shutil.rmtree(store)
+    return peaks
 
 
 def print_video_growth(folder):
@@ -167,7 +176,8 @@ def main():
         write_pickle(folder / "tiny", {key: values[:2] for key, values in log.items()}, 5)
         base = peak_megabytes(folder / "tiny", folder / "tiny store")
         print(f"{size:,.0f} MB of arrays. A log of two steps takes {base:,.0f} MB.")
-        print_growth(folder)
+        for steps, [peak] in state_peaks(folder).items():
+            print(f"{steps:,} steps of state take {peak:,.0f} MB.", flush=True)
         print_video_growth(folder)
         print(f"\n{'':22}{'peak MB':>9}{'beyond that / size':>20}")
         for name, write in WRITERS.items():

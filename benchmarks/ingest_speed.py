@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import pickle
 from functools import partial
 
+import ingest_memory
 import numpy as np
 import peers
 import simulated
@@ -165,3 +167,49 @@ def many_files(data, scratch):
         calls=1,
         rounds=9,
     )
+
+
+def small_pieces(data, scratch):
+    """Logs in which the cost of each step, file or row shows, and not that of their bytes."""
+    state = simulated.arrays(simulated.halfcheetah(data, 1_000_000))
+    yield from step_tuples(state, scratch)
+    yield episode_files(state, scratch)
+    fewer, more = ingest_memory.state_peaks(scratch, rounds=3).values()
+    yield Row("Memory to ingest 10M steps", more, "1M steps", fewer, 1.3, is_memory=True)
+
+
+def step_tuples(state, scratch):
+    """As a loop appends them: a step's next observation is the very array of the following step."""
+    count, path = 200_000, scratch / "steps.pkl"
+    observations = [row.copy() for row in state["observations"][: count + 1]]
+    actions = [row.copy() for row in state["actions"][:count]]
+    rewards, dones = state["rewards"][:count].tolist(), state["timeouts"][:count].tolist()
+    following = [-row if done else row for row, done in zip(observations[1:], dones, strict=True)]
+    steps = zip(observations[:-1], actions, rewards, following, dones, strict=True)
+    path.write_bytes(pickle.dumps(list(steps)))
+
+    def load():
+        with path.open("rb") as file:
+            return pickle.load(file)
+
+    work, ingest = "a pickle of 200,000 step tuples", afresh(rollstore.ingest, path, scratch)
+    yield compare(f"Ingesting {work}", ingest, "pickle.load", load, 8, **ONCE)
+    ours = ingest_memory.ingestion_peaks(path, scratch / "of-steps", rounds=1)
+    theirs = [ingest_memory.peak_megabytes(path, "", ingest_memory.UNPICKLE)]
+    yield Row(f"Memory to ingest {work}", ours, "pickle.load", theirs, 2, is_memory=True)
+
+
+def episode_files(state, scratch):
+    state, logs = simulated.in_episodes_of(state, 50), scratch / "episodes"
+    files = [
+        saved({k: v[50 * number :][:50] for k, v in state.items()}, logs / f"{number}.npz")
+        for number in range(20_000)
+    ]
+
+    def load():
+        for path in files:
+            simulated.arrays(path)
+
+    work, ingest = "Ingesting 20,000 one-episode NPZ files", afresh(rollstore.ingest, logs, scratch)
+    times = microseconds({"ours": ingest, "theirs": load}, rounds=1, calls=1, warm_up=False)
+    return Row(work, times["ours"], "np.load", times["theirs"], 3)

@@ -15,7 +15,7 @@ GROUPS = {
     for group in (
         *(batch_speed.state, batch_speed.pixels, batch_speed.pusht),
         *(ingest_speed.ingestion, ingest_speed.many_episodes, ingest_speed.many_files),
-        *(ingest_speed.changed_logs, ingest_speed.exports),
+        *(ingest_speed.changed_logs, ingest_speed.exports, ingest_speed.small_pieces),
         camera_speed.cameras,
     )
 }

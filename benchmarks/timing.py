@@ -13,13 +13,14 @@ _ROUND_SECONDS = 0.1
 
 
 class Row(NamedTuple):
-    """Times are in microseconds, one for each round."""
+    """A figure for each round: a time in microseconds, or else megabytes of memory."""
 
     work: str
     ours: list
     peer: str
     theirs: list
     target: float | None = None  # The most that the ratio may be.
+    is_memory: bool = False
 
     @property
     def ratio(self):
@@ -56,7 +57,8 @@ def print_rows(rows):
         target = (
             f"{row.target:g}{', **missed**' * bool(row.ratio > row.target)}" if row.target else ""
         )
-        cells = row.work, _shown(row.ours), row.peer, _shown(row.theirs), f"{row.ratio:.3g}", target
+        ours, theirs = map(_shown_memory if row.is_memory else _shown, (row.ours, row.theirs))
+        cells = row.work, ours, row.peer, theirs, f"{row.ratio:.3g}", target
         print(f"| {' | '.join(cells)} |", flush=True)
         printed.append(row)
     return printed
@@ -67,6 +69,10 @@ def machine():
         f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} torch threads; "
         f"Python {platform.python_version()}, torch {torch.__version__}, NumPy {np.__version__}"
     )
+
+
+def _shown_memory(megabytes):
+    return f"{statistics.median(megabytes):,.0f} MB"
 
 
 def _shown(times):
