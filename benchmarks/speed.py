@@ -17,7 +17,7 @@ GROUPS = {
         *(loop_speed.transitions, loop_speed.online),
         *(batch_speed.state, batch_speed.pixels, batch_speed.pusht),
         *(ingest_speed.ingestion, ingest_speed.many_episodes, ingest_speed.many_files),
-        *(ingest_speed.changed_logs, ingest_speed.exports),
+        *(ingest_speed.changed_logs, ingest_speed.exports, ingest_speed.small_pieces),
         camera_speed.cameras,
     )
 }

@@ -77,7 +77,9 @@ class Allowance:
             size = _CONTAINER_BYTES + _SCALAR_BYTES * len(children)
             levels = 0
             for child in children:
-                if type(child) not in _SCALARS:
+                if type(child) is np.ndarray and child.nbytes and not child.dtype.hasobject:
+                    size += child.nbytes  # Without a call, as each step of a list has several.
+                elif type(child) not in _SCALARS:
                     its_size, its_levels = self._weigh(child, depth + 1, known)
                     size += its_size
                     levels = max(levels, its_levels)

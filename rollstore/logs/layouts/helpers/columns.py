@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +30,7 @@ CAMERAS_ARE_OFF = (
 _LARGE_ROW = 1024  # In bytes. Rows of this size are stacked only as they are read.
 _WIDEST_REAL = 8  # In bytes. Wider floats differ from one machine to the next.
 _WIDEST_COMPLEX = 2 * _WIDEST_REAL
+_SEQUENCES_AND_DICTS = frozenset({list, tuple, dict})
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
@@ -97,12 +99,14 @@ def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
         raise SourceError(
             "Some of its steps are not dicts like the others. Remove or correct them."
         )
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(rows))
     return {name: _gather(rows, name) for name in names}
 
 
 def unbox(node: Tree) -> Tree:
     """Undo the arrays that np.save puts around dicts and lists, and split structured arrays."""
+    if type(node) in _SEQUENCES_AND_DICTS:  # A log of single steps asks this of each, many times.
+        return node
     while isinstance(node, np.ndarray) and node.dtype == object:
         node = node.tolist()
     if isinstance(node, np.ndarray | np.void) and node.dtype.names:
@@ -190,9 +194,8 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
 def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
     if is_gym_timeout(as_text(name)):
         return [row.get(name, False) for row in rows]
-    if all(name in row for row in rows):
-        return [row[name] for row in rows]
-    return Opaque("a value in only some of the rows")
+    values = [row[name] for row in rows if name in row]
+    return values if len(values) == len(rows) else Opaque("a value in only some of the rows")
 
 
 def _stack(rows: Sequence[Tree]) -> LogValue:
