@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import peers
 import simulated
-from timing import Row, compare, microseconds
+from timing import Row, best_threads, compare, microseconds
 
 import rollstore
 from rollstore.loaders import Normalizer, Prioritized, SegmentLoader
@@ -52,7 +52,8 @@ def state(data, scratch):
     log = simulated.arrays(simulated.halfcheetah(data, 1_000_000))
     store = ingested(log, scratch / "state")
     plain = drawer(store)
-    yield compare("State, mmap", plain, "TorchRL", peers.torchrl_slices(log, 256, 32), 1 / 8)
+    with best_threads(peers.torchrl_slices(log, 256, 32)) as peer:
+        yield compare("State, mmap", plain, "TorchRL", peer, 1 / 8)
     normalizer = Normalizer(store, ["observation", "action"])
     yield compare("Through a Normalizer", lambda: normalizer(plain()), "the plain batch", plain, 2)
     variants = {
@@ -146,7 +147,8 @@ def pixels(data, scratch):
         copy = peers.contiguous_copy(mapped())
         if frames is log:
             yield compare(f"{name}, mmap", mapped, "one copy", copy, targets[0])
-            yield compare(f"{name}, mmap", mapped, "TorchRL", peers.torchrl_slices(log, 16, 64))
+            with best_threads(peers.torchrl_slices(log, 16, 64)) as peer:
+                yield compare(f"{name}, mmap", mapped, "TorchRL", peer)
         yield compare(f"{name}, compressed {ratio:.3g} times", packed, "one copy", copy, targets[1])
 
 

@@ -4,6 +4,7 @@ import os
 import platform
 import statistics
 import time
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,20 @@ class Row(NamedTuple):
 def compare(work, ours, peer, theirs, target=None, rounds=21, calls=None):
     times = microseconds({"ours": ours, "theirs": theirs}, rounds, calls)
     return Row(work, times["ours"], peer, times["theirs"], target)
+
+
+@contextmanager
+def best_threads(peer):
+    """Give torch one thread or all, whichever suits a peer. Several can stall on a busy machine."""
+    usual, times = torch.get_num_threads(), {}
+    for threads in (1, usual):
+        torch.set_num_threads(threads)
+        times[threads] = statistics.median(microseconds({"": peer}, 5)[""])
+    torch.set_num_threads(min(times, key=times.get))
+    try:
+        yield peer
+    finally:
+        torch.set_num_threads(usual)
 
 
 def microseconds(contenders, rounds, calls=None, settle=lambda: None, warm_up=True):

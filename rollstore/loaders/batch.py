@@ -26,8 +26,9 @@ class Notes(NamedTuple):
     edge: bool  # Whether padding repeats real steps.
 
 
-class Contents(NamedTuple):
-    fields: dict[str, Any]
+class Extras(NamedTuple):
+    """The tensors of a batch besides its fields."""
+
     masks: dict[str, Tensor]  # Only those that differ from the segments' own mask.
     attributes: dict[str, Any]
 
@@ -38,26 +39,30 @@ class Places(NamedTuple):
     fields: tuple[tuple[str, int], ...]
     masks: tuple[tuple[str, int], ...]
 
-    def filled(self, tensors: Sequence[Tensor]) -> Contents:
-        return Contents(
-            {name: tensors[place] for name, place in self.fields},
-            {name: tensors[place] for name, place in self.masks},
-            {"episode": tensors[0], "start": tensors[1], "mask": tensors[2]},
-        )
+    def fields_of(self, tensor_at: Callable[[int], Tensor]) -> dict[str, Tensor]:
+        return {name: tensor_at(place) for name, place in self.fields}
+
+    def extras_of(self, tensor_at: Callable[[int], Tensor]) -> Extras:
+        attributes = {"episode": tensor_at(0), "start": tensor_at(1), "mask": tensor_at(2)}
+        return Extras({name: tensor_at(place) for name, place in self.masks}, attributes)
 
 
 class SingleSteps(NamedTuple):
-    """Gathered arrays of one step each, which become tensors once it is known in which shape.
+    """Gathered arrays of one step each, which become tensors when they are first asked for.
 
-    Making a tensor costs as much as gathering a field of single steps, and most users squeeze them.
+    Making a tensor costs as much as gathering a field of single steps. Most trainers want only the
+    fields, and want them squeezed.
     """
 
     places: Places
-    with_time: Sequence[Values]
-    squeezed: Sequence[Values]
+    arrays: Sequence[Values]  # With no time axis.
+    squeezed: bool
 
-    def contents(self, arrays: Sequence[Values]) -> Contents:
-        return self.places.filled([torch.from_numpy(array) for array in arrays])
+    def tensor_at(self, place: int) -> Tensor:
+        array = self.arrays[place]
+        if not self.squeezed and place >= 2:
+            array = array.reshape(len(array), 1, *array.shape[1:])
+        return torch.from_numpy(array)
 
 
 class _Structure(NamedTuple):
@@ -71,10 +76,10 @@ class _Structure(NamedTuple):
 
 def _attribute(name: str) -> Any:
     def get(batch: "Batch") -> Any:
-        return batch._contents.attributes.get(name)
+        return batch._extras.attributes.get(name)
 
     def put(batch: "Batch", tensor: Any) -> None:
-        batch._contents.attributes[name] = tensor
+        batch._extras.attributes[name] = tensor
 
     return property(get, put)
 
@@ -85,7 +90,7 @@ class Batch(MutableMapping[str, Tensor]):
     A `meta.*` value has no time axis. Text is no tensor, but a list with a str for each segment.
     """
 
-    __slots__ = ("_held", "_notes")
+    __slots__ = ("_held_extras", "_held_fields", "_notes")
 
     mask: Tensor = _attribute("mask")  # bool (segments, length): true where the step is real.
     episode: Tensor = _attribute("episode")  # int64 (segments,): episode ids, or -1 for filler.
@@ -93,29 +98,29 @@ class Batch(MutableMapping[str, Tensor]):
     source: Tensor | None = _attribute("source")  # int64 (segments,), given a list of stores.
     weight: Tensor | None = _attribute("weight")  # float32 (segments,): importance weights.
 
-    def __init__(self, contents: Contents | SingleSteps, notes: Notes) -> None:
+    def __init__(
+        self, fields: dict[str, Any] | SingleSteps, extras: Extras | SingleSteps, notes: Notes
+    ) -> None:
         """Loaders make batches. The constructor is not public."""
-        self._held, self._notes = contents, notes
-
-    @property
-    def _contents(self) -> Contents:
-        if not isinstance(self._held, Contents):
-            self._held = self._held.contents(self._held.with_time)
-        return self._held
+        self._held_fields, self._held_extras, self._notes = fields, extras, notes
 
     @property
     def _fields(self) -> dict[str, Any]:
-        return self._contents.fields
+        if isinstance(held := self._held_fields, SingleSteps):
+            held = self._held_fields = held.places.fields_of(held.tensor_at)
+        return held
 
     @property
-    def _masks(self) -> dict[str, Tensor]:
-        return self._contents.masks
+    def _extras(self) -> Extras:
+        if isinstance(held := self._held_extras, SingleSteps):
+            held = self._held_extras = held.places.extras_of(held.tensor_at)
+        return held
 
     @property
     def masks(self) -> dict[str, Tensor]:
         """The mask of each field, which has the shape of its offsets."""
-        fields, masks, attributes = self._contents
-        return {name: masks.get(name, attributes["mask"]) for name in fields}
+        masks, attributes = self._extras
+        return {name: masks.get(name, attributes["mask"]) for name in self._fields}
 
     @property
     def entry_masks(self) -> dict[str, Tensor]:
@@ -123,8 +128,8 @@ class Batch(MutableMapping[str, Tensor]):
 
         Each broadcasts against its field: a vector's is (segments, 1, width).
         """
-        fields, masks, _ = self._contents
-        keys = {name: entry_mask_key(name) for name in fields}
+        fields, masks = self._fields, self._extras.masks
+        keys = {name: entry_mask_key(name) for name in fields if name in masks}
         return {name: masks[key] for name, key in keys.items() if key in masks}
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
@@ -138,13 +143,18 @@ class Batch(MutableMapping[str, Tensor]):
 
     def squeeze(self) -> "Batch":
         """A copy without the time axis wherever that is one step long, as with `length=1`."""
-        if not isinstance(self._held, Contents):
-            return Batch(self._held.contents(self._held.squeezed), self._notes)
+        if (
+            isinstance(held := self._held_fields, SingleSteps)
+            and held is self._held_extras
+            and not held.squeezed
+        ):
+            held = SingleSteps(held.places, held.arrays, True)
+            return Batch(held, held, self._notes)
         out, mask = self.copy(), self.mask
-        fields, masks, attributes = out._contents
+        fields, (masks, attributes) = out._fields, out._extras
         if is_one_step := mask.shape[1:] == (1,):
             attributes["mask"] = mask.squeeze(1)
-        for name, values in self._held.fields.items():
+        for name, values in self._fields.items():
             own = masks.get(name)
             if not (is_one_step if own is None else own.shape[1:] == (1,)):
                 continue
@@ -177,26 +187,26 @@ class Batch(MutableMapping[str, Tensor]):
 
     def copy(self) -> "Batch":
         """A shallow copy, which shares this batch's tensors."""
-        fields, masks, attributes = self._contents
-        return Batch(Contents(fields.copy(), masks.copy(), attributes.copy()), self._notes)
+        masks, attributes = self._extras
+        return Batch(self._fields.copy(), Extras(masks.copy(), attributes.copy()), self._notes)
 
     def __reduce__(self) -> Any:
-        return Batch, (self._contents, self._notes)
+        return Batch, (self._fields, self._extras, self._notes)
 
     __copy__ = copy
 
     def __getitem__(self, name: str) -> Tensor:
         try:
-            values: Tensor = self._contents.fields[name]
+            values: Tensor = self._fields[name]
             return values
         except KeyError:
             raise KeyError(f"The batch has no field {name!r}, only {listing(self, 40)}.") from None
 
     def values(self) -> ValuesView[Tensor]:
-        return self._contents.fields.values()
+        return self._fields.values()
 
     def items(self) -> ItemsView[str, Tensor]:
-        return self._contents.fields.items()
+        return self._fields.items()
 
     def __contains__(self, name: object) -> bool:
         return name in self._fields
@@ -206,8 +216,8 @@ class Batch(MutableMapping[str, Tensor]):
 
     def __delitem__(self, name: str) -> None:
         del self._fields[name]
-        self._masks.pop(name, None)
-        self._masks.pop(entry_mask_key(name), None)
+        self._extras.masks.pop(name, None)
+        self._extras.masks.pop(entry_mask_key(name), None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -250,10 +260,10 @@ def _flatten(batch: Batch) -> tuple[list[Tensor], _Structure]:
     attributes = tuple(name for name in _ATTRIBUTES if getattr(batch, name) is not None)
     tensors = [
         *batch.values(),
-        *batch._masks.values(),
+        *batch._extras.masks.values(),
         *(getattr(batch, name) for name in attributes),
     ]
-    return tensors, _Structure(tuple(batch), tuple(batch._masks), attributes, batch._notes)
+    return tensors, _Structure(tuple(batch), tuple(batch._extras.masks), attributes, batch._notes)
 
 
 def _flatten_with_keys(batch: Batch) -> tuple[list[tuple[Any, Tensor]], _Structure]:
@@ -272,7 +282,7 @@ def _unflatten(tensors: Any, structure: _Structure) -> Batch:
         {name: next(rest) for name in names}
         for names in (structure.fields, structure.masks, structure.attributes)
     )
-    return Batch(Contents(fields, masks, attributes), structure.notes)
+    return Batch(fields, Extras(masks, attributes), structure.notes)
 
 
 pytree.register_pytree_node(

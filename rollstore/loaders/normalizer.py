@@ -132,7 +132,7 @@ class Normalizer(nn.Module):
         """`change` gets a field, its values, and their mask if padding has to be zeros."""
         if not isinstance(batch, Batch):
             raise UsageError("A normaliser is called on a batch. For a tensor, use `normalize`.")
-        if not self.fields:
+        if not self._keys:
             raise UsageError("This normaliser is empty. Give it a store, or load its state.")
         notes, masks, out = notes_of(batch), batch.masks, batch.copy()
         entry_masks = batch.entry_masks
@@ -162,7 +162,8 @@ class Normalizer(nn.Module):
 
     def _buffer_on(self, key: str, device: torch.device) -> Tensor:
         """A buffer on a device. The copy is kept, because copying to a GPU makes the host wait."""
-        tensor: Tensor = getattr(self, key)
+        tensor = self._buffers[key]
+        assert tensor is not None
         if tensor.device == device:
             return tensor
         if (key, device) not in self._moved:

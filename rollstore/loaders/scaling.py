@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.overrides import has_torch_function_unary
 
 from rollstore.loaders.compiling import compiled
 
 # A row is too short for vector instructions, so rows are joined into about this many numbers.
 _STRETCH = 512
+_ALL_REAL = np.empty(0, bool)
 
 
 def scaled_on_host(
@@ -22,21 +24,20 @@ def scaled_on_host(
     """
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
         return None
-    given = (values, center, scale) if real is None else (values, center, scale, real)
-    if torch.overrides.has_torch_function(given) or unpack_dual(values).tangent is not None:  # type: ignore[no-untyped-call]
+    if has_torch_function_unary(values) or unpack_dual(values).tangent is not None:  # type: ignore[no-untyped-call]
         return None
-    if not (values.is_cpu and values.dtype == center.dtype == torch.float32):
+    if not (values.is_cpu and values.dtype is center.dtype is torch.float32):
         return None
     try:
-        rows, centers, scales, *masks = (each.numpy() for each in given)
+        rows, centers = values.numpy(), center.numpy()
+        mask = _ALL_REAL if real is None else real.numpy()
     except RuntimeError:  # It needs a gradient, or is inside `vmap`.
         return None
     steps = rows.shape[: rows.ndim - centers.ndim]
-    if rows.shape != steps + centers.shape or any(mask.shape != steps for mask in masks):
+    if rows.shape != steps + centers.shape or (real is not None and mask.shape != steps):
         return None
     out = np.empty(rows.shape, np.float32)
-    mask = masks[0].ravel() if masks else np.empty(0, bool)
-    _scale(rows.ravel(), centers.ravel(), scales.ravel(), mask, out.ravel())
+    _scale(rows.ravel(), centers.ravel(), scale.numpy().ravel(), mask.ravel(), out.ravel())
     return torch.from_numpy(out)
 
 

@@ -40,8 +40,6 @@ class FlatReader:
     ) -> None:
         self._source, self._sums, self._notes, self._device = source, sums, notes, device
         self._kept: list[Values] = []  # Small arrays that the records point to.
-        per_episode = map(self._address_of, (source.ids, source.lengths, source.origins))
-        self._tables = np.array([len(source.ids), length, *per_episode])
         # The dtype of each tensor, and its shape for one segment.
         self._types: list[tuple[np.dtype[Any], tuple[int, ...]]] = [
             (_INT64, ()),
@@ -49,17 +47,25 @@ class FlatReader:
             (_BOOL, (length,)),
         ]
         fields, masks = {}, {}  # The place of each among the tensors.
-        records = []
+        records: list[Record] = []
         for output in plan.outputs:
             offsets = plan.offsets.get(output.name)
             first, width = (offsets.first, len(offsets.values)) if offsets else (0, length)
             record, field = self._record(output, first, width, has_offsets=bool(offsets))
+            if records and record.key:
+                last = records[-1]
+                record = record._replace(
+                    is_drawn=(last.key, last.first, last.width) == (record.key, first, width)
+                )
             records.append(record)
             fields[output.name] = len(self._types)
             self._types.append((field.numpy_dtype, (width, *field.shape)))
             if record.own_mask:
                 masks[output.name] = len(self._types)
                 self._types.append((_BOOL, (width,)))
+        per_episode = map(self._address_of, (source.ids, source.lengths, source.origins))
+        goal_steps = max(each.width * (each.step > Step.AHEAD) for each in records)
+        self._tables = np.array([len(source.ids), length, *per_episode, goal_steps])
         self._records = np.array(records, _INT64)
         self._places = Places((*fields.items(),), (*masks.items(),))
         self._is_single = length == 1 and all(record.width == 1 for record in records)
@@ -82,24 +88,23 @@ class FlatReader:
 
     def batch_of(self, tensors: Sequence[Tensor]) -> Batch:
         """A batch of the tensors that `gather` gave, which its weights may follow."""
-        contents = self._places.filled(tensors)
+        places, tensor_at = self._places, tensors.__getitem__
+        extras = places.extras_of(tensor_at)
         if len(tensors) > len(self._types):
-            contents.attributes["weight"] = tensors[-1]
-        return Batch(contents, self._notes)
+            extras.attributes["weight"] = tensors[-1]
+        return Batch(places.fields_of(tensor_at), extras, self._notes)
 
     def read_block(self, episode: Ints, start: Ints, serial: int, size: int) -> list[Batch]:
         """Several batches of this size on the CPU. Each field has one array for them all."""
         block = [np.empty((len(episode) // size, size, *s), dtype) for dtype, s in self._types]
         targets = np.array([array.ctypes.data for array in block])
         fill(self._records, self._tables, episode, start, serial, self._notes.edge, targets)
+        if self._is_single:
+            squeezed = zip(*block[:2], *(array[:, :, 0] for array in block[2:]), strict=True)
+            held = [SingleSteps(self._places, arrays, False) for arrays in squeezed]
+            return [Batch(each, each, self._notes) for each in held]
         batches = zip(*block, strict=True)
-        if not self._is_single:
-            return [self.batch_of(list(map(torch.from_numpy, arrays))) for arrays in batches]
-        squeezed = zip(*block[:2], *(array[:, :, 0] for array in block[2:]), strict=True)
-        return [
-            Batch(SingleSteps(self._places, *both), self._notes)
-            for both in zip(batches, squeezed, strict=True)
-        ]
+        return [self.batch_of(list(map(torch.from_numpy, arrays))) for arrays in batches]
 
     def _record(
         self, output: Output, first: int, width: int, has_offsets: bool
@@ -130,6 +135,7 @@ class FlatReader:
             shift=twinned,
             terminated=self._address_of(source.terminated) if rule.value == Value.DISCOUNT else 0,
             own_mask=has_offsets or rule.step != Step.OWN,
+            is_drawn=False,
             key=int(np.uint64(rule.key).view(_INT64)),
             log_discount=int(log_discount.view(_INT64)),
         )

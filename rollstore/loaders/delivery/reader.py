@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from rollstore.episode import NEXT, Ints
-from rollstore.loaders.batch import Batch, Contents, Notes, entry_mask_key
+from rollstore.loaders.batch import Batch, Extras, Notes, entry_mask_key
 from rollstore.loaders.delivery.flat_reader import FlatReader
 from rollstore.loaders.delivery.source_list import SourceList, warn_of_unshared
 from rollstore.loaders.delivery.stream import BatchRequest
@@ -181,7 +181,8 @@ class Reader:
         for group in self._groups:
             group.source.before_reading()
         own: Any = (lambda array: tensor_of(array).clone()) if shared else tensor_of
-        return Batch(Contents(*map(finished, pending)), self._notes)
+        fields, masks, attributes = map(finished, pending)
+        return Batch(fields, Extras(masks, attributes), self._notes)
 
     def _read_group(
         self, group: _Group, episode: Ints, start: Ints, serial: Ints, offsets: Offsets

@@ -8,8 +8,8 @@ from rollstore.loaders.delivery.reader import Reader
 from rollstore.loaders.delivery.stream import Stream
 from rollstore.loaders.delivery.transfer import Courier
 
-# A block stays in the processor's cache. A tensor that is kept holds on to its field of the block.
-_BLOCK_BYTES = 768 << 10
+# Larger blocks are no faster, and a tensor that is kept holds on to its field of the block.
+_BLOCK_BYTES = 1536 << 10
 
 
 class SmallBatches(Prefetcher):

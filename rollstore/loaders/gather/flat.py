@@ -8,7 +8,6 @@ import math
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
@@ -82,6 +81,7 @@ class Record(NamedTuple):
     shift: int  # 1 if the rows are the log's own next values, so that row t - 1 is step t.
     terminated: int
     own_mask: int  # 1 if it writes a mask, which is the target after its own.
+    is_drawn: int  # 1 if the output before has drawn the same goals.
     key: int  # The bits of a uint64.
     log_discount: int  # The bits of a float64.
 
@@ -96,6 +96,7 @@ class Segments(NamedTuple):
     origins: Any
     serial: int
     edge: bool
+    distances: Any  # Those of the goal that was last drawn, for each step.
 
 
 @compiled
@@ -104,8 +105,8 @@ def fill(
 ) -> None:
     """Write a batch to the addresses in `targets`: its ids, starts and mask, then each output.
 
-    `tables` holds the number of episodes, the length of a segment, and the addresses of the
-    episodes' ids, lengths and origins. `serial` is the number of the first segment.
+    `tables` holds the number of episodes, the length of a segment, the addresses of the episodes'
+    ids, lengths and origins, and the most steps of a goal. `serial` is the first segment's number.
     """
     episodes, width = tables[0], tables[1]
     ids, lengths, origins = integers(tables[2]), integers(tables[3]), integers(tables[4])
@@ -116,12 +117,22 @@ def fill(
         integers(targets[1])[i] = start[i] + origins[each]
         _write_mask(targets[2] + i * width, start[i], width, lengths[each])
 
-    segments = Segments(episode, start, lengths, origins, serial, edge)
-    place = 3
+    distances = np.empty(len(episode) * tables[5], np.int64)
+    segments = Segments(episode, start, lengths, origins, serial, edge, distances)
+    singles, place = np.zeros(len(episode) + _MOST_AHEAD_PIECES, np.int64), 3
     for number in range(len(records)):
         record = Record(*to_fixed_tuple(records[number], _RECORD_SIZE))
         target, mask = targets[place], targets[place + 1] if record.own_mask else 0
         place += 1 + record.own_mask
+        if mask:
+            set_bytes(mask, 1, len(episode) * record.width)
+        if record.listed:
+            for i, each in enumerate(episode):
+                prefetch(record.listed + 8 * (integers(record.firsts)[each] + start[i]))
+        if record.width == 1:
+            _locate_singles(record, segments, target, mask, singles)
+            _copy_singles(singles, target, record.row_bytes)
+            continue
         pieces = np.empty((len(episode) * record.width, 2), np.int64)
         count = _locate_pieces(record, segments, target, mask, pieces)
         _copy_pieces(pieces, count, target, record.width * record.row_bytes)
@@ -140,30 +151,37 @@ def _write_mask(target: int, first: int, width: int, length: int) -> None:
 
 
 @helper
+def _is_inside(record: Any, first: int, length: int) -> Any:
+    """Whether a segment copies consecutive steps, none of which is padding or a final value."""
+    is_field = record.value == Value.FIELD and record.step <= Step.AHEAD.value
+    return is_field and 0 <= first <= length - record.width - record.ahead
+
+
+@helper
+def _locate_singles(record: Any, segments: Any, target: int, mask: int, addresses: Any) -> None:
+    # Unsigned, which spares Numba's test for a negative index.
+    for i in range(np.uint64(len(segments.episode))):
+        episode, first = np.uint64(segments.episode[i]), segments.start[i] + record.first
+        if _is_inside(record, first, segments.lengths[episode]):
+            addresses[i] = _address(record, episode, first + record.ahead - record.shift, 1)
+        else:
+            addresses[i] = _locate(record, segments, np.int64(i), 0, target, mask)
+
+
+@helper
 def _locate_pieces(record: Any, segments: Any, target: int, mask: int, pieces: Any) -> int:
     """List the address and size of each piece of memory that makes up an output, and count them."""
     width, size, count = record.width, record.row_bytes, 0
-    is_field = record.value == Value.FIELD and record.step <= Step.AHEAD.value
-    # Away from the ends of its episode, such a segment is one piece.
-    is_one_piece = is_field and (width == 1 or not record.listed)
-    if mask:
-        set_bytes(mask, 1, len(segments.episode) * width)
-    if record.listed:
-        for i in range(len(segments.episode)):
-            first = integers(record.firsts)[segments.episode[i]] + segments.start[i]
-            prefetch(record.listed + 8 * first)
-    # Unsigned, which spares Numba's test for a negative index.
-    for i in range(numba.uint64(len(segments.episode))):
-        episode = numba.uint64(segments.episode[i])
-        first, length = segments.start[i] + record.first, segments.lengths[episode]
-        if is_one_piece and 0 <= first <= length - width - record.ahead:
+    for i, episode in enumerate(segments.episode):
+        first = segments.start[i] + record.first
+        if not record.listed and _is_inside(record, first, segments.lengths[episode]):
             step = first + record.ahead - record.shift
-            pieces[numba.uint64(count)] = _address(record, episode, step, width), width * size
+            pieces[count] = _address(record, episode, step, width), width * size
             count += 1
             continue
         following = -1  # The address that would extend the last piece.
         for j in range(width):
-            address = _locate(record, segments, numba.int64(i), j, target, mask)
+            address = _locate(record, segments, i, j, target, mask)
             if address == following:
                 pieces[count - 1, 1] += size
             else:
@@ -179,7 +197,7 @@ def _locate(record: Any, segments: Any, i: int, j: int, target: int, mask: int) 
     episode, wanted = segments.episode[i], segments.start[i] + record.first + j
     length, place = segments.lengths[episode], i * record.width + j
     own = min(max(wanted, 0), length - 1)
-    step, is_known = _step(record, episode, own, length, segments.serial + i)
+    step, is_known = _step(record, segments, i, place, own)
     is_real = is_known and own == wanted
     if mask:
         set_bytes(mask + place, is_real, 1)
@@ -203,23 +221,32 @@ def _locate(record: Any, segments: Any, i: int, j: int, target: int, mask: int) 
 
 
 @helper
-def _step(record: Any, episode: int, own: int, length: int, serial: int) -> tuple[int, bool]:
+def _step(record: Any, segments: Any, i: int, place: int, own: int) -> tuple[int, bool]:
     """The step that an output shows for the step `own`, and whether the log had such a step."""
     if record.step == Step.OWN:
         return own, True
+    episode = segments.episode[i]
+    length = segments.lengths[episode]
     if record.step == Step.AHEAD:
         step, is_known = min(own + record.ahead, length), True
     else:
         left = _last_known(record.goal_has_final, episode, length) - own
-        random, distance = random_bits(random_bits(np.uint64(record.key), serial), own), left
-        if record.step == Step.FUTURE_GOAL:
-            distance = 1 + random_below(random, max(left, 1))
-        elif record.step == Step.GEOMETRIC_GOAL:
-            log_discount = np.int64(record.log_discount).view(np.float64)
-            distance = 1 + int(min(math.log1p(-random_unit(random)) / log_discount, left))
-        step, is_known = own + min(distance, left), left > 0
+        if not record.is_drawn:
+            random = random_bits(random_bits(np.uint64(record.key), segments.serial + i), own)
+            segments.distances[place] = _goal_distance(record, random, left)
+        step, is_known = own + min(segments.distances[place], left), left > 0
     last = _last_known(record.has_final, episode, length)
     return min(step, last), is_known and step <= last
+
+
+@helper
+def _goal_distance(record: Any, random: Any, left: int) -> Any:
+    if record.step == Step.FUTURE_GOAL:
+        return 1 + random_below(random, max(left, 1))
+    if record.step == Step.GEOMETRIC_GOAL:
+        log_discount = np.int64(record.log_discount).view(np.float64)
+        return 1 + int(min(math.log1p(-random_unit(random)) / log_discount, left))
+    return left
 
 
 @helper
@@ -250,5 +277,34 @@ def _copy_pieces(pieces: Any, count: int, target: int, usual_bytes: int) -> None
         elif size > _AHEAD_BYTES:
             copy(target, source, size)
         else:
-            copy_ahead(target, source, size, pieces[numba.uint64(min(i + ahead, count - 1)), 0])
+            copy_ahead(target, source, size, pieces[np.uint64(min(i + ahead, count - 1)), 0])
+        target += size
+
+
+@helper
+def _copy_singles(addresses: Any, target: int, size: int) -> None:
+    """The usual sizes have a loop each, in which a copy is one instruction."""
+    if size == 1:
+        _copy_rows(addresses, target, 1)
+    elif size == 4:
+        _copy_rows(addresses, target, 4)
+    elif size == 8:
+        _copy_rows(addresses, target, 8)
+    elif size:
+        _copy_rows(addresses, target, size)
+
+
+@helper
+def _copy_rows(addresses: Any, target: int, size: int) -> None:
+    """`addresses` ends with spare entries, so that there is always one to prefetch."""
+    ahead = np.uint64(min(_AHEAD_BYTES // size, _MOST_AHEAD_PIECES))
+    for i in range(ahead):
+        prefetch(addresses[i])
+    for i in range(np.uint64(len(addresses) - _MOST_AHEAD_PIECES)):
+        if addresses[i] == _ZEROS:
+            set_bytes(target, 0, size)
+        elif ahead:
+            copy_ahead(target, addresses[i], size, addresses[i + ahead])
+        else:
+            copy(target, addresses[i], size)
         target += size

@@ -45,7 +45,7 @@ def both_ways(source, length, shift, **options):
 def assert_same_next(fast, general):
     found, expected = next(fast), next(general)
     expected.source = None
-    assert_same(found.squeeze(), expected.squeeze())
+    assert_same(found.squeeze().squeeze(), expected.squeeze())
     assert_same(found, expected)
 
 
