@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -17,6 +18,7 @@ ALWAYS_ALLOWED = 64 << 20
 # Rough sizes in memory. They only have to make a tree of many small things count as large.
 _CONTAINER_BYTES = 64
 _SCALAR_BYTES = 8
+_SMALL_TUPLE = 16
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -75,15 +77,20 @@ class Allowance:
         if id(node) not in known:
             self.check_depth(depth + 1)
             size = _CONTAINER_BYTES + _SCALAR_BYTES * len(children)
-            levels = 0
+            levels = inner = 0
+            if set(map(type, children)) == {tuple} and max(map(len, children)) <= _SMALL_TUPLE:
+                # A list of single steps is weighed as one, and not with a call for each.
+                size += _CONTAINER_BYTES * len(children)
+                children, inner = list(chain.from_iterable(children)), 1
+                size += _SCALAR_BYTES * len(children)
             for child in children:
                 if type(child) is np.ndarray and child.nbytes and not child.dtype.hasobject:
                     size += child.nbytes  # Without a call, as each step of a list has several.
                 elif type(child) not in _SCALARS:
-                    its_size, its_levels = self._weigh(child, depth + 1, known)
+                    its_size, its_levels = self._weigh(child, depth + 1 + inner, known)
                     size += its_size
                     levels = max(levels, its_levels)
-            known[id(node)] = size, levels + 1
+            known[id(node)] = size, levels + 1 + inner
         size, levels = known[id(node)]
         self.check_depth(depth + levels)
         return size, levels

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rollstore.episode import Bools, Edge, Episodes, Ints, Values
 from rollstore.errors import SourceError
+from rollstore.garbage_collector import collector_paused
 from rollstore.logs.checks import validate
 from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.checks.constant import ConstantFields
@@ -57,7 +58,8 @@ def read_source(
         files.used.clear()
         with container.open(path, recipe.limits, findings.warn, careful, wanted) as tree:
             try:
-                tapes = read_tapes(with_stamped_cameras(tree, files, recipe), recipe, findings)
+                with collector_paused():  # A list of single steps is millions of objects.
+                    tapes = read_tapes(with_stamped_cameras(tree, files, recipe), recipe, findings)
                 cuts = cut_tapes(tapes, files, recipe, findings)
                 table = read_cuts(cuts, recipe, sink, findings, on_progress)
             except SourceError as error:  # A reading that was passed over may be the cause.

@@ -25,9 +25,15 @@ class Rebuilder:
     def __init__(self, more: Mapping[str, Callable[[Record], Tree]]) -> None:
         """Take `more` builders than the built-in ones, each under the name that a pickle uses."""
         self._named = {name: build.__get__(self) for name, build in _BUILDERS.items()} | dict(more)
-        self._builders: dict[type, Callable[[Record], Tree]] = {}  # For the records met so far.
+        # By type. Those for records are added as they are met.
+        self._builders: dict[type, Callable[[Any], Tree]] = dict.fromkeys(
+            (list, tuple), self._items
+        )
         self._done: dict[int, Tree] = {}  # By the id of the value.
         self._kept: list[Any] = []  # Those values, so that their ids cannot be reused.
+        # The dtype for each pickled dtype's id, shape and size that have proved to agree. The steps
+        # of a log have few.
+        self._checked: dict[tuple[int, tuple[int, ...], int], np.dtype[Any]] = {}
 
     def whole_tree(self, root: Any) -> Tree:
         """The tree for a pickle, after which its records are let go."""
@@ -36,16 +42,18 @@ class Rebuilder:
         finally:  # The builders refer to `self`, so it lasts until the garbage collector runs.
             self._done.clear()
             self._kept.clear()
+            self._checked.clear()
 
     def tree(self, value: Any) -> Tree:
         """The tree for a value. One that the pickle refers to twice is built once."""
         if type(value) in _PLAIN:
             return value
-        if (key := id(value)) not in self._done:
+        key, done = id(value), self._done
+        if key not in done:
             self._kept.append(value)
-            self._done[key] = _CYCLE  # What it finds if it contains itself.
-            self._done[key] = self._builders.get(type(value), self._convert)(value)
-        return self._done[key]
+            done[key] = _CYCLE  # What it finds if it contains itself.
+            done[key] = self._builders.get(type(value), self._convert)(value)
+        return done[key]
 
     def raw(self, value: Any) -> bytes | bytearray | memoryview:
         """The bytes of an array's data, which older protocols hold as text."""
@@ -67,14 +75,16 @@ class Rebuilder:
             return build(value)
         if isinstance(value, dict):
             return self._mapping(value.items())
-        if isinstance(value, (list, tuple)):
-            plain = _PLAIN.issuperset(map(type, value))
-            return value if plain else type(value)(map(self.tree, value))
         if isinstance(value, Latin1):
             return value.decode("latin1")
         if isinstance(value, memoryview):
             return value
         return Opaque("a class or function" if isinstance(value, type) else "a set")
+
+    def _items(self, items: list[Any] | tuple[Any, ...]) -> Tree:
+        if _PLAIN.issuperset(map(type, items)):
+            return items
+        return type(items)([item if type(item) in _PLAIN else self.tree(item) for item in items])
 
     def _mapping(self, pairs: Any) -> dict[Any, Tree]:
         return {self._key(key): self.tree(value) for key, value in pairs}
@@ -157,6 +167,10 @@ class Rebuilder:
         return values if isinstance(values, Opaque) else values[()]
 
     def _values(self, data: Any, described: Any, shape: Any, order: Any) -> Values | Opaque:
+        if type(data) in (bytes, bytearray) and type(shape) is tuple:
+            known = self._checked.get((id(described), shape, len(data)))
+            if known is not None:
+                return np.ndarray(shape, known, data, 0, None, order)
         dtype = self.tree(described)
         shape = shape if _PLAIN.issuperset(map(type, shape)) else self.tree(shape)
         if isinstance(dtype, Opaque):
@@ -173,6 +187,8 @@ class Rebuilder:
         values: Values = np.ndarray(shape, dtype, raw, 0, None, order)
         if dtype.kind == "U":
             check_text(values)
+        else:
+            self._checked[id(described), tuple(shape), len(raw)] = dtype
         return values
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
+from operator import itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -94,8 +95,8 @@ def leaves(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, Tree]:
 
 def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
     """A list of steps as a dict of lists."""
-    rows = [unbox(step) for step in steps]
-    if not all(isinstance(row, dict) for row in rows):
+    rows = steps if set(map(type, steps)) == {dict} else [unbox(step) for step in steps]
+    if not all(issubclass(kind, dict) for kind in set(map(type, rows))):
         raise SourceError(
             "Some of its steps are not dicts like the others. Remove or correct them."
         )
@@ -106,6 +107,8 @@ def by_key(steps: Sequence[Tree]) -> dict[Any, Tree]:
 def unbox(node: Tree) -> Tree:
     """Undo the arrays that np.save puts around dicts and lists, and split structured arrays."""
     if type(node) in _SEQUENCES_AND_DICTS:  # A log of single steps asks this of each, many times.
+        return node
+    if type(node) is np.ndarray and node.dtype.kind not in "OV":
         return node
     while isinstance(node, np.ndarray) and node.dtype == object:
         node = node.tolist()
@@ -194,8 +197,10 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
 def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
     if is_gym_timeout(as_text(name)):
         return [row.get(name, False) for row in rows]
-    values = [row[name] for row in rows if name in row]
-    return values if len(values) == len(rows) else Opaque("a value in only some of the rows")
+    try:
+        return list(map(itemgetter(name), rows))
+    except KeyError:
+        return Opaque("a value in only some of the rows")
 
 
 def _stack(rows: Sequence[Tree]) -> LogValue:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -40,12 +42,22 @@ def tuples_in(node: Tree) -> list[Any]:
     """The tuples of a list of them, or of a list of such lists. Empty for any other node."""
     if not isinstance(node, list | tuple) or not node:
         return []
+    if _are_plain_tuples(node):
+        return list(node)
     elements = [unbox(element) for element in node]
     if all(map(_is_tuple, elements)):
         return elements
     inner = [step for e in elements if isinstance(e, list | tuple) for step in map(unbox, e)]
     nested = all(isinstance(e, list | tuple) for e in elements) and all(map(_is_tuple, inner))
     return inner if nested else []
+
+
+def _are_plain_tuples(node: Tree) -> bool:
+    """The usual case of `_is_tuple` for a whole list, with no call for each of a million steps."""
+    if set(map(type, node)) != {tuple}:
+        return False
+    fit = all(2 <= length <= _LONGEST_TUPLE for length in set(map(len, node)))
+    return fit and dict not in set(map(type, map(itemgetter(0), node)))
 
 
 def _is_tuple(node: Tree) -> bool:
@@ -67,6 +79,9 @@ def _name_positions(node: Tree) -> Tree:
 
     if not tuples_in(node):
         return named(node) if isinstance(node, list | tuple) else node
+    if _are_plain_tuples(node):
+        names = list(map(name_of, range(_LONGEST_TUPLE)))
+        return list(map(dict, map(zip, repeat(names), node)))
     elements = map(unbox, node)
     return [named(e) if _is_tuple(e) else [named(step) for step in e] for e in elements]
 
