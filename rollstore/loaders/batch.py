@@ -1,7 +1,7 @@
 """`Batch`, the mapping of field names to tensors that a loader yields."""
 
 from collections.abc import Callable, ItemsView, Iterator, MutableMapping, Sequence, ValuesView
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # The tensors that a batch has as attributes, besides its fields.
 _ATTRIBUTES = ("mask", "episode", "start", "source", "weight")
+_T = TypeVar("_T")
 
 
 class Notes(NamedTuple):
@@ -64,6 +65,13 @@ class SingleSteps(NamedTuple):
             array = array.reshape(len(array), 1, *array.shape[1:])
         return torch.from_numpy(array)
 
+    def made(self, part: Callable[[Places, Callable[[int], Tensor]], _T]) -> _T:
+        """The fields or the extras. A first look in inference mode leaves them fit for training."""
+        if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+            return part(self.places, self.tensor_at)
+        with torch.inference_mode(False):
+            return part(self.places, self.tensor_at)
+
 
 class _Structure(NamedTuple):
     """The names and notes of a batch: all that is needed to rebuild it from its tensors."""
@@ -107,13 +115,13 @@ class Batch(MutableMapping[str, Tensor]):
     @property
     def _fields(self) -> dict[str, Any]:
         if isinstance(held := self._held_fields, SingleSteps):
-            held = self._held_fields = held.places.fields_of(held.tensor_at)
+            held = self._held_fields = held.made(Places.fields_of)
         return held
 
     @property
     def _extras(self) -> Extras:
         if isinstance(held := self._held_extras, SingleSteps):
-            held = self._held_extras = held.places.extras_of(held.tensor_at)
+            held = self._held_extras = held.made(Places.extras_of)
         return held
 
     @property

@@ -104,7 +104,8 @@ class FlatReader:
             held = [SingleSteps(self._places, arrays, False) for arrays in squeezed]
             return [Batch(each, each, self._notes) for each in held]
         batches = zip(*block, strict=True)
-        return [self.batch_of(list(map(torch.from_numpy, arrays))) for arrays in batches]
+        with torch.inference_mode(False):  # The later batches may be taken outside that mode.
+            return [self.batch_of(list(map(torch.from_numpy, arrays))) for arrays in batches]
 
     def _record(
         self, output: Output, first: int, width: int, has_offsets: bool

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -105,3 +106,22 @@ def test_no_tensor_is_saved_or_sent_with_the_values_of_another(work):
     for batch in take(SegmentLoader(work.store, 4, 3, sampler=Sweep()), 3):
         for tensor in (*batch.values(), batch.mask, batch.episode, batch.start):
             assert tensor.untyped_storage().nbytes() == tensor.nbytes
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_inference_mode_spoils_no_batch_that_was_drawn_outside_it(work, length):
+    work.read(episodes(9, 20))
+    loader = SegmentLoader(work.store, length, 3)
+    with torch.inference_mode():
+        next(loader)
+    batch = next(loader)
+    with torch.inference_mode():
+        batch["action"], batch.mask
+    assert not any(each.is_inference() for each in (*batch.values(), batch.mask))
+
+
+def test_a_compiled_function_can_be_the_first_to_read_a_batch(work):
+    work.read(episodes(9, 20))
+    batch = next(SegmentLoader(work.store, 1, 3))
+    whole = torch.compile(lambda each: each["action"] + 0, backend="eager", fullgraph=True)
+    assert torch.equal(whole(batch), batch["action"])
