@@ -198,8 +198,15 @@ class Batch(MutableMapping[str, Tensor]):
         masks, attributes = self._extras
         return Batch(self._fields.copy(), Extras(masks.copy(), attributes.copy()), self._notes)
 
-    def __reduce__(self) -> Any:
-        return Batch, (self._fields, self._extras, self._notes)
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """In the form in which release 0.1.0 pickled a batch, so that those still load."""
+        state = {name: getattr(self, name) for name in ("_fields", "_notes", *_ATTRIBUTES)}
+        return None, state | {"_masks": self._extras.masks}
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        _, saved = state
+        self._held_fields, self._notes = saved["_fields"], saved["_notes"]
+        self._held_extras = Extras(saved["_masks"], {name: saved[name] for name in _ATTRIBUTES})
 
     __copy__ = copy
 

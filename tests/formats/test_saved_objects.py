@@ -9,6 +9,7 @@ import torch
 
 import rollstore
 from rollstore import loaders
+from rollstore.loaders.batch import Notes
 from tests.formats.saved_objects import SAMPLERS, loader_of
 
 SAVED = Path(__file__).with_name("0.1.0")
@@ -50,3 +51,13 @@ def test_objects_that_were_saved_whole_load(store):
     for field in fresh.fields:
         assert torch.equal(saved["normalizer"](batch)[field], fresh(batch)[field])
     assert saved["settings"][-3:] == [loaders.NStep(2, 0.9), loaders.Goal(), loaders.ReturnToGo()]
+
+
+def test_a_saved_batch_loads_and_is_saved_again_with_the_same_classes(tmp_path):
+    with torch.serialization.safe_globals([loaders.Batch, Notes]):
+        torch.save(torch.load(SAVED / "batch.pt"), tmp_path / "batch.pt")
+        batch = torch.load(tmp_path / "batch.pt")
+    assert batch["action"].tolist() == [[3, 4]]
+    assert (batch.episode.tolist(), batch.start.tolist(), batch.source) == ([0], [0], None)
+    assert batch.mask.tolist() == [[True, True]]
+    assert batch.masks["next_action"].tolist() == [[True, False]]
