@@ -10,6 +10,7 @@ from rollstore.loaders.delivery.transfer import Courier
 
 # Larger blocks are no faster, and a tensor that is kept holds on to its field of the block.
 _BLOCK_BYTES = 1536 << 10
+_BLOCK_BATCHES = 128  # So that no call has to make thousands of tiny batches.
 
 
 class SmallBatches(Prefetcher):
@@ -26,7 +27,7 @@ class SmallBatches(Prefetcher):
             return super().take()
         if stream.epoch != self._epoch or stream.batch not in self._waiting:
             size = stream.space.batch_size
-            request = stream.block(_BLOCK_BYTES // (size * flat.segment_bytes))
+            request = stream.block(min(_BLOCK_BYTES // (size * flat.segment_bytes), _BLOCK_BATCHES))
             if request is None:
                 return super().take()
             episode, start, _ = request.addresses

@@ -125,3 +125,9 @@ def test_a_compiled_function_can_be_the_first_to_read_a_batch(work):
     batch = next(SegmentLoader(work.store, 1, 3))
     whole = torch.compile(lambda each: each["action"] + 0, backend="eager", fullgraph=True)
     assert torch.equal(whole(batch), batch["action"])
+
+
+def test_tiny_batches_are_not_read_thousands_ahead(work):
+    work.read(episodes(9, 20))
+    next(loader := SegmentLoader(work.store, 2, 1, fields=["terminated"]))
+    assert 1 < len(loader._pipeline.prefetcher._waiting) < 1000
