@@ -51,6 +51,15 @@ def narrowed(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 
+def narrowed_array(array: Values, device: torch.device) -> Values:
+    """The same for an array."""
+    dtype = NUMPY_DTYPES[dtype_on(device, torch_dtype(array.dtype))]
+    if dtype == array.dtype:
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a tensor from the host, without waiting for a device. It must not change afterwards."""
     return narrowed(tensor, device).to(device, non_blocking=device.type not in _BLOCKING_DEVICES)
@@ -84,7 +93,7 @@ def staged(array: Values, device: torch.device) -> Tensor:
 def upload(arrays: Sequence[Values], device: torch.device) -> list[Tensor]:
     """Take many small arrays to a device in one copy. The tensors are views of one allocation."""
     if device.type in SINGLE_PRECISION_DEVICES:
-        arrays = [narrowed(torch.tensor(array), device).numpy() for array in arrays]
+        arrays = [narrowed_array(array, device) for array in arrays]
     sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays)
     *offsets, size = accumulate(sizes, initial=0)
     packed = host_tensor((size,), np.uint8, device)

@@ -14,7 +14,7 @@ from rollstore.loaders.compiling import compiled, copy_ahead
 from rollstore.loaders.cuda import StreamOrder
 from rollstore.loaders.gather.device import allocate, put, select
 from rollstore.loaders.gather.pending_batch import Deferred, Pending, indexable
-from rollstore.loaders.tensors import moved, narrowed, staged, upload
+from rollstore.loaders.tensors import moved, narrowed_array, staged, upload
 from rollstore.steps import are_same
 
 # On these devices NumPy is faster than torch, and uses no threads.
@@ -94,7 +94,7 @@ class Pool:
             held, values = indexable(self._select_now(name, rows)), indexable(values)
             return bool(((held == values) | (held.isnan() & values.isnan())).all())
         if not self.on_host:
-            values = narrowed(torch.tensor(values), self.device).numpy()
+            values = narrowed_array(values, self.device)
         return are_same(self.read(name, rows), values)
 
     def gather(self, name: str, rows: Ints) -> Pending:

@@ -103,3 +103,12 @@ def test_writes_and_reads_on_different_streams_wait_for_each_other(monkeypatch):
     fill(buffer, 1)
     assert collecting.after == [training]
     assert set(kept_for) == {collecting, training}
+
+
+@pytest.mark.parametrize(("order", "default_device"), [(-1, "cpu"), (1, "meta")])
+def test_flipped_arrays_and_another_default_device_are_no_obstacle(order, default_device):
+    buffer, seen = ReplayBuffer(), np.arange(9.0).reshape(3, 1, 3)[..., ::order]
+    with torch.device(default_device):
+        for t in range(2):
+            buffer.extend({"observation": seen[t], "next_observation": seen[t + 1]})
+    assert buffer[:]["observation"].tolist() == seen[:2, 0].tolist()
