@@ -70,12 +70,17 @@ class Incoming(NamedTuple):
 
         Only the flags come to the host, which has to know where episodes end.
         """
-        values, on_device = [], {}
-        for name, value in leaves(given):
+        named, values, on_device = list(leaves(given)), [], {}
+        for name, value in named:
             if isinstance(value, Tensor) and value.device == device and name not in FLAGS:
                 field = fields.get(name) or fields.get(name.removeprefix(NEXT))
                 dtype = NUMPY_DTYPES.get(value.dtype)
-                if dtype is not None and (field is None or field.numpy_dtype == dtype):
+                if field is None:  # Next values will be cast to the dtype of the first values.
+                    twin = dict(named).get(name.removeprefix(NEXT), value)
+                    stays = isinstance(twin, Tensor) and twin.dtype == value.dtype
+                else:
+                    stays = field.numpy_dtype == dtype
+                if dtype is not None and stays:
                     on_device[name] = value.detach()
                     value = np.broadcast_to(np.zeros((), dtype), value.shape)
             values.append((name, value))

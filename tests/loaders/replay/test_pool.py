@@ -112,3 +112,10 @@ def test_flipped_arrays_and_another_default_device_are_no_obstacle(order, defaul
         for t in range(2):
             buffer.extend({"observation": seen[t], "next_observation": seen[t + 1]})
     assert buffer[:]["observation"].tolist() == seen[:2, 0].tolist()
+
+
+def test_the_first_next_values_are_cast_to_their_field():
+    buffer = ReplayBuffer()
+    buffer.add_steps({"observation": torch.zeros(2), "next_observation": torch.ones(2).double()})
+    following = buffer.read(0, ["next_observation"])["next_observation"]
+    assert (following.tolist(), following.dtype) == ([1], np.float32)
