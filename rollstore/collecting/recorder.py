@@ -69,7 +69,7 @@ class _VectorRecordingWrapper(VectorWrapper):
                 "Make it with a batch_size that equals num_envs."
             )
         self._resets = _Resets(env)
-        batched = hasattr(sink, "add_steps")
+        batched = _takes_batches(sink)
         self._recorder = BatchRecorder(sink, env) if batched else EpisodeRecorders(sink, env)
         self._ended = np.zeros(env.num_envs, bool)  # Whose episode is over, and has not been reset.
 
@@ -134,6 +134,14 @@ class _Resets:
                 "you record it."
             )
         return final
+
+
+def _takes_batches(sink: WriterOrBuffer) -> bool:
+    """Whether it has an `add_steps` that would not pass over a subclass's own `add_step`."""
+    for each in type(sink).__mro__:
+        if own := vars(each).keys() & {"add_step", "add_steps"}:
+            return "add_steps" in own
+    return False
 
 
 def _has_autoreset(env: AnyEnv) -> bool:

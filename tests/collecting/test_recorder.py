@@ -228,3 +228,16 @@ def test_rewards_take_the_dtype_that_the_buffer_has():
     env.reset(seed=0)
     reward = env.step(np.zeros(1))[1]
     assert buffer[-1]["reward"] == np.float32(reward)
+
+
+def test_a_buffer_s_own_add_step_sees_each_step_once():
+    class Doubling(ReplayBuffer):
+        def add_step(self, step, env=0):
+            return super().add_step(step | {"reward": 2 * step["reward"]}, env)
+
+    envs = record(SyncVectorEnv([Counter] * 2), recorded := Doubling())
+    envs.reset()
+    envs.step(np.zeros(2))
+    assert recorded[:]["reward"].tolist() == [2, 2]
+    (nested := Doubling()).add_step({"observation": {"clock": 0}, "reward": 1})
+    assert nested[:]["reward"].tolist() == [2]

@@ -130,7 +130,7 @@ class ReplayBuffer:
                 return episode_id
             named = list(leaves(step))
             if len(flat := dict(named)) == len(named) and flat.keys() != step.keys():
-                return self.add_step(flat, env)  # It was nested.
+                return ReplayBuffer.add_step(self, flat, env)  # It was nested.
             arrays = arrays_of(named, state.fields, text=False)
             return state.add_step(
                 flat, fragment({n: v[None] for n, v in arrays.items()}, state.fields), env
