@@ -83,7 +83,7 @@ class _VectorRecordingWrapper(VectorWrapper):
     def step(self, actions: Any) -> Any:
         copies = self._recorder.copy_actions(actions)
         outcome = observations, rewards, *flags, info = self.env.step(actions)
-        terminated, truncated = (as_array("A flag", each).astype(bool) for each in flags)
+        terminated, truncated = (as_array("A flag", each).astype(bool).ravel() for each in flags)
         reset_instead, self._ended = self._ended & self._resets.on_next_step, terminated | truncated
         finals = {}
         for i in np.flatnonzero(self._ended).tolist():

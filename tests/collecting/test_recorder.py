@@ -241,3 +241,17 @@ def test_a_buffer_s_own_add_step_sees_each_step_once():
     assert recorded[:]["reward"].tolist() == [2, 2]
     (nested := Doubling()).add_step({"observation": {"clock": 0}, "reward": 1})
     assert nested[:]["reward"].tolist() == [2]
+
+
+def test_rewards_and_flags_may_come_as_columns(sink):
+    class Columns(VectorWrapper):
+        def step(self, actions):
+            observations, *outcome, info = self.env.step(actions)
+            return observations, *(each[:, None] for each in outcome), info
+
+    into, recorded = sink
+    envs = record(Columns(SyncVectorEnv([Counter] * 2)), into)
+    envs.reset()
+    for _ in range(5):
+        envs.step(np.zeros(2))
+    assert [each["reward"].tolist() for each in recorded()] == [[1, 2]] * 4
