@@ -69,7 +69,7 @@ class _VectorRecordingWrapper(VectorWrapper):
                 "Make it with a batch_size that equals num_envs."
             )
         self._resets = _Resets(env)
-        batched = hasattr(sink, "add_steps")
+        batched = _takes_batches(sink)
         self._recorder = BatchRecorder(sink, env) if batched else EpisodeRecorders(sink, env)
         self._ended = np.zeros(env.num_envs, bool)  # Whose episode is over, and has not been reset.
 
@@ -83,7 +83,7 @@ class _VectorRecordingWrapper(VectorWrapper):
     def step(self, actions: Any) -> Any:
         copies = self._recorder.copy_actions(actions)
         outcome = observations, rewards, *flags, info = self.env.step(actions)
-        terminated, truncated = (as_array("A flag", each).astype(bool) for each in flags)
+        terminated, truncated = (as_array("A flag", each).astype(bool).ravel() for each in flags)
         reset_instead, self._ended = self._ended & self._resets.on_next_step, terminated | truncated
         finals = {}
         for i in np.flatnonzero(self._ended).tolist():
@@ -134,6 +134,14 @@ class _Resets:
                 "you record it."
             )
         return final
+
+
+def _takes_batches(sink: WriterOrBuffer) -> bool:
+    """Whether it has an `add_steps` that would not pass over a subclass's own `add_step`."""
+    for each in type(sink).__mro__:
+        if own := vars(each).keys() & {"add_step", "add_steps"}:
+            return "add_steps" in own
+    return False
 
 
 def _has_autoreset(env: AnyEnv) -> bool:

@@ -228,3 +228,30 @@ def test_rewards_take_the_dtype_that_the_buffer_has():
     env.reset(seed=0)
     reward = env.step(np.zeros(1))[1]
     assert buffer[-1]["reward"] == np.float32(reward)
+
+
+def test_a_buffer_s_own_add_step_sees_each_step_once():
+    class Doubling(ReplayBuffer):
+        def add_step(self, step, env=0):
+            return super().add_step(step | {"reward": 2 * step["reward"]}, env)
+
+    envs = record(SyncVectorEnv([Counter] * 2), recorded := Doubling())
+    envs.reset()
+    envs.step(np.zeros(2))
+    assert recorded[:]["reward"].tolist() == [2, 2]
+    (nested := Doubling()).add_step({"observation": {"clock": 0}, "reward": 1})
+    assert nested[:]["reward"].tolist() == [2]
+
+
+def test_rewards_and_flags_may_come_as_columns(sink):
+    class Columns(VectorWrapper):
+        def step(self, actions):
+            observations, *outcome, info = self.env.step(actions)
+            return observations, *(each[:, None] for each in outcome), info
+
+    into, recorded = sink
+    envs = record(Columns(SyncVectorEnv([Counter] * 2)), into)
+    envs.reset()
+    for _ in range(5):
+        envs.step(np.zeros(2))
+    assert [each["reward"].tolist() for each in recorded()] == [[1, 2]] * 4
