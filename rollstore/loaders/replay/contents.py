@@ -13,6 +13,7 @@ from rollstore.loaders.replay.capacity import Capacity
 from rollstore.loaders.replay.episode_table import EpisodeTable
 from rollstore.loaders.replay.pool import Pool, Rows, rows_at
 
+_NO_ROW = -1
 _ADDED = (Outcome.ADDED.value, Outcome.ADDED_AND_DROPPED.value)
 
 
@@ -42,8 +43,9 @@ class BufferContents:
         """Add pieces of episodes, or raise and add none. `final` has a row for each piece."""
         steps, first_new = int(pieces[PIECE_STEPS].sum()), self.next_id
         rows = np.empty(steps + pieces.shape[1], np.int64)
-        outcome = self._take_rows(pieces, whole, rows)
+        rows[0] = _NO_ROW
         try:
+            outcome = self._take_rows(pieces, whole, rows)
             parts = [(rows[:steps], data), (rows[steps:], final)][: 1 + bool(final)]
             if outcome == Outcome.ADDED_AND_DROPPED:
                 parts = [
@@ -55,24 +57,29 @@ class BufferContents:
                 ]
             self.pool.write(parts)
         except BaseException:
-            self.episode_table.retract(pieces, first_new)
+            self._retract(pieces, rows, first_new)
             raise
 
     def append_one(
         self, piece: Ints, rows: Ints, step: Mapping[str, Any], finals: frozenset[str]
     ) -> None:
         """The same for one step on the host, whose values have the fields' own types."""
-        first_new = self.next_id
-        self._take_rows(piece, False, rows)
+        first_new, rows[0] = self.next_id, _NO_ROW
         try:
+            self._take_rows(piece, False, rows)
             (row, final_row), arrays = rows.tolist(), self.pool.arrays
             for name, array in arrays.items():
                 array[row] = step.get(name, False)  # Only a flag can be left out.
             for name in finals:
                 arrays[name][final_row] = step[NEXT + name]
         except BaseException:
-            self.episode_table.retract(piece, first_new)
+            self._retract(piece, rows, first_new)
             raise
+
+    def _retract(self, pieces: Ints, rows: Ints, first_new: int) -> None:
+        """Leave no row that was handed out and not written, even after Ctrl-C."""
+        if rows[0] != _NO_ROW:
+            self.episode_table.retract(pieces, first_new)
 
     def _take_rows(self, pieces: Ints, whole: bool, rows: Ints) -> int:
         """Do the bookkeeping for new steps. Arrays grow before anything is evicted."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rollstore.episode import Ints, Schema, Values, step_bytes
 from rollstore.errors import UsageError
-from rollstore.loaders.compiling import compiled, copy_ahead
+from rollstore.loaders.compiling import compiled, copy_ahead, prefetch
 from rollstore.loaders.cuda import StreamOrder
 from rollstore.loaders.gather.device import allocate, put, select
 from rollstore.loaders.gather.pending_batch import Deferred, Pending, indexable
@@ -35,6 +35,7 @@ class Pool:
         self.size = 0  # The rows that can be written.
         self._tensors: dict[str, Tensor] = {}
         self.arrays: dict[str, Values] = {}  # The same memory, if it is on the host.
+        self._bytes: dict[str, tuple[Values, int]] = {}  # And as bytes, with the size of a row.
         self._order = StreamOrder(device)
         for name, field in fields.items():
             self._set(name, allocate(1, field, device))
@@ -62,14 +63,14 @@ class Pool:
         """Free the arrays at once, since a loader may still refer to the pool without reading."""
         self._tensors.clear()
         self.arrays.clear()
+        self._bytes.clear()
 
     def write(self, parts: list[tuple[Ints, Mapping[str, Rows]]]) -> None:
         """Write some fields at some rows, for each part. A device gets them in one upload."""
         if self.on_host:
             for rows, fields in parts:
                 for name, values in fields.items():
-                    array = self.arrays[name]
-                    _scatter(_bytes_of(array), array[0].nbytes, rows, _bytes_of(values))
+                    _scatter(*self._bytes[name], rows, _bytes_of(values))
             return
         self.before_using()
         given = [each for rows, fields in parts for each in (rows, *fields.values())]
@@ -87,6 +88,10 @@ class Pool:
             return self.arrays[name].take(rows, axis=0)
         values = self._select_now(name, rows).numpy(force=True)
         return values.astype(self.fields[name].dtype, copy=False)
+
+    def has_bytes(self, name: str, rows: Ints, values: Rows) -> bool:
+        """A quick proof that rows on the host hold these values. Row 0 passes for any."""
+        return self.on_host and _are_equal(*self._bytes[name], rows, _bytes_of(values))
 
     def holds(self, name: str, rows: Ints, values: Rows) -> bool:
         """Whether these rows of a field hold these values. From a tensor, only a bit travels."""
@@ -113,7 +118,8 @@ class Pool:
     def _set(self, name: str, tensor: Tensor) -> None:
         self._tensors[name] = tensor
         if self.on_host:
-            self.arrays[name] = tensor.numpy()
+            self.arrays[name] = array = tensor.numpy()
+            self._bytes[name] = _bytes_of(array), array[0].nbytes
 
     def _refill(self, name: str, size: int, old: Tensor) -> None:
         new = allocate(size + 1, self.fields[name], self.device)
@@ -138,7 +144,7 @@ def rows_at(values: Rows, positions: Ints) -> Rows:
 
 
 def _bytes_of(values: Rows) -> Values:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return np.asarray(values).ravel().view(np.uint8)
 
 
 @compiled
@@ -152,3 +158,14 @@ def _scatter(array: Any, size: int, rows: Any, values: Any) -> None:
             raise IndexError("A row lies outside its array.")
         later = target + rows[min(i + _AHEAD_ROWS, len(rows) - 1)] * size
         copy_ahead(target + row * size, source + i * size, size, later)
+
+
+@compiled
+def _are_equal(array: Any, size: int, rows: Any, values: Any) -> bool:
+    differences = np.uint8(0)
+    for i, row in enumerate(rows):
+        prefetch(np.int64(array.ctypes.data) + rows[min(i + _AHEAD_ROWS, len(rows) - 1)] * size)
+        held, given = np.uint64(row * size), np.uint64(i * size)
+        for byte in range(np.uint64(size if row else 0)):
+            differences |= array[held + byte] ^ values[given + byte]
+    return not differences

@@ -183,8 +183,11 @@ class BufferState:
         contents = self.contents
         numbers, rows = contents.episode_table.final_rows(ids)
         for number, names in enumerate(contents.finals[1:], start=1):
-            at = np.flatnonzero(numbers == number)
-            for name in names if len(at) else ():
+            promised = rows * (numbers == number)
+            for name in names if promised.any() else ():
+                if contents.pool.has_bytes(name, promised, data[name]):
+                    continue
+                at = np.flatnonzero(promised)
                 values = data[name] if len(at) == len(ids) else rows_at(data[name], at)
                 if not contents.pool.holds(name, rows[at], values):
                     raise broken_promise(name)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import rollstore
 from rollstore.loaders import ReplayBuffer
+from rollstore.loaders.replay.episode_table import EpisodeTable
 from tests.loaders.devices import Traffic
 from tests.support import assert_identical
 
@@ -143,3 +144,19 @@ def test_many_short_episodes_pass_through_beside_an_old_open_one():
         buffer.add_steps({"observation": 100 * t + np.arange(100), "truncated": np.ones(100, bool)})
     assert buffer.add_step({"observation": -2}, "old") == 0
     assert buffer[:]["observation"].tolist() == [-1, -2, *range(6000 - 698, 6000)]
+
+
+@pytest.mark.parametrize("method", ["add_step", "add_steps"])
+def test_ctrl_c_between_taking_a_row_and_writing_it_leaves_no_step(monkeypatch, method):
+    buffer, append = ReplayBuffer(99), EpisodeTable.append
+    buffer.extend({"observation": np.arange(9)})
+    buffer.add_step({"observation": 9})
+
+    def interrupted(*arguments):
+        assert append(*arguments) == 0
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(EpisodeTable, "append", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(buffer, method)({"observation": 10 if method == "add_step" else [10]})
+    assert buffer[:]["observation"].tolist() == list(range(10))
