@@ -23,6 +23,16 @@ GROUPS = {
 }
 
 
+CHARTED = (
+    "NumPy's take",
+    "Stable-Baselines3",
+    "TorchRL",
+    "a per-sample Dataset",
+    "Minari",
+    "cpprb",
+)
+
+
 def measure(names, data):
     for name in names:
         with tempfile.TemporaryDirectory(dir=data) as scratch:
@@ -33,10 +43,9 @@ def measure(names, data):
 def draw_chart(rows, path):
     from matplotlib.figure import Figure
 
-    peers = ("TorchRL", "a per-sample Dataset", "Minari", "cpprb", "zarr-python alone")
-    rows = [row for row in reversed(rows) if row.peer in peers]
+    rows = [row for row in reversed(rows) if row.peer in CHARTED]
     speeds = [1 / row.ratio for row in rows]
-    figure = Figure(figsize=(8, 0.8 + 0.38 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(11, 0.8 + 0.38 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         [f"{row.work}, beside {row.peer}" for row in rows],

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from rollstore.arguments import whole_number
-from rollstore.episode import NEXT, Field, Values, shifted
+from rollstore.episode import NEXT, Field, Ints, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.replay.capacity import Capacity
 from rollstore.loaders.replay.checkpointing import Checkpointer
@@ -136,8 +136,8 @@ class ReplayBuffer:
                 flat, fragment({n: v[None] for n, v in arrays.items()}, state.fields), env
             )
 
-    def add_steps(self, step: Mapping[str, Any], envs: Sequence[Env] | None = None) -> list[int]:
-        """Add one step of many environments, and give the id that each went to.
+    def add_steps(self, step: Mapping[str, Any], envs: Sequence[Env] | None = None) -> Ints:
+        """Add one step of many environments, and give an array of the ids that they went to.
 
         Each value has a leading axis, whose row i is of environment i, or of `envs[i]`. The result
         is that of `add_step` for each row in turn. Tensors on the buffer's device stay there.

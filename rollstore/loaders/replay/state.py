@@ -107,7 +107,7 @@ class BufferState:
             self._note(env, episode_id, OPEN, step)
         return episode_id
 
-    def add_steps(self, incoming: Incoming, envs: Sequence[Env]) -> list[int]:
+    def add_steps(self, incoming: Incoming, envs: Sequence[Env]) -> Ints:
         [steps], count = self._fitted([incoming.steps]), len(envs)
         data, final = incoming.rows("", steps.data), incoming.rows(NEXT, steps.final)
         pieces = np.ones((4, count), np.int64)
@@ -116,20 +116,21 @@ class BufferState:
             before = np.fromiter(map(self.open_episodes.get, envs, repeat(NEW)), np.int64, count)
         terminated, truncated = (steps.data[flag] for flag in FLAGS)
         pieces[PIECE_ID] = before
-        pieces[PIECE_ENDING] = np.where(
-            terminated, _TERMINATED, np.where(truncated, _TRUNCATED, OPEN)
-        )
+        endings = pieces[PIECE_ENDING]
+        endings[:], endings[truncated], endings[terminated] = OPEN, _TRUNCATED, _TERMINATED
         self._require_promised(before, data)
         self._append(pieces, data, final, self.fields or steps.fields, whole=False)
         self._promised.clear()
-        ids: list[int] = pieces[PIECE_ID].tolist()
-        ended = terminated | truncated
-        for row in np.flatnonzero((before == NEW) != ended).tolist():
-            if ended[row]:
+        ids: Ints = pieces[PIECE_ID]
+        ended, open_ids = terminated | truncated, ids.copy()
+        open_ids[ended] = NEW
+        changed = np.flatnonzero(open_ids != before)
+        for row, episode_id in zip(changed.tolist(), open_ids[changed].tolist(), strict=True):
+            if episode_id == NEW:
                 del self.open_episodes[envs[row]]
             else:
-                self.open_episodes[envs[row]] = ids[row]
-        self._last_call = envs, np.where(ended, NEW, pieces[PIECE_ID])
+                self.open_episodes[envs[row]] = episode_id
+        self._last_call = envs, open_ids
         return ids
 
     def end(self, env: Env) -> None:

@@ -57,16 +57,16 @@ def test_a_step_of_many_environments_is_a_step_of_each_in_turn(capacity, ring, t
                     at_once.add_steps(given)
                 assert contents(at_once) == before
                 return
-            assert at_once.add_steps(given) == ids
+            assert at_once.add_steps(given).tolist() == ids
             assert contents(at_once) == contents(singly)
 
 
 def test_environments_can_be_named_and_left_out():
     buffer = ReplayBuffer()
-    assert buffer.add_steps(step_at(0, [0, 1]), ["a", 7]) == [0, 1]
-    assert buffer.add_steps(step_at(1, [1], ended=[1]), np.array([7])) == [1]
+    assert buffer.add_steps(step_at(0, [0, 1]), ["a", 7]).tolist() == [0, 1]
+    assert buffer.add_steps(step_at(1, [1], ended=[1]), np.array([7])).tolist() == [1]
     assert buffer.add_step(mapped(lambda values: values[0], step_at(1, [0])), "a") == 0
-    assert buffer.add_steps(step_at(2, [1, 0]), [7, "a"]) == [2, 0]
+    assert buffer.add_steps(step_at(2, [1, 0]), [7, "a"]).tolist() == [2, 0]
     for envs in (["a", "a"], ["a"], "ab", 2):
         with pytest.raises(rollstore.RollstoreError, match="a different environment for each"):
             buffer.add_steps(step_at(3, [0, 1]), envs)
@@ -90,7 +90,7 @@ def test_one_bad_row_refuses_the_step_of_all(monkeypatch, tensors, change, words
     buffer.add_steps(mapped(convert, step_at(0, [0, 1])))
     with pytest.raises(rollstore.EpisodeError, match=words):
         buffer.add_steps(mapped(convert, step_at(1, [0, 1]) | change))
-    assert buffer.add_steps(mapped(convert, step_at(1, [0, 1]))) == [0, 1]
+    assert buffer.add_steps(mapped(convert, step_at(1, [0, 1]))).tolist() == [0, 1]
     assert len(buffer) == 4
 
 
