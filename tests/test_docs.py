@@ -31,7 +31,7 @@ OUTCOMES = {
         and names["clip"] == names["jpeg"].getvalue()
         and (names["frame"] == rollstore.open("arm").read(0)["observation"]).all()
     ),
-    "live.md": lambda names: len(names["buffer"]) == 11 and len(rollstore.open("cartpole")) > 4,
+    "live.md": lambda names: len(names["buffer"]) == 17 and len(rollstore.open("cartpole")) > 4,
     "loading.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "logs.md": lambda names: plugins.layouts() and plugins.checks(),
     "operating.md": lambda names: names["changes"]["excluded"] == [3, 4],
