@@ -14,6 +14,9 @@ from numba.extending import intrinsic
 from rollstore.randomness import LAST_SHIFT, ROUNDS, STRIDE
 
 LINE_BYTES = 64  # A cache line.
+# How far ahead to prefetch. The processor sees for itself what a longer piece needs next.
+AHEAD_BYTES = 8192
+MOST_AHEAD_PIECES = 32  # Bounds that distance for tiny pieces.
 _POINTER, _INT = ir.IntType(8).as_pointer(), ir.IntType(32)
 
 
@@ -81,12 +84,21 @@ def integers(typing: Any, address: Any) -> Any:
 
 
 @helper
+def pieces_ahead(size: int) -> int:
+    """How many pieces of this size lie between the one that is copied and the one to prefetch."""
+    return min(max(AHEAD_BYTES // max(size, 1), 1), MOST_AHEAD_PIECES)
+
+
+@helper
 def copy_ahead(target: int, source: int, size: int, later: int) -> None:
-    """Copy `size` bytes, and prefetch as many from the address `later`.
+    """Copy `size` bytes, and prefetch as many from the address `later` unless they are many.
 
     Copying small pieces from random places is bound by the latency of memory, which this hides. One
     prefetch goes with each cache line, because a burst of them would wait for the first ones.
     """
+    if size > AHEAD_BYTES:
+        copy(target, source, size)
+        return
     prefetch(later)
     # A copy of a constant size is an instruction or two, where any other is a call.
     if size == 1:

@@ -6,11 +6,7 @@ import numba
 import numpy as np
 
 from rollstore.episode import Bools, Ints
-from rollstore.loaders.compiling import compiled, copy, copy_ahead
-
-# How far ahead to prefetch. The processor sees for itself what a longer segment needs next.
-_AHEAD_BYTES = 8192
-_MOST_AHEAD_SEGMENTS = 32  # Bounds that distance for tiny segments.
+from rollstore.loaders.compiling import compiled, copy, copy_ahead, pieces_ahead
 
 
 @compiled
@@ -33,14 +29,14 @@ def copy_runs(
     source = numba.int64(values.ctypes.data)
     target = numba.int64(out.ctypes.data)
     size = width * row_bytes
-    ahead = min(max(_AHEAD_BYTES // size, 1), _MOST_AHEAD_SEGMENTS)
+    ahead = pieces_ahead(size)
     for i in range(len(episode)):
         first, here = firsts[episode[i]], i * size
         if first < 0 or (first + lengths[i]) * row_bytes > len(values):
             raise IndexError("An episode lies outside its array.")
         low = min(max(-start[i], 0), width)
         high = max(min(lengths[i] - start[i], width), low)
-        if high - low == width and size <= _AHEAD_BYTES:
+        if high - low == width:
             j = min(i + ahead, len(episode) - 1)  # A hint never faults, wherever it points.
             later = source + (firsts[episode[j]] + start[j]) * row_bytes
             copy_ahead(target + here, source + (first + start[i]) * row_bytes, size, later)

@@ -12,11 +12,12 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from rollstore.loaders.compiling import (
+    MOST_AHEAD_PIECES,
     compiled,
-    copy,
     copy_ahead,
     helper,
     integers,
+    pieces_ahead,
     prefetch,
     random_below,
     random_bits,
@@ -24,9 +25,6 @@ from rollstore.loaders.compiling import (
     set_bytes,
 )
 
-# How far ahead to prefetch. The processor sees for itself what a longer piece needs next.
-_AHEAD_BYTES = 8192
-_MOST_AHEAD_PIECES = 32  # Bounds that distance for tiny pieces.
 _ZEROS = 0  # In place of an address, for padding.
 
 
@@ -119,7 +117,7 @@ def fill(
 
     distances = np.empty(len(episode) * tables[5], np.int64)
     segments = Segments(episode, start, lengths, origins, serial, edge, distances)
-    singles, place = np.zeros(len(episode) + _MOST_AHEAD_PIECES, np.int64), 3
+    singles, place = np.zeros(len(episode) + MOST_AHEAD_PIECES, np.int64), 3
     for number in range(len(records)):
         record = Record(*to_fixed_tuple(records[number], _RECORD_SIZE))
         target, mask = targets[place], targets[place + 1] if record.own_mask else 0
@@ -131,7 +129,8 @@ def fill(
                 prefetch(record.listed + 8 * (integers(record.firsts)[each] + start[i]))
         if record.width == 1:
             _locate_singles(record, segments, target, mask, singles)
-            _copy_singles(singles, target, record.row_bytes)
+            if record.row_bytes:
+                _copy_singles(singles, target, record.row_bytes)
             continue
         pieces = np.empty((len(episode) * record.width, 2), np.int64)
         count = _locate_pieces(record, segments, target, mask, pieces)
@@ -267,15 +266,13 @@ def _address(record: Any, episode: int, step: int, rows: int) -> Any:
 
 @helper
 def _copy_pieces(pieces: Any, count: int, target: int, usual_bytes: int) -> None:
-    ahead = min(max(_AHEAD_BYTES // max(usual_bytes, 1), 1), _MOST_AHEAD_PIECES)
+    ahead = pieces_ahead(usual_bytes)
     for i in range(min(ahead, count)):
         prefetch(pieces[i, 0])
     for i in range(count):
         source, size = pieces[i, 0], pieces[i, 1]
         if source == _ZEROS:
             set_bytes(target, 0, size)
-        elif size > _AHEAD_BYTES:
-            copy(target, source, size)
         else:
             copy_ahead(target, source, size, pieces[np.uint64(min(i + ahead, count - 1)), 0])
         target += size
@@ -283,28 +280,13 @@ def _copy_pieces(pieces: Any, count: int, target: int, usual_bytes: int) -> None
 
 @helper
 def _copy_singles(addresses: Any, target: int, size: int) -> None:
-    """The usual sizes have a loop each, in which a copy is one instruction."""
-    if size == 1:
-        _copy_rows(addresses, target, 1)
-    elif size == 4:
-        _copy_rows(addresses, target, 4)
-    elif size == 8:
-        _copy_rows(addresses, target, 8)
-    elif size:
-        _copy_rows(addresses, target, size)
-
-
-@helper
-def _copy_rows(addresses: Any, target: int, size: int) -> None:
     """`addresses` ends with spare entries, so that there is always one to prefetch."""
-    ahead = np.uint64(min(_AHEAD_BYTES // size, _MOST_AHEAD_PIECES))
+    ahead = np.uint64(pieces_ahead(size))
     for i in range(ahead):
         prefetch(addresses[i])
-    for i in range(np.uint64(len(addresses) - _MOST_AHEAD_PIECES)):
+    for i in range(np.uint64(len(addresses) - MOST_AHEAD_PIECES)):
         if addresses[i] == _ZEROS:
             set_bytes(target, 0, size)
-        elif ahead:
-            copy_ahead(target, addresses[i], size, addresses[i + ahead])
         else:
-            copy(target, addresses[i], size)
+            copy_ahead(target, addresses[i], size, addresses[i + ahead])
         target += size
