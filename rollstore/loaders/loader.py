@@ -162,7 +162,9 @@ class SegmentLoader(IterableDataset[Batch]):
         """Whether a batch can be drawn. Only a buffer can hold too little for that."""
         try:
             with self._source_list.locked():
-                self._current()
+                live = self._pipeline and self._pipeline.live
+                if not (live and live.draw()):
+                    self._current()
         except TooFewError:
             return False
         return True

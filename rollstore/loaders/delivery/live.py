@@ -33,8 +33,8 @@ class LiveBatches:
         self._episode, self._start = np.empty((2, stream.space.batch_size), np.int64)
         self._planned_for: tuple[BufferContents, int, int] | None = None
 
-    def take(self) -> Batch | None:
-        """The next batch, or None if it must be read in the usual way. Needs the buffer's lock."""
+    def draw(self) -> bool:
+        """Draw the next batch's addresses, if that can be done here. Needs the buffer's lock."""
         contents, stream = contents_of(self._buffer), self._stream
         if self._planned_for != (now := (contents, contents.generation, stream.epoch)):
             view = LiveView.of(contents)
@@ -43,11 +43,17 @@ class LiveBatches:
             self._key, self._planned_for = key_for(stream.space.seed, stream.epoch), now
         table, episode, start = contents.episode_table, self._episode, self._start
         first = stream.batch * len(episode)
-        if self._flat is None or not _draw(
+        return self._flat is not None and _draw(
             self._lengths, table.counts, self._slack, self._before, self._key, first, episode, start
-        ):
+        )
+
+    def take(self) -> Batch | None:
+        """The next batch, or None if it must be read in the usual way. Needs the buffer's lock."""
+        if not self.draw():
             return None
-        serial = first_serial(stream.epoch) + first
+        assert self._flat is not None
+        stream, episode, start = self._stream, self._episode, self._start
+        serial = first_serial(stream.epoch) + stream.batch * len(episode)
         batch = self._courier.prepare_flat(self._flat, serial, episode, start, None)()
         stream.advance()
         return batch

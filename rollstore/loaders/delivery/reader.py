@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +115,14 @@ class Reader:
         self._population = population
         self._groups = [group for placed in self._placed.values() for group in placed.groups]
         self._routes = self._route(sources) if len(self._groups) > 1 else None
-        self.flat: FlatReader | None = None  # The faster reader, where there is one.
-        if self._routes is None and not self._is_list:
-            self.flat = self.flat_reader(self._groups[0].source, self._groups[0].sums)
+        vars(self).pop("flat", None)
+
+    @cached_property
+    def flat(self) -> FlatReader | None:
+        """The faster reader, where there is one. It is planned only if a batch is read."""
+        if self._routes is not None or self._is_list:
+            return None
+        return self.flat_reader(self._groups[0].source, self._groups[0].sums)
 
     def flat_reader(self, source: EpisodeSource, sums: dict[Horizon, Sums]) -> FlatReader | None:
         in_memory = all(column.memory for column in source.columns.values())

@@ -56,6 +56,7 @@ class Pool:
                         raise
                 else:
                     continue
+                # Not in the handler, whose traceback would keep the old tensor alive.
                 self._grow_by_way_of_the_host(name, size)
         self.size = size
 

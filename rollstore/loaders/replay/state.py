@@ -52,7 +52,7 @@ class BufferState:
     def add(self, steps: Steps) -> int:
         [steps] = self._fitted([steps])
         pieces = np.array([[NEW], [steps.length], [0], [ENDINGS.index(steps.ending or "unknown")]])
-        self._append(pieces, steps.data, steps.final, steps.fields, whole=True)
+        self._append(pieces, steps.data, steps.final, self.fields or steps.fields, whole=True)
         return int(pieces[PIECE_ID, 0])
 
     def insert(self, episode_id: int, steps: Steps, ending: str, origin: int = 0) -> None:
@@ -69,7 +69,7 @@ class BufferState:
         pieces = np.array([ids, [steps.length for steps in given], [0] * len(ids), endings])
         self._require_promised(pieces[PIECE_ID, :1], {n: v[:1] for n, v in given[0].data.items()})
         steps = Steps.joined(given)
-        self._append(pieces, steps.data, steps.final, steps.fields, whole=False)
+        self._append(pieces, steps.data, steps.final, self.fields or steps.fields, whole=False)
         self._note(env, int(pieces[PIECE_ID, -1]), endings[-1])
         return list(pieces[PIECE_ID].tolist())
 

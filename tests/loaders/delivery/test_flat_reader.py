@@ -1,5 +1,7 @@
 """The compiled call gives the very batches of the general path, which a list of one store takes."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -98,6 +100,7 @@ def test_uniform_draws_from_a_buffer_do_not_copy_its_table(monkeypatch):
     loader = SegmentLoader(buffer, 1, 64)
     monkeypatch.delattr("rollstore.loaders.replay.episode_table.EpisodeTable.entries")
     buffer.add_step({"observation": 1})
+    assert loader.ready
     assert set(next(loader)["observation"].flatten().tolist()) == {0, 1}
 
 
@@ -131,3 +134,17 @@ def test_tiny_batches_are_not_read_thousands_ahead(work):
     work.read(episodes(9, 20))
     next(loader := SegmentLoader(work.store, 2, 1, fields=["terminated"]))
     assert 1 < len(loader._pipeline.prefetcher._waiting) < 1000
+
+
+@pytest.mark.parametrize("length", [1, 4])
+@pytest.mark.parametrize("kind", ["store", "buffer"])
+def test_a_kept_batch_never_changes(work, kind, length):
+    work.read(episodes(9, 20))
+    source = work.store if kind == "store" else ReplayBuffer.from_store(work.store, 40, ring=True)
+    loader, twin = (SegmentLoader(source, length, 8) for _ in range(2))
+    kept, expected = next(loader), copy.deepcopy(next(twin))
+    for _ in range(300):
+        if kind == "buffer":
+            source.add({name: values * False for name, values in source[:5].items()})
+        next(loader)
+    assert_same(kept, expected)
