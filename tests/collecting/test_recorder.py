@@ -255,3 +255,14 @@ def test_rewards_and_flags_may_come_as_columns(sink):
     for _ in range(5):
         envs.step(np.zeros(2))
     assert [each["reward"].tolist() for each in recorded()] == [[1, 2]] * 4
+
+
+def test_a_buffer_gets_one_call_for_each_step_of_a_vector_environment(monkeypatch):
+    calls, add_steps = [], ReplayBuffer.add_steps
+    monkeypatch.setattr(ReplayBuffer, "add_steps", lambda *a: calls.append(1) or add_steps(*a))
+    buffer = ReplayBuffer()
+    envs = record(SyncVectorEnv([lambda n=n: Counter(n) for n in range(3)]), into=buffer)
+    envs.reset()
+    for _ in range(2):
+        envs.step(np.zeros(3, np.float32))
+    assert (len(calls), len(buffer)) == (2, 6)
