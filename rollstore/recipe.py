@@ -125,7 +125,7 @@ class Limits(Section):
 
 class SourceSplit(Section):
     group: str | None = None
-    fixed: Literal["train", "val", "test"] | None = None
+    fixed: Literal["train", "val", "test", "own"] | None = None
 
 
 class SplitSettings(SourceSplit):

@@ -29,7 +29,7 @@ from rollstore.logs.layouts.helpers.vocabulary import TIERS, plain
 from rollstore.recipe import Recipe
 from rollstore.steps import arrays_of, as_array, leaves, whole_episode
 from rollstore.storage.catalog.digests import content_columns, digests
-from rollstore.storage.catalog.splits import split_keys
+from rollstore.storage.catalog.splits import fixed_splits, split_keys
 from rollstore.storage.catalog.tables import META, WRITER
 from rollstore.storage.catalog.take_hashes import uncut_hashes
 
@@ -77,10 +77,10 @@ def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted
     findings = Findings(WRITER, recipe.checks)
     clocks = (name for tier in TIERS["time"] for name in data if plain(name) in tier)
     clock = next(clocks, None) if recipe.roles.time is None else str(recipe.roles.time)
-    hashes = digests(episode)
+    hashes, listed = digests(episode), {name: [value] for name, value in meta.items()}
     try:
         validate(CheckInput(episode, np.array([ending]), clock, recipe), episode.starts, findings)
-        [key] = split_keys(episode, hashes, recipe.split, WRITER, {k: [v] for k, v in meta.items()})
+        [key] = split_keys(episode, hashes, recipe.split, WRITER, listed)
     except SourceError as error:
         raise EpisodeError(f"The episode was not added. {error}") from None
     if findings.quarantine:
@@ -89,7 +89,7 @@ def checked(episode: Episodes, meta: dict[str, Any], recipe: Recipe) -> Admitted
     row = {name: value for name, [value] in content_columns(episode, hashes).items()}
     row |= {name: int(value) for name, [value] in uncut_hashes(episode).items()}
     row |= {"take_offset": 0, "take_edges": 0}
-    row |= {"ending": ending, "split_key": key, "split": recipe.split.fixed}
+    row |= {"ending": ending, "split_key": key, "split": fixed_splits(recipe.split, listed, 1)[0]}
     row |= {"source": WRITER, "source_row": 0, **{META + k: v for k, v in meta.items()}}
     return Admitted(episode, meta, row, [*findings.warnings, *_role_name_warnings(data)])
 

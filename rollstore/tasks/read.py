@@ -26,7 +26,7 @@ from rollstore.logs.sidecars.files import Sidecars
 from rollstore.recipe import Recipe
 from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.meta_columns import concat, meta_column
-from rollstore.storage.catalog.splits import split_keys
+from rollstore.storage.catalog.splits import OWN_SPLIT, fixed_splits, own_splits, split_keys
 from rollstore.storage.catalog.tables import META, TABLES, as_rows, place_columns
 from rollstore.storage.catalog.take_hashes import TakeHasher
 from rollstore.storage.parts.part import Place
@@ -98,7 +98,7 @@ def read_cuts(
     on_progress: Callable[[float], None],
 ) -> pa.Table:
     """Validate and write the episodes of all a source's cuts, and give their rows."""
-    tables, constants = [], ConstantFields()
+    tables, constants, splits = [], ConstantFields(), set[str | None]()
     for cut in cuts:
         table = _Table(cut, recipe, findings)
         for which, episodes in cut.blocks():
@@ -106,7 +106,9 @@ def read_cuts(
             table.add(which, episodes, sink)
             on_progress(episodes.lengths.sum() / findings.rows["read"])
         tables.append(table.finish())
+        splits.update(own_splits(cut.meta))
     constants.report(findings)
+    _check_own_splits(splits - {None}, recipe, findings)
     for pattern in recipe.fields.drop:
         if not any(matches_any(key, [pattern]) for key in findings.dropped):
             findings.warn(f"The recipe's fields.drop names no key with '{pattern}'.")
@@ -114,6 +116,20 @@ def read_cuts(
     if len(tables) == 1:
         return tables[0]
     return concat([FOUND.empty_table(), *tables]).sort_by("source_row")
+
+
+def _check_own_splits(splits: set[str | None], recipe: Recipe, findings: Findings) -> None:
+    if recipe.split.fixed == "own" and not splits:
+        findings.warn(
+            f'The recipe\'s split.fixed = "own" has no effect: no episode of it has a {META}{OWN_SPLIT} '
+            "such as 'train'. They are split by the fractions."
+        )
+    elif len(splits) > 1 and not (recipe.split.fixed or recipe.split.group):
+        findings.warn(
+            f"It has splits of its own, which are stored as {META}{OWN_SPLIT} but were not used. To "
+            'keep them, set split.fixed = "own" in a recipe.',
+            "own_splits",
+        )
 
 
 class _Table:
@@ -140,8 +156,9 @@ class _Table:
         for name, values in found.items():
             columns[name] += values
         rule, kept = self._recipe.split, which.start + np.flatnonzero(passed)
-        key = (rule.group or "").removeprefix(META)
-        meta = {k: [values[i] for i in kept] if k == key else [] for k, values in cut.meta.items()}
+        needed = (rule.group or "").removeprefix(META), OWN_SPLIT
+        meta = {k: [each[i] for i in kept] if k in needed else [] for k, each in cut.meta.items()}
+        columns["split"] += fixed_splits(rule, meta, len(kept))
         columns["split_key"] += split_keys(episodes, hashes, rule, self._findings.source, meta)
         self._hasher.add(episodes, self._continues(kept) if self._has_pieces else None)
 
@@ -149,7 +166,6 @@ class _Table:
         cut, kept = self._cut, np.flatnonzero(self._kept)
         rest = {
             "ending": cut.endings.names[kept].tolist(),
-            "split": pa.repeat(pa.scalar(self._recipe.split.fixed, pa.string()), len(kept)),
             "source_row": cut.source_rows[kept],
         }
         table = as_rows(self._columns | rest | self._take_columns(kept), "episodes")

@@ -35,7 +35,7 @@ LEVELS = {
     **dict.fromkeys(
         ["time_limit", "constant", "not_stored", "padding", "missing_flags"], _OF_A_SOURCE
     ),
-    **dict.fromkeys(["missing_final", "absorbing", "no_boundaries"], _OF_A_SOURCE),
+    **dict.fromkeys(["missing_final", "absorbing", "no_boundaries", "own_splits"], _OF_A_SOURCE),
     **dict.fromkeys(["missing_chunks", "missing_episodes"], _OF_A_SOURCE),
     "empty_split": ["warn", "off"],
 }

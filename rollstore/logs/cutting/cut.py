@@ -28,6 +28,11 @@ from rollstore.recipe import Recipe
 # A log whose end flags are never set may be in its first episode. Once it makes more pieces than
 # this, it is taken for a task that never ends.
 _MOST_PIECES_UNFINISHED = 10
+NO_BOUNDARIES = (
+    "Nothing in it marks where episodes end, so it was read as one episode. If a key does, name it "
+    "in a recipe with roles.done, roles.not_done or roles.first. If none does, cut.max_length "
+    "makes several episodes of it."
+)
 
 
 def cut_tapes(
@@ -78,12 +83,7 @@ def _cut_tape(tape: Tape, recipe: Recipe, findings: Findings) -> Cut | None:
     lengths = last + 1 - starts
     marks_ends = flags.recorded or flags.edges.any() or absorbing.rows.any()
     if len(last) == 1 and not marks_ends and not recipe.cut.max_length:
-        findings.warn(
-            "Nothing in it marks where episodes end, so it was read as one episode. If a key does, "
-            "name it in a recipe with roles.done, roles.not_done or roles.first. If none does, "
-            "cut.max_length makes several episodes of it.",
-            "no_boundaries",
-        )
+        findings.warn(NO_BOUNDARIES, "no_boundaries")
     lacks_start = (starts == 0) & tape.wrapped
     endings = decide_endings(last, lengths, lacks_start, flags, absorbing, recipe, findings)
     following, derived = choose_finals(tape, real & ~is_last, joins, breaks, findings)

@@ -1,6 +1,7 @@
 """A group for each episode, as Minari, robomimic and robosuite write: `episode_0`, `demo_1`."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,7 @@ _NUMBERED = re.compile(r"(?!agent|player|robot|adversary)(\D*?)[_ -]?\d+", re.I)
 # The keys under which Minari, d3rlpy, robomimic and LIBERO count what they wrote.
 _EPISODE_COUNTS = ("total_episodes", "num_episodes", "num_demos")
 _STEP_COUNTS = ("total_steps", "num_samples")
+_MASKS = ("train", "valid", "val", "test")  # Other masks, such as `20_percent`, are no splits.
 
 
 def recognises(node: Tree, recipe: Recipe) -> str | None:
@@ -71,6 +73,22 @@ def compare_with_metadata(node: Tree, masks: Tree, recipe: Recipe, findings: Fin
     lacks_episodes = compare_total(episodes, len(found), "episodes", "metadata", findings.warn)
     if not lacks_episodes and any(found.values()):
         compare_total(steps, sum(found.values()), "steps", "metadata", findings.warn)
+
+
+def with_splits(node: Tree, masks: Tree) -> Tree:
+    """The groups, each with the `split` whose list names it, as robomimic's `mask/train` does."""
+    lists = flatten(masks) if isinstance(masks, dict) else {}
+    splits: dict[str, list[str]] = defaultdict(list)
+    for split in _MASKS:
+        if isinstance(names := lists.get(split), np.ndarray):
+            for name in dict.fromkeys(names.flat):
+                splits[name].append(split)
+    return {
+        name: {"split": "+".join(splits[name]), **group}
+        if name in splits and isinstance(group, dict)
+        else group
+        for name, group in node.items()
+    }
 
 
 def _count(node: Tree, keys: tuple[str, ...]) -> int | None:

@@ -16,6 +16,27 @@ from rollstore.recipe import SplitSettings
 from rollstore.storage.catalog.meta_columns import as_json
 from rollstore.storage.catalog.tables import META, with_column
 
+OWN_SPLIT = "split"  # The per-episode value in which a dataset names its own splits.
+_SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def own_splits(meta: Mapping[str, list[Any]]) -> list[str | None]:
+    """The split that a dataset gives each episode, or None where it names none of the three."""
+    return [_SPLIT_NAMES.get(str(name).lower()) for name in meta.get(OWN_SPLIT, [])]
+
+
+def fixed_splits(
+    rule: SplitSettings, meta: Mapping[str, list[Any]], count: int
+) -> list[str | None]:
+    """Each episode's split if the recipe fixes it, and None if it is left to the fractions."""
+    if rule.fixed != "own":
+        return [rule.fixed] * count
+    return own_splits(meta) or [None] * count
+
 
 def split_keys(
     episodes: Episodes,
@@ -24,9 +45,21 @@ def split_keys(
     source: str,
     meta: Mapping[str, list[Any]],
 ) -> list[int | None]:
-    """Of `meta`, only the group's column needs its values."""
-    if rule.fixed:
+    """A fixed split has no key. Of `meta`, only the group and `OWN_SPLIT` need their values."""
+    fixed = fixed_splits(rule, meta, len(episodes))
+    if None not in fixed:
         return [None] * len(episodes)
+    keys = _keys(episodes, hashes, rule, source, meta)
+    return [None if split else key for split, key in zip(fixed, keys, strict=True)]
+
+
+def _keys(
+    episodes: Episodes,
+    hashes: list[bytes],
+    rule: SplitSettings,
+    source: str,
+    meta: Mapping[str, list[Any]],
+) -> list[int]:
     if (group := rule.group) is None:
         return list(map(split_key, hashes))
     values: list[Any]

@@ -1,5 +1,6 @@
 """Choosing a store's schema, and quarantining the episodes that disagree with it."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -28,4 +29,20 @@ def conforming(
             for episode in found.select(["source_row", "length"]).filter(there).to_pylist():
                 findings.reject(episode["source_row"], episode["length"], "schema", *difference)
             found = found.filter(pc.invert(there))
+            _suggest_casts(schema, parts[name].core, findings)
     return found
+
+
+def _suggest_casts(schema: Schema, found: Schema, findings: Findings) -> None:
+    """Name the casts that would let episodes in, if they differ only in the width of floats."""
+    differing = [name for name in schema if schema[name] != found.get(name)]
+    if schema.keys() == found.keys() and all(
+        schema[name].shape == found[name].shape
+        and schema[name].numpy_dtype.kind == found[name].numpy_dtype.kind == "f"
+        for name in differing
+    ):
+        casts = ", ".join(f'{json.dumps(name)} = "{schema[name].dtype}"' for name in differing)
+        findings.warn(
+            "Its floats are of another width than the store's. To take its episodes, set "
+            f"fields.cast = {{ {casts} }} in a recipe."
+        )

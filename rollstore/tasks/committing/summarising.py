@@ -7,6 +7,7 @@ from rollstore.episode import Bools, Ints
 from rollstore.logs.findings import Findings
 from rollstore.storage.catalog.ledger import Outcome
 from rollstore.summary import RowCounts, SourceResult, Status, Summary, empty_summary
+from rollstore.tasks.committing.like_warnings import merged
 from rollstore.tasks.sources.discover import printable
 
 
@@ -39,7 +40,5 @@ class SummaryBuilder:
         summary = self._summary
         summary["episodes"].update({"added": added, "replaced": replaced, "removed": removed})
         summary["rows"] = cast(RowCounts, dict(self._rows))
-        for warning, (first, *others) in self._warned.items():
-            more = f" and {len(others):,} more" if others else ""
-            summary["warnings"].append(f"{first}{more}: {warning}")
+        summary["warnings"] += merged(self._warned)
         return summary

@@ -51,6 +51,7 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
         around.update(children)
     if isinstance(node, dict) and groups.recognises(node, recipe):
         groups.compare_with_metadata(node, around.get("mask"), recipe, findings)
+        node = groups.with_splits(node, around.get("mask"))
     if recipe.read.layout not in ("auto", "ring"):
         _warn_of_buffer(node, recipe, findings)
     if path and isinstance(node, dict) and names_steps(node, recipe):
