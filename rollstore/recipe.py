@@ -9,7 +9,15 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rollstore.errors import RecipeError, listing, suggestion
 
@@ -22,6 +30,9 @@ Dtype = Literal[
 ]  # fmt: skip
 # A key, perhaps with columns as in "data[0:2]"; a position in a tuple; or false for no key at all.
 Role = str | int | bool | None
+# These roles may also be a list of keys, which are joined into one vector.
+JOINABLE = ("observation", "next_observation", "action", "reward")
+VectorRole = Role | tuple[str, ...]
 
 _FRACTION_TOLERANCE = 1e-6  # Fractions written as decimals seldom add up to exactly 1.
 
@@ -38,14 +49,15 @@ class ReadSettings(Section):
     padding: Literal["auto", "none", "mask", "blank", "filler"] = "auto"
     ring_is_full: bool | None = None
     unscale_actions: bool | None = None
+    planned_actions: bool = False
     agent_flags: Literal["auto", "held", "once"] = "auto"
 
 
 class RoleSettings(Section):
-    observation: Role = None
-    next_observation: Role = None
-    action: Role = None
-    reward: Role = None
+    observation: VectorRole = None
+    next_observation: VectorRole = None
+    action: VectorRole = None
+    reward: VectorRole = None
     terminated: Role = None
     truncated: Role = None
     done: Role = None
@@ -62,10 +74,14 @@ class RoleSettings(Section):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _is_role(cls, value: Any) -> Any:
+    def _is_role(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, str) or value is False or (type(value) is int and value >= 0):
             return value
-        raise ValueError("should be a key, a position from 0 up, or false")
+        if info.field_name not in JOINABLE or not isinstance(value, list | tuple):
+            raise ValueError("should be a key, a position from 0 up, or false")
+        if value and all(isinstance(key, str) for key in value) and len(set(value)) == len(value):
+            return tuple(value)  # Unlike a list, it leaves the settings hashable.
+        raise ValueError("should list one or more keys in quotes, each once")
 
 
 class FieldSettings(Section):

@@ -9,6 +9,7 @@ from rollstore.episode import CORE_ROLES
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Spliced, window
 from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers import planned_actions
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, wanted_values
 from rollstore.logs.layouts.helpers.episode_index import read_index
 from rollstore.logs.layouts.helpers.flags import flagged_ends
@@ -33,6 +34,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     roles = roles_of(log, recipe)
     require_numbers([log], roles)
     roles.note(findings)
+    log = planned_actions.without_untaken_actions(log, roles, recipe, findings)
     log = align(log, roles, recipe, findings)
     logs = by_environment(log, roles, recipe, findings)
     return [_tape(each, roles, recipe, findings) for each in logs]
@@ -109,7 +111,7 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
             steps[key] = flag
             flags.add(key)
         elif role == "reward" or role in SIGNALS:
-            raise _misaligned(key, array, rows)
+            raise _misaligned(key, tape, others)
         elif len(array) == rows + len(ends):
             starts = ends - lengths + np.arange(len(ends))
             steps[key] = Spliced(array, starts, lengths)
@@ -118,17 +120,20 @@ def _place_others(tape: Tape, others: dict[str, Array], recipe: Recipe) -> Tape:
             steps[key] = window(array, 0, rows)
             later[key] = window(array, 1, rows + 1)
         elif role in CORE_ROLES:
-            raise _misaligned(key, array, rows)
+            raise _misaligned(key, tape, others)
         else:
             spare[key] = array
     return replace(tape, steps=steps, later=later, spare=spare, per_piece_flags=frozenset(flags))
 
 
-def _misaligned(key: str, array: Array, rows: int) -> SourceError:
-    return SourceError(
-        f"'{key}' has {len(array):,} rows for {rows:,} steps, so they cannot be "
+def _misaligned(key: str, tape: Tape, others: dict[str, Array]) -> SourceError:
+    message = (
+        f"'{key}' has {len(others[key]):,} rows for {tape.rows:,} steps, so they cannot be "
         "lined up. Give each one row per step; observations may have one more per episode."
     )
+    taken = planned_actions.steps_taken({**tape.steps, **others}, tape.roles)
+    may_be_planned = taken is not None and len(others[key]) - taken in (0, 1)
+    return SourceError(f"{message} {planned_actions.ADVICE}" if may_be_planned else message)
 
 
 def _drop_empty_pieces(tape: Tape, findings: Findings) -> Tape:

@@ -13,7 +13,13 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Computed, LazyArray
 from rollstore.logs.cameras import as_camera
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.vocabulary import is_gym_timeout, is_name_of, plain
+from rollstore.logs.layouts.helpers.joined_keys import join_keys
+from rollstore.logs.layouts.helpers.vocabulary import (
+    is_gym_timeout,
+    is_name_of,
+    may_be_blank,
+    plain,
+)
 from rollstore.logs.limits import over_limit
 from rollstore.logs.tree import Opaque, Tree, check_text
 from rollstore.recipe import Recipe
@@ -41,6 +47,8 @@ def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, LogValue]:
     for name, given in node.items():
         key = prefix + as_text(name).replace("/", ".")
         value = _log_value(given)
+        if isinstance(value, Opaque) and may_be_blank(key):
+            value = _with_blanks(unbox(given)) if _has_none(unbox(given)) else value
         if value is _NOT_TEXT and is_name_of("episode_id", plain(key)):
             value = _log_value(_as_hex(given))  # Binary ids, such as UUIDs, still mark episodes.
         found = flatten(value, key + ".") if isinstance(value, dict) else {key: value}
@@ -55,7 +63,7 @@ def flatten(node: Mapping[Any, Tree], prefix: str = "") -> dict[str, LogValue]:
 def wanted_values(
     node: Mapping[Any, Tree], recipe: Recipe, findings: Findings
 ) -> dict[str, LogValue]:
-    """A flattened dict without the keys that the recipe drops. Too many keys are refused."""
+    """A flattened dict with the keys that the recipe drops or joins gone. Too many are refused."""
     log = flatten(node)
     for key, value in log.items():
         # Python's lists have no dtype. Rewards that happen to be all 0 are floats like any others.
@@ -75,7 +83,7 @@ def wanted_values(
         del log[key]
     if len(log) > recipe.limits.fields:
         raise over_limit("fields", f"It has {len(log):,} keys")
-    return log
+    return join_keys(log, recipe.roles, findings)
 
 
 def matches_any(key: str, patterns: Iterable[str]) -> bool:
@@ -194,12 +202,29 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
     return odd or Opaque("rows of mixed types")
 
 
+def _has_none(rows: Tree) -> bool:
+    return isinstance(rows, list | tuple) and any(row is None for row in rows)
+
+
+def _with_blanks(rows: Sequence[Tree]) -> LogValue:
+    """Rows of numbers as floats, with NaN for each None, as a table has in its blank cells."""
+    present = _from_rows([row for row in rows if row is not None])
+    if not isinstance(present, ARRAYS) or present.dtype.kind not in "biuf":
+        return Opaque("rows of mixed types")
+    dtype = present.dtype if present.dtype.kind == "f" else np.float64
+    values = np.full((len(rows), *present.shape[1:]), np.nan, dtype)
+    values[[row is not None for row in rows]] = present[:]
+    return values
+
+
 def _gather(rows: Sequence[dict[Any, Tree]], name: Any) -> Tree:
     if is_gym_timeout(as_text(name)):
         return [row.get(name, False) for row in rows]
     try:
         return list(map(itemgetter(name), rows))
     except KeyError:
+        if may_be_blank(as_text(name)):
+            return [row.get(name) for row in rows]
         return Opaque("a value in only some of the rows")
 
 

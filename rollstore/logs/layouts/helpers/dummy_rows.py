@@ -22,6 +22,7 @@ from rollstore.logs.layouts.helpers.dummy_side import (
     undiscounted,
 )
 from rollstore.logs.layouts.helpers.evidence import following, is_zero, marking, passing, preceding
+from rollstore.logs.layouts.helpers.final_rows import final_rows, with_blank_flags_unset
 from rollstore.logs.layouts.helpers.flags import Flags, read_flags
 from rollstore.logs.layouts.helpers.roles import roles_of
 from rollstore.logs.layouts.helpers.tape import Tape
@@ -39,6 +40,7 @@ from rollstore.recipe import Recipe
 def realign(tapes: list[Tape], recipe: Recipe, findings: Findings) -> list[Tape]:
     """The tapes without dummies: each row has an observation and the action and reward after it."""
     said = Findings(findings.source)
+    tapes = list(map(with_blank_flags_unset, tapes))
     sides = [_side(tape, recipe, said) for tape in tapes]
     # One loop wrote all the environments, so either all have reset rows or none has.
     if "reset" in sides and any(
@@ -78,7 +80,10 @@ def _without_dummies(tape: Tape, side: str, recipe: Recipe, findings: Findings) 
         )
     findings.decided("read.dummy_row", side, reason)
     closing = _closing_rows(tape, flags, side, recipe)
-    last = np.union1d(np.flatnonzero(closing | flags.edges), [tape.rows - 1])
+    stops = closing | flags.edges
+    if side == "last" and not flags.edges.any() and final_rows(tape, flags).any():
+        stops |= flags.ended & ~preceding(closing)  # These episodes have no final row.
+    last = np.union1d(np.flatnonzero(stops), [tape.rows - 1])
     first = np.append(0, last[:-1] + 1)
     whole = closing[last] | (side in ("first", "last_action"))
     findings.rows["padding"] += int(whole.sum())
@@ -97,6 +102,9 @@ def _closing_rows(tape: Tape, flags: Flags, side: str, recipe: Recipe) -> Bools:
     ended = flags.ended
     if side == "reset":
         return following(ended & ~flags.edges)
+    by_action = side != "first" and not has_markers(tape) and recipe.cut.boundary != "flags"
+    if by_action and (final := final_rows(tape, flags)).any():
+        return final if side == "last" else final | flags.edges
     if flags.edges.any():
         closing = flags.edges.copy()
         if recipe.cut.boundary == "flags":

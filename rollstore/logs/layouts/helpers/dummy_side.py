@@ -14,6 +14,7 @@ from rollstore.logs.compare import mismatches
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers import evidence
 from rollstore.logs.layouts.helpers.evidence import WILD, following, is_zero, passing, preceding
+from rollstore.logs.layouts.helpers.final_rows import final_rows, lacking
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import (
@@ -68,7 +69,7 @@ def undiscounted(tape: Tape) -> Bools:
 def find_side(tape: Tape, flags: Flags, last: Bools, findings: Findings) -> str:
     """The `read.dummy_row` that a tape proves. `last` are its episodes' last rows if it has one."""
     values = _Values(tape, flags, last)
-    verdicts = []
+    verdicts = [] if has_markers(tape) else [_without_actions(tape, flags)]
     if "action" in tape.roles.key and not tape.observation_twins():
         verdicts.append(_marked(values) if has_markers(tape) else _unmarked(values))
     if not has_markers(tape):
@@ -136,6 +137,21 @@ class _Values:
     def _flag(self, role: str, default: bool) -> Bools:
         arrays = self.tape.arrays(role).values()
         return next((any_in_row(a[:]) for a in arrays), np.full(self.tape.rows, default))
+
+
+def _without_actions(tape: Tape, flags: Flags) -> _Verdict:
+    """Whether episodes close with a row that has no action, and what became of its reward."""
+    last = final_rows(tape, flags)
+    opening = np.arange(tape.rows) == 0
+    if not last.any() or lacking(tape, "action", opening | preceding(last)).any():
+        return _NO_DUMMIES  # The rows without actions open episodes, or are padding or holes.
+    # A row after a flag could open the next episode, and one with no mark could be a hole.
+    placed = (flags.edges | flags.ended)[:-1][last[:-1]].all() or (flags.recorded and last[-1])
+    first = opening | following(last)
+    if lacking(tape, "reward", first)[first].all():
+        return "last_action", True if placed else None
+    unrewarded = passing(tape.arrays("reward").values(), last, is_zero)[last].all()
+    return "last", True if placed and unrewarded else None
 
 
 def _marked(values: _Values) -> _Verdict:

@@ -10,12 +10,20 @@ from rollstore.errors import SourceError, listing, suggestion
 from rollstore.logs.arrays import ARRAYS, is_text
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, as_text
+from rollstore.logs.layouts.helpers.joined_keys import (
+    columns_of,
+    joinable,
+    joined_name,
+    listed,
+    parts_of,
+)
 from rollstore.logs.layouts.helpers.vocabulary import (
     END_FLAGS,
     SIGNALS,
     TIERS,
     is_gym_timeout,
     is_name_of,
+    numbered,
     plain,
     twin_stem,
 )
@@ -34,25 +42,29 @@ class Roles:
     `key` maps each role to its key or group, and `role` maps each key to its role. `twins` maps a
     key that holds a field's next values to the key of that field. `misfits` are pairs of a role
     and a key that is named like it, but whose values do not fit it.
+
+    A layout is recognised before any keys are joined. Until then each part has the role.
     """
 
     def __init__(
         self, keys: tuple[str, ...], chosen: RoleSettings, misfits: frozenset[tuple[str, str]]
     ) -> None:
-        named = named_keys(chosen)
+        parts = {role: parts_of(setting, keys) for role, setting in joinable(chosen).items()}
+        named = named_keys(chosen) | {role: its[0] for role, its in parts.items() if its}
         for role, key in named.items():
             if not any(under(k, key) for k in keys):
-                raise SourceError(
-                    f"The recipe's roles.{role} is '{key}', and there is no such key."
-                    f"{suggestion(key, keys)} The keys are {listing(keys)}."
-                )
+                raise _no_such_key(role, key, getattr(chosen, role), keys)
         settled = {role for role, value in chosen if value is not None}
         if settled & {"terminated", "done", "not_done"}:
             settled |= {"terminal", "episode_terminal"}
         found = _find_all([key for key in keys if key not in named.values()], settled, misfits)
         self.key = {role: key for role, key in found.items() if key not in named.values()} | named
         self.role = {k: role for role, group in self.key.items() for k in keys if under(k, group)}
+        self.role |= {key: role for role, its in parts.items() for key in its}
         self.twins = {k: twin for k in keys if (twin := self._twin(k, keys)) in keys}
+        self.twins |= zip(
+            parts.get("next_observation", ()), parts.get("observation", ()), strict=False
+        )
         if chosen.next_observation is False:
             self.twins = {k: v for k, v in self.twins.items() if self.role.get(v) != "observation"}
 
@@ -103,6 +115,16 @@ class Roles:
         return None if named else base + dot + rest
 
 
+def _no_such_key(role: str, key: str, setting: object, keys: tuple[str, ...]) -> SourceError:
+    verb = "is"
+    if isinstance(setting, tuple):
+        verb, key = "lists", next(name for name in listed(setting) if not columns_of(name, keys))
+    return SourceError(
+        f"The recipe's roles.{role} {verb} '{key}', and there is no such key."
+        f"{suggestion(key, keys)} The keys are {listing(keys)}."
+    )
+
+
 _cached = lru_cache(maxsize=64)(Roles)
 
 
@@ -123,7 +145,7 @@ def named_keys(chosen: RoleSettings) -> dict[str, str]:
     for role, setting in chosen:
         if setting is None or setting is False:
             continue
-        key = f"item_{setting}" if isinstance(setting, int) else setting.replace("/", ".")
+        key = f"item_{setting}" if isinstance(setting, int) else joined_name(setting)
         keys[role] = f"array{key}" if key.startswith("[") else key
     return keys
 
@@ -136,8 +158,13 @@ def names_steps(keys: Iterable[object], recipe: Recipe) -> bool:
 @lru_cache(maxsize=256)
 def _names_steps(keys: tuple[str, ...], chosen: RoleSettings) -> bool:
     heads = _heads(keys)
-    named = {key.partition(".")[0].partition("[")[0] for key in named_keys(chosen).values()}
+    vectors = [name for setting in joinable(chosen).values() for name in listed(setting)]
+    names = (*named_keys(chosen).values(), *vectors)
+    named = {key.partition(".")[0].partition("[")[0] for key in names}
     if any(head.partition("[")[0] in named for head in heads):
+        return True
+    # Numbered keys whose stem the recipe names.
+    if any(parts[0] in vectors for parts in map(numbered, keys) if parts):
         return True
     found = [pair for head in heads for pair in _roles_named(plain(head))]
     roles = {role for role, _ in found if role != "time"}

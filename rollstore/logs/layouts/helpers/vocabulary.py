@@ -70,6 +70,15 @@ _EPISODE_PREFIXES = ("ep", "demo", "traj", "rollout", "trial", "path")
 _CLOCK = re.compile(r"stamp|(?<![a-z])(times?|ts?)(?![a-z])")
 _DECORATION = re.compile(r"^(expert|demo|all)_|_(buf|buffer|memory|list|batch)$")
 _TWIN = re.compile(r"_?(?:next|new)[_ -]?(.+)|(.+?)(?:[_ -]?(?:next|tp1|prime)|_)|(obs|s|o)2")
+_NEXT = re.compile(r"^next|(?<![a-z])(next|new|tp1|prime)(?![a-z])")
+_NUMBERED = re.compile(r"(.*?[^\W\d_])(?:[_ .-]?(\d{1,9})|\[(\d{1,9})\])")
+_COMPONENT = re.compile(r"[_ .-]?(features?|feat|dim|vec|vector)$", re.I)
+_PREFIXED = re.compile(r"([a-z]{3,})[_ .-](.+)")
+# A column with one of these words tells of an observation or an action, and is no part of it.
+_ABOUT = re.compile(
+    r"(?<![a-z])(mean|avg|std|var|min|max|(log_?)?prob[a-z]*|logits?|logp|mask|values?|entropy"
+    r"|noise|loss|norm|count|id|name|space|dim|size|shape|time|(time)?stamps?|repeat)(?![a-z])"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -82,6 +91,39 @@ def twin_stem(name: str) -> str | None:
     """The name that a twin such as `next_obs` holds the next values of. None for other keys."""
     match = _TWIN.fullmatch(_DECORATION.sub("", name.lower()))
     return plain(match[match.lastindex or 0]) if match else None
+
+
+@lru_cache(maxsize=4096)
+def without_next(key: str) -> str | None:
+    """A twin's letters and digits but for its `next`, wherever that stands. None for other keys."""
+    rest, count = _NEXT.subn("", key.lower(), count=1)
+    return re.sub(r"[\W_]", "", rest) if count else None
+
+
+@lru_cache(maxsize=4096)
+def numbered(key: str) -> tuple[str, int] | None:
+    """The stem and the number of a key such as `obs_3`, `obs3` or `obs[3]`."""
+    match = _NUMBERED.fullmatch(key)
+    return (match[1], int(match[2] or match[3])) if match else None
+
+
+def vector_name(stem: str) -> str:
+    """What numbered columns are the parts of: `state` for those of the stem `state_feature`."""
+    return _COMPONENT.sub("", stem)
+
+
+def prefix_of(key: str) -> str | None:
+    """The word that a column such as `action.x` or `obs_angle` may be a part of."""
+    match = _PREFIXED.fullmatch(key.lower())
+    if not match or without_next(key) or ("." not in key and _ABOUT.search(match[2])):
+        return None
+    return match[1]
+
+
+def may_be_blank(key: str) -> bool:
+    """Whether a key is surely one that has no value in the row of a final observation."""
+    stem, _ = numbered(key) or (key, 0)
+    return any(plain(stem) in TIERS[role][0] for role in ("action", "reward", *END_FLAGS))
 
 
 def is_name_of(role: str, name: str) -> bool:
