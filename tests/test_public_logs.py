@@ -61,6 +61,15 @@ def test_refused_by_cause(tmp_path, name):
         rollstore.ingest(LOGS / name, tmp_path)
 
 
+@pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the further public logs are not present")
+def test_world_models_with_the_documented_recipe(work):
+    name = "worldmodels-carracing"
+    work.logs = MORE_LOGS / name
+    [recipe] = [text for text in blocks(ROOT / "docs/recipes.md", "toml") if "rollout_0" in text]
+    expected = json.loads((MORE_LOGS / "expected.json").read_text())[name]
+    assert_read_as_expected(work, expected, recipe)
+
+
 @pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public robot logs are not present")
 @pytest.mark.parametrize("name", ["lerobot2-g1-av1", "lerobot2-gr00t-sim", "robonet-mp4-in-hdf5"])
 def test_the_cameras_are_as_expected(work, name):

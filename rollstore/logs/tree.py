@@ -28,6 +28,10 @@ class Opaque:
     what: str
 
 
+class Table(dict[str, Tree]):
+    """The columns of a format that cannot nest, in which `action.x` is a part of one vector."""
+
+
 @dataclass(frozen=True)
 class Shards:
     """The files of one dataset, in order. An episode may continue from one into the next."""

@@ -21,6 +21,7 @@ from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.padding import drop_padding
 from rollstore.logs.layouts.helpers.scaled_actions import NOTHING_TO_UNSCALE
 from rollstore.logs.layouts.helpers.shards import join_shards
+from rollstore.logs.layouts.helpers.table_columns import with_column_roles
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.unnamed import give_names
 from rollstore.logs.tree import Shards, Tree
@@ -41,7 +42,8 @@ LAYOUTS = {
 def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     """Find the steps in a tree, and read them with the layout that recognises them."""
     if isinstance(tree, Shards):
-        logs = join_shards(tree, recipe, findings)
+        named = with_column_roles(dict(enumerate(tree.trees)), recipe, Findings(findings.source))
+        logs = join_shards(tree, named, findings)
         warn_of_missing_chunks(tree, findings)
         recipe = with_known_dummy_row(tree, recipe, findings)
         return [tape for log in logs for tape in read_tapes(log, recipe, findings)]
@@ -49,6 +51,7 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         name, tree = custom
         findings.decided("read.layout", name, "a plugin recognised it")
         recipe = recipe.changed("read", layout="auto", key=None)
+    recipe = with_column_roles(tree, recipe, findings)
     node, surroundings = locate(tree, recipe, findings)
     node, recipe = give_names(node, recipe, findings)
     name = _choose(node, recipe, findings)

@@ -12,6 +12,7 @@ from rollstore.logs.arrays import ARRAYS, Array, Joined, window
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_values
 from rollstore.logs.layouts.helpers.meta import as_python, fits_catalog
+from rollstore.logs.layouts.helpers.planned_actions import without_untaken_actions
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.streams import UNMATCHED, align
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, require_numbers
@@ -61,6 +62,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     if recipe.read.layout == "auto" and recipe.read.multi_agent is None:
         _refuse_second_axis(examples, roles)
     _unify_python_numbers(elements, episodes)
+    episodes = [without_untaken_actions(log, roles, recipe, findings) for log in episodes]
     episodes = [align(log, roles, recipe, findings) for log in episodes]
 
     pieces = []
