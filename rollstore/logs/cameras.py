@@ -51,6 +51,21 @@ def picture_rows(files: Array | Sequence[Any], camera: Camera) -> Array:
     return camera_array(camera, len(files), frames)
 
 
+def rgba_pixels(file: bytes, size: tuple[int, ...]) -> Values:
+    """All four channels of a PNG file of this height and width. A camera would keep only three."""
+    import av
+
+    if picture_camera(file).shape[:2] != size:
+        raise FrameError("pictures of different sizes")
+    try:
+        frames = av.CodecContext.create("png", "r").decode(av.Packet(file))
+    except av.FFmpegError:
+        frames = []
+    if [frame.format.name for frame in frames] != ["rgba"]:
+        raise FrameError("a picture that is no PNG file of four channels")
+    return frames[0].to_ndarray()
+
+
 def video_camera(open_file: Callable[[], IO[bytes]]) -> Array | Opaque:
     """All the frames of a video."""
     try:

@@ -17,7 +17,7 @@ from rollstore.logs.layouts.helpers.streams import UNMATCHED, align
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.logs.limits import over_limit
-from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.tree import Opaque, RldsEpisodes, Tree
 from rollstore.recipe import Recipe
 
 NODE = (list, tuple)
@@ -88,7 +88,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
             for k, a in piece.steps.items()
         )
         alike[tuple(kinds)].append(piece)
-    return [_join(group, roles) for group in alike.values()]
+    return [_join(group, roles, isinstance(node, RldsEpisodes)) for group in alike.values()]
 
 
 def _unwrap(element: Tree, recipe: Recipe) -> Tree:
@@ -198,7 +198,7 @@ def _describe(value: LogValue) -> str:
     return value.what if isinstance(value, Opaque) else "a single value"
 
 
-def _join(pieces: list[_Piece], roles: Roles) -> Tape:
+def _join(pieces: list[_Piece], roles: Roles, whole_pieces: bool) -> Tape:
     steps: dict[str, Array] = {}
     later: dict[str, Array] = {}
     for key, array in pieces[0].steps.items():
@@ -214,6 +214,7 @@ def _join(pieces: list[_Piece], roles: Roles) -> Tape:
         later=later,
         ends=np.cumsum(lengths),
         row_numbers=ranges(np.array([piece.origin for piece in pieces]), lengths),
+        whole_pieces=whole_pieces,
         per_piece_flags=frozenset(pieces[0].flags),
         per_piece={key: [piece.meta.get(key) for piece in pieces] for key in meta_keys},
     )
