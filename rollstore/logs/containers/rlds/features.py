@@ -32,7 +32,7 @@ def read_features(text: bytes, allowance: Allowance) -> dict[str, Feature]:
         allowance.check_depth(len(path) + sequences)
         key, (kind, content) = "/".join(path), _kind_and_content(node)
         if kind == "featuresdict":
-            is_legacy = "type" in node and "proto_cls" not in node or "jsonFeature" in node
+            is_legacy = ("type" in node and "proto_cls" not in node) or "jsonFeature" in node
             for name, inner in (content if is_legacy else content.get("features", {})).items():
                 yield from walk(inner, (*path, name), sequences)
         elif kind == "sequence":

@@ -26,7 +26,7 @@ from rollstore.logs.tree import Opaque, Tree, refusing
 _RAGGED = Opaque("rows of different shapes")
 _DTYPES = {
     name: np.dtype(name)
-    for name in "bool float16 float32 float64 complex64 complex128".split()
+    for name in ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 }
 
