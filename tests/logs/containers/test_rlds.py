@@ -1,4 +1,4 @@
-"""RLDS shards that are odd or broken. These are imitations; `writers/test_rlds.py` has real ones."""
+"""Imitations of RLDS shards that are odd or broken. `writers/test_rlds.py` has real shards."""
 
 import json
 import struct

@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 import rollstore
+from rollstore.logs.containers import recognise
+from rollstore.recipe import Limits
 from tests.logs.writers.make_files import FILES
 from tests.logs.writers.make_rlds import LENGTHS, episode
 
@@ -54,10 +56,10 @@ def test_every_kind_of_feature_is_read_as_it_was_written(work):
 
 
 def test_pictures_keep_their_bytes(work):
-    copy_dataset(work)
-    work.ingest()
-    stored = b"".join(path.read_bytes() for path in work.path.rglob("*") if path.is_file())
-    assert episode("train", 0)[0]["observation.front"][0] in stored
+    shard = copy_dataset(work)[0]
+    with recognise(shard).open(shard, Limits(), pytest.fail) as tree:
+        files = [frame.clip.load() for frame in tree[0]["observation.front"][:]]
+    assert files == episode("train", 0)[0]["observation.front"]
 
 
 def legacy(node):
@@ -109,7 +111,8 @@ def test_names_alone_give_splits_and_missing_shards(work):
     shards = copy_dataset(work)
     shards[1].unlink()
     (work.logs / "dataset_info.json").unlink()
-    assert f"lacks 1 of its 2 shards here: '{shards[1].name}'" in str(work.ingest()["warnings"])
+    warnings = "\n".join(work.ingest()["warnings"])
+    assert f"lacks 1 of its 2 shards here: '{shards[1].name}'" in warnings
     assert set(work.column("meta.split")) == {"train", "val"}
 
 

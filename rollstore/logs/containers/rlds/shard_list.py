@@ -41,7 +41,7 @@ def listed_shards(path: Path, warn: Warn) -> dict[str, Shard]:
 
 
 def warn_of_missing(path: Path, shards: dict[str, Shard], warn: Warn) -> None:
-    """Each shard is a source of its own, so each tells of the gap after it, and the first of both."""
+    """Each shard is a source, and tells of the gap after it. The first tells of any before."""
     if path.name not in shards:
         return
     names, present = list(shards), set(os.listdir(path.parent))
