@@ -26,11 +26,11 @@ def copy_dataset(work):
 def assert_as_written(work):
     assert work.column("meta.split") == [split for split, _ in WRITTEN]
     for number, (split, n) in zip(work.column("id"), WRITTEN, strict=True):
-        steps, meta = episode(split, n)
+        (steps, meta), stored = episode(split, n), work.store.read(number)
         for key in ("observation.front", "jpeg_string"):
             steps[key] = [np.asarray(Image.open(io.BytesIO(file))) for file in steps[key]]
         for key in [key for key in steps if not key.startswith(("is_", "uneven"))]:
-            written, found = np.asarray(steps[key]), np.asarray(work.store.read(number)[key])
+            written, found = np.asarray(steps[key]), np.asarray(stored[key])
             if written.dtype.kind == "U":
                 assert found.tolist() == written[:-1].tolist()
             else:
