@@ -71,7 +71,9 @@ def test_world_models_with_the_documented_recipe(work):
 
 
 @pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public robot logs are not present")
-@pytest.mark.parametrize("name", ["lerobot2-g1-av1", "lerobot2-gr00t-sim", "robonet-mp4-in-hdf5"])
+@pytest.mark.parametrize(
+    "name", ["lerobot2-g1-av1", "lerobot2-gr00t-sim", "rlds-octo-bridge", "robonet-mp4-in-hdf5"]
+)
 def test_the_cameras_are_as_expected(work, name):
     expected = json.loads((MORE_LOGS / "expected.json").read_text())[name]
     work.logs = MORE_LOGS / name

@@ -44,6 +44,21 @@ class Shards:
     continuing: set[str] = field(default_factory=set)
 
 
+class RldsEpisodes(list[Tree]):
+    """The records of an RLDS shard. Each is one episode, whatever flags lie inside it."""
+
+
+class MetadataError(SourceError):
+    """The file beside this one that would make it a log is absent, or describes no log.
+
+    Mending that file is the remedy, so the source is tried again though it has not changed.
+    """
+
+    def __init__(self, message: str, may_be_stray: bool = False) -> None:
+        super().__init__(message)
+        self.may_be_stray = may_be_stray
+
+
 class NotALogError(Exception):
     """The file turned out to be something else, such as a zip of documents."""
 

@@ -19,6 +19,7 @@ from rollstore.logs.containers import (
     npz,
     parquet,
     pickle,
+    rlds,
     torch_files,
     zarrs,
 )
@@ -29,6 +30,7 @@ from rollstore.recipe import Limits
 
 # The first that recognises a file reads it. NPZ takes any zip, so it follows the other zips.
 _FILES = {
+    "rlds": rlds,
     "torch": torch_files,
     "zarr": zarrs,
     "dreamer": dreamer,

@@ -19,12 +19,13 @@ from rollstore.logs.layouts.helpers.dummy_rows import realign
 from rollstore.logs.layouts.helpers.locate import locate, why_no_log
 from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.padding import drop_padding
+from rollstore.logs.layouts.helpers.rlds_steps import with_rlds_dummy_row
 from rollstore.logs.layouts.helpers.scaled_actions import NOTHING_TO_UNSCALE
 from rollstore.logs.layouts.helpers.shards import join_shards
 from rollstore.logs.layouts.helpers.table_columns import with_column_roles
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.unnamed import give_names
-from rollstore.logs.tree import Shards, Tree
+from rollstore.logs.tree import RldsEpisodes, Shards, Tree
 from rollstore.recipe import Recipe
 
 # The first that recognises a node reads it.
@@ -63,6 +64,8 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         if tape.rows:
             tape = replace(tape, layout=name, constants={**meta, **tape.constants})
             tapes.append(drop_padding(tape, recipe, findings))
+    if isinstance(node, RldsEpisodes):
+        recipe = with_rlds_dummy_row(tapes, recipe, findings)
     tapes = realign([tape for tape in tapes if tape.rows], recipe, findings)
     if recipe.read.ring_is_full is not None and "ring_is_full" not in findings.settings["read"]:
         raise SourceError("It is no ring that leaves that open. Remove read.ring_is_full.")
@@ -71,7 +74,7 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
 
 def _choose(node: Tree, recipe: Recipe, findings: Findings) -> str:
     for name, layout in LAYOUTS.items():
-        if not isinstance(node, layout.NODE):
+        if not isinstance(node, layout.NODE) or (type(node) is RldsEpisodes and name != "episodes"):
             continue
         if recipe.read.layout == "auto":
             reason = layout.recognises(node, recipe)

@@ -54,6 +54,9 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
         remedy = "Give their files, or a folder that holds them."
         if any(source["reason"] == NOT_NAMED.reason for source in summary["sources"]):
             remedy += " To merge stores, name each as a source."
+        for source in summary["sources"]:
+            if "features.json" in (source["reason"] or ""):  # A TFRecord file, and what it lacks.
+                remedy = f"{source['path']}: {source['reason']}"
         raise IngestError(f"No logs were found. {remedy}", summary)
     lines = "".join(f"\n  {reason}" for reason in (reasons or summary["warnings"])[:_LISTED])
     more = f"\n  ... and {len(reasons) - _LISTED:,} more" if len(reasons) > _LISTED else ""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rollstore.errors import SourceError
 from rollstore.logs.containers import Container, recognise
 from rollstore.logs.plugins import PluginError
-from rollstore.logs.tree import NotALogError
+from rollstore.logs.tree import MetadataError, NotALogError
 from rollstore.summary import Status
 from rollstore.tasks.sources.discover import cannot_open
 from rollstore.tasks.sources.source import LOG_SUFFIXES, Source
@@ -40,6 +40,9 @@ def refusal_for(source: Source, error: Exception) -> Refusal:
                 "refused", f"It is {error}. Check that it was written and copied in full."
             )
         return Refusal("ignored", f"It is {error}.")
+    if isinstance(error, MetadataError):
+        is_stray = error.may_be_stray and not source.named
+        return Refusal("ignored" if is_stray else "refused", str(error), lasting=False)
     if isinstance(error, OSError):
         return Refusal("refused", cannot_open(error), lasting=False)
     if isinstance(error, MemoryError):

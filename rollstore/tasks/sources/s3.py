@@ -14,7 +14,7 @@ from pathlib import Path
 import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
-from rollstore.logs.containers import dreamer, minari
+from rollstore.logs.containers import dreamer, minari, rlds
 from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
@@ -89,12 +89,25 @@ def fetched(source: Source) -> Iterator[Path]:
             beside = posixpath.join(posixpath.dirname(key), minari.METADATA)
             if any(each.key == beside for each in bucket.starting_with(beside)):
                 _download(bucket, beside, copy.with_name(minari.METADATA))
+        if not source.is_folder and rlds.is_shard_name(copy.name):
+            _fetch_beside_shard(bucket, posixpath.dirname(key), copy.parent)
         own = source.sidecars
         for name in own.files:
             path = (copy if own.folder == source.location else copy.parent) / name
             path.parent.mkdir(parents=True, exist_ok=True)
             _download(bucket, _divide(f"{own.folder}/{name}")[1], path)
         yield copy
+
+
+def _fetch_beside_shard(bucket: S3Backend, folder: str, copy: Path) -> None:
+    """Fetch an RLDS dataset's metadata. Empty files show which of its other shards exist."""
+    prefix = f"{folder}/" if folder else ""
+    for each in bucket.starting_with(prefix):
+        name = each.key.removeprefix(prefix)
+        if name in rlds.METADATA:
+            _download(bucket, each.key, copy / name)
+        elif "/" not in name and rlds.is_shard_name(name):
+            (copy / name).touch()
 
 
 def _download(bucket: S3Backend, key: str, path: Path) -> None:

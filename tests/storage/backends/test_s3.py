@@ -25,7 +25,7 @@ from rollstore.upkeep import verify
 from tests.cameras import films, test_sidecars
 from tests.loaders.reference import PLACEMENTS, assert_same
 from tests.logs.containers.test_minari import write_minari
-from tests.logs.writers import test_dreamer
+from tests.logs.writers import test_dreamer, test_rlds
 from tests.support import episodes, flat, free_port, wait_for
 from tests.test_durability import assert_each_episode_once, race, save_overlapping
 
@@ -189,6 +189,16 @@ def test_minari_s_metadata_is_fetched_with_its_episodes(work, bucket):
     summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
     assert work.store.fields["observation.grid"].shape == (2, 3)
     assert "metadata.json" not in str(summary["warnings"])
+
+
+def test_an_rlds_shard_is_fetched_with_its_metadata(work, bucket):
+    lost = test_rlds.copy_dataset(work)[1]
+    lost.unlink()
+    bucket.upload(work.logs)
+    summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
+    [warning] = [each for each in summary["warnings"] if "lacks" in each]
+    assert lost.name in warning
+    assert work.column("meta.split") == ["train", "train", "val", "val"]
 
 
 def test_dreamer_s_chunks_are_one_source(work, bucket):
