@@ -1,4 +1,5 @@
 import collections
+import re
 
 import numpy as np
 import pytest
@@ -82,3 +83,160 @@ def test_steps_with_frames_and_an_action_as_wide_as_the_state(work):
     found = work.read(steps)
     assert np.array_equal(found[1]["observation.rgb"], frames[2:])
     assert found[1]["reward"].dtype == np.float64
+
+
+def gymnasium(lengths=(13, 20, 15, 20, 20), limit=20):
+    """The columns of a run with a time limit, by letter, and its endings."""
+    log = flat(episodes(*lengths), twin=True)
+    late = np.repeat(np.equal(lengths, limit), lengths)
+    done = log["terminated"].astype(bool)
+    columns = {letter: log[key] for letter, key in KEYS.items()}
+    columns |= {"t": done & ~late, "u": done & late, "m": 1.0 - (done & ~late)}
+    columns |= {"i": [{"lives": 3}] * len(done), "e": [{}] * len(done), "x": noise(len(done))}
+    return columns, ["truncated" if length == limit else "terminated" for length in lengths]
+
+
+def steps_of(columns, order):
+    return list(zip(*(columns[letter] for letter in order), strict=True))
+
+
+def recipes_in(message):
+    return [lines.replace(", ", "\n") for lines in re.findall(r"needs (.+?)\.(?: |$)", message)]
+
+
+@pytest.mark.parametrize("dtype", [bool, "f4"])
+@pytest.mark.parametrize(
+    "order",
+    ["sarntu", "sanrtu", "snartu", "sartun", "sarntui", "sarntue", "sarntd", "sarndt", "sarndu"],
+)
+def test_two_flags_give_the_cause_of_each_ending(work, order, dtype):
+    columns, endings = gymnasium()
+    work.read(steps_of(columns | {k: columns[k].astype(dtype) for k in "tud"}, order))
+    assert (work.column("length"), work.column("ending")) == ([13, 20, 15, 20, 20], endings)
+    assert "does not prove" not in work.warnings
+
+
+@pytest.mark.parametrize("lengths", [(20, 20, 20), (13, 15, 12)])
+def test_one_of_two_flags_is_never_set(work, lengths):
+    columns, endings = gymnasium(lengths)
+    work.read(steps_of(columns, "sarntu"))
+    assert work.column("ending") == endings
+
+
+def test_a_time_limit_that_comes_first_is_found_and_can_be_undone(fresh):
+    columns, endings = gymnasium()
+    (work := fresh()).read(steps := steps_of(columns, "sarnut"))
+    assert work.column("ending") == endings
+    (other := fresh()).read(steps, recipes_in(work.warnings)[0])
+    assert other.column("ending")[:2] == ["truncated", "terminated"]
+
+
+def test_a_flag_that_is_first_set_late_is_still_checked(fresh):
+    columns, endings = gymnasium((100,) * 51 + (150, 100), limit=150)
+    (work := fresh()).read(steps_of(columns, "sarntu"))
+    assert work.column("ending") == endings
+    columns["u"] = np.arange(len(columns["u"])) == 5050  # The states go on there.
+    assert "does not confirm" in fresh().refusal(steps_of(columns, "sarntu"))
+
+
+@pytest.mark.parametrize("flag", [1.0, 0.0, 0, True, False])
+@pytest.mark.parametrize("part", [np.array, list])
+def test_a_flag_that_never_changes_and_parts_of_one_size(work, flag, part):
+    states, rewards = noise(31).tolist(), noise(30, seed=1).tolist()
+    steps = [[states[t], t % 5, rewards[t], states[t + 1], flag] for t in range(30)]
+    [found] = work.read([[part([value]) for value in step] for step in steps])
+    assert found["observation"].ravel().tolist() == states[:-1]
+    assert found["reward"].ravel().tolist() == pytest.approx(rewards)
+
+
+def test_a_sparse_reward_beside_a_constant_mask_gets_a_warning(fresh):
+    columns, _ = gymnasium((20, 20, 20))
+    steps = steps_of(columns | {"r": 1.0 * columns["d"]}, "sarnm")
+    (work := fresh()).read(steps)
+    assert work.column("return") == [1] * 3
+    (other := fresh()).read(steps, recipes_in(work.warnings)[0])
+    assert other.column("return") == [20] * 3
+
+
+@pytest.mark.parametrize("wrap", [list, lambda steps: [steps, 0.5]])
+@pytest.mark.parametrize("order", ["sard", "sartu", "srand", "sarntux", "saxrnd", "sarnxd"])
+def test_one_of_the_recipes_in_a_refusal_is_all_that_is_needed(fresh, order, wrap):
+    columns, _ = gymnasium()
+    log, found = wrap(steps_of(columns, order)), []
+    for recipe in recipes_in(fresh().refusal(log)):
+        read = fresh().read(log, recipe)
+        rewards = np.concatenate([episode["reward"] for episode in read])
+        found.append(len(read) == 5 and np.array_equal(rewards, columns["r"]))
+    assert any(found)
+
+
+def test_shuffled_tuples_get_a_recipe_that_keeps_their_next_observations(fresh):
+    steps = tuples("sarnd")[::2]
+    read = fresh().read(steps, recipes_in(fresh().refusal(steps))[0])
+    assert sum(len(episode["action"]) for episode in read) == len(steps)
+
+
+def test_a_role_that_the_recipe_turns_off_is_not_inferred(work):
+    assert "reward" not in work.read(tuples("sarnd"), "roles.reward = false")[0]
+
+
+def dicts_of(log):
+    return [dict(zip(log, step, strict=True)) for step in zip(*log.values(), strict=True)]
+
+
+CONFIG = {"observation": "rgb", "action": {"type": "box", "shape": [2]}, "seed": 3}
+FORMS = [lambda log: tuples("sarnd", log), dicts_of, dict]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda steps: [steps, 0.5],
+        lambda steps: (0.5, 7, steps),
+        lambda steps: (CONFIG, steps),
+        lambda steps: {"buffer": [steps, 0.5]},
+        lambda steps: [{"buffer": steps}, 0.5],
+        lambda steps: {"setup": CONFIG, "run": steps},
+        lambda steps: {"env_config": {"observation": [84, 84]}, "run": steps},
+        lambda steps: {"observation": "rgb", "run": steps},
+    ],
+)
+def test_steps_in_a_wrapper(work, wrap, form):
+    work.read(wrap(form(LOG)))
+    assert_episodes(work, PIECES)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("wrap", "beside"),
+    [(lambda steps: [steps, 0.5], "wrapper_1"), (lambda steps: {"run": steps, "p": 0.5}, "p")],
+)
+def test_episodes_in_a_wrapper_each(work, wrap, beside, form):
+    work.read([wrap(form(flat([piece], twin=True))) for piece in PIECES])
+    assert_episodes(work, PIECES)
+    assert f"'{beside}' was not stored" in work.warnings
+
+
+@pytest.mark.parametrize("form", FORMS[:2])
+def test_steps_with_a_priority_each(work, form):
+    work.read([(0.5, step) for step in form(LOG)])
+    assert_episodes(work, PIECES)
+
+
+def test_numbered_groups_beside_settings(work):
+    groups = {f"episode_{i}": flat([piece], twin=True) for i, piece in enumerate(PIECES)}
+    work.read({"config": CONFIG, **groups})
+    assert_episodes(work, PIECES)
+
+
+def test_an_observation_with_a_key_of_that_name_is_no_wrapped_step(work):
+    steps = [({"observation": s}, a, {"observation": n}) for s, a, n in tuples("san")]
+    assert len(work.read(steps)) == 3
+
+
+def test_a_key_can_index_lists(fresh):
+    log = {"runs": [flat(episodes(4)), [LOG, 0.5]]}
+    (work := fresh()).read(log, 'read.key = "runs.1.0"')
+    assert_episodes(work, PIECES)
+    assert "names '2', and there is no such key" in fresh().refusal(log, 'read.key = "runs.2"')

@@ -22,6 +22,7 @@ from rollstore.logs.layouts.helpers.columns import (
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.unnamed import tuples_in
 from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
+from rollstore.logs.layouts.helpers.wrappers import EACH, children, is_settings, is_step, way_in
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.recipe import Recipe
 
@@ -38,17 +39,12 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
     path = _find(node, recipe) if recipe.read.key is None else re.split("[./]", recipe.read.key)
     if path:
         findings.decided("read.key", ".".join(path))
-    around: dict[str, Tree] = {}
-    for name in path:
-        _warn_of_buffer(node, recipe, findings)
-        children = _children(node)
-        if name not in children:
-            raise SourceError(
-                f"The recipe's read.key names '{name}', and there is no such key."
-                f"{suggestion(name, children)} The keys are {listing(children)}."
-            )
-        node = unbox(children.pop(name))
-        around.update(children)
+    node, around = _follow(node, path, recipe, findings)
+    if isinstance(node, dict) and not groups.recognises(node, recipe):
+        rest = _without_settings(node, recipe)
+        if not names_steps(node, recipe) and groups.recognises(rest, recipe):
+            around |= {key: value for key, value in node.items() if key not in rest}
+            node = rest
     if isinstance(node, dict) and groups.recognises(node, recipe):
         groups.compare_with_metadata(node, around.get("mask"), recipe, findings)
     if recipe.read.layout not in ("auto", "ring"):
@@ -57,10 +53,45 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
         node = node | _observations_beside(node, around, recipe, findings)
         # Flat arrays may keep their index beside them, as `data/*` and `meta/episode_ends`.
         beside = _children(around.pop("meta")) if isinstance(around.get("meta"), dict) else {}
-        beside |= {k: around.pop(k) for k in list(around) if not isinstance(around[k], dict)}
+        loose = [key for key, value in around.items() if not isinstance(value, dict)]
+        beside |= {k: around.pop(k) for k in loose if not is_settings("", {k: around[k]}, recipe)}
         around |= {k: beside.pop(k) for k in list(beside) if k in node}
         node = {**beside, **node}
     return node, around
+
+
+def _follow(
+    node: Tree, path: list[str], recipe: Recipe, findings: Findings
+) -> tuple[Tree, dict[str, Tree]]:
+    """The node that these keys lead to, and what lies beside the way."""
+    around: dict[str, Tree] = {}
+    for depth, name in enumerate(path):
+        _warn_of_buffer(node, recipe, findings)
+        if name == EACH and isinstance(node, list | tuple):
+            inside = path[depth + 1 :]
+            found = [_follow(unbox(element), inside, recipe, findings) for element in node]
+            for key in dict.fromkeys(key for _, beside in found for key in beside):
+                findings.left_out(key, "it lies beside the steps in each element of a list")
+            return [steps for steps, _ in found], around
+        parts = children(node)
+        if name not in parts:
+            if recipe.read.key is None:
+                raise SourceError(
+                    f"The first elements of its list have their steps under '{name}', and a later "
+                    "one does not. Remove or correct it."
+                )
+            raise SourceError(
+                f"The recipe's read.key names '{name}', and there is no such key."
+                f"{suggestion(name, parts)} The keys are {listing(parts)}."
+            )
+        prefix = "" if isinstance(node, dict) else "wrapper_"
+        node = unbox(parts.pop(name))
+        around |= {prefix + key: value for key, value in parts.items()}
+    return node, around
+
+
+def _without_settings(node: dict[Any, Tree], recipe: Recipe) -> dict[Any, Tree]:
+    return {k: v for k, v in node.items() if not is_settings(as_text(k), unbox(v), recipe)}
 
 
 def _observations_beside(
@@ -127,10 +158,28 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
     def named(node: Tree) -> bool:
         if isinstance(node, dict):
             layouts = (groups.recognises, ring.recognises)
-            return names_steps(node, recipe) or any(test(node, recipe) for test in layouts)
+            if names_steps(node, recipe) or any(test(node, recipe) for test in layouts):
+                return True
+            return bool(groups.recognises(_without_settings(node, recipe), recipe))
         return isinstance(node, list | tuple) and bool(episode_list.recognises(node, recipe))
 
-    paths = list(_paths(node, named, _DEEPEST)) or list(_paths(node, tuples_in, _DEEPEST))
+    def rows(node: Tree) -> bool:
+        return named(node) and not is_settings("", node, recipe)
+
+    def unnamed(node: Tree) -> bool:
+        return bool(way_in(node, recipe)) or any(map(is_step, tuples_in(node)[:1]))
+
+    def outside_settings(test: Callable[[Tree], object]) -> list[list[str]]:
+        paths = _paths(node, test, _DEEPEST)
+        return [path for path in paths if not any(is_settings(key, {}, recipe) for key in path)]
+
+    # The surest signs of steps come first. What only looks like settings is still tried.
+    paths = (
+        outside_settings(rows)
+        or outside_settings(unnamed)
+        or list(_paths(node, named, _DEEPEST))
+        or list(_paths(node, tuples_in, _DEEPEST))
+    )
     if len(paths) > 1 and recipe.read.layout == "groups":
         return paths[0][:-1]
     if len(paths) > 1:
@@ -139,7 +188,13 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
             f"It holds steps under each of {listing(keys, _MOST_PATHS_SHOWN)}. In a recipe, choose "
             f'one with read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
         )
-    return paths[0] if paths else []
+    path = paths[0] if paths else []
+    for name in path:
+        node = unbox(children(node)[name])
+    inside = way_in(node, recipe)
+    if len(inside) == 1:
+        inside += _find(unbox(children(node)[inside[0]]), recipe)
+    return path + inside
 
 
 def _group_by_suffix(node: Tree) -> Tree:
@@ -186,7 +241,7 @@ def _nest(node: Tree, recipe: Recipe) -> Tree:
 
 
 def _children(node: Tree) -> dict[str, Tree]:
-    return {as_text(k): v for k, v in node.items()} if isinstance(node, dict) else {}
+    return children(node) if isinstance(node, dict) else {}
 
 
 def _paths(node: Tree, holds_steps: Callable[[Tree], object], depth: int) -> Iterator[list[str]]:

@@ -19,16 +19,23 @@ from rollstore.logs.tree import Tree
 from rollstore.recipe import Recipe
 
 _COLUMNS = re.compile(r"(.+)\[(-?\d+|-?\d*:-?\d*)\]")
-_LONGEST_TUPLE = 12  # A longer one is a sequence of steps, and not the parts of one step.
+LONGEST_TUPLE = 12  # A longer one is a sequence of steps, and not the parts of one step.
+_FOLLOW_ON = "the tuples follow on from each other"
 
 
 def give_names(node: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, Recipe]:
     """The node with dicts in place of tuples, and the recipe that gives their keys roles."""
     if not named_keys(recipe.roles) and (steps := tuples_in(node)):
-        order = infer_order(steps)
+        layout = "steps" if _is_tuple(unbox(node[0])) else "episodes"
+        order = infer_order(steps, layout, findings)
+        order = {role: at for role, at in order.items() if getattr(recipe.roles, role) is None}
         for role, position in order.items():
-            findings.decided(f"roles.{role}", position, "the tuples follow on from each other")
+            findings.decided(f"roles.{role}", position, _FOLLOW_ON)
         recipe = recipe.changed("roles", **order)
+        if recipe.read.layout == "auto" and "reward" in order:
+            # By their shapes alone, steps whose parts have one size could be episodes.
+            findings.decided("read.layout", layout, _FOLLOW_ON)
+            recipe = recipe.changed("read", layout=layout)
     keys = list(named_keys(recipe.roles).values())
     if any(key.startswith("item_") for key in keys):
         node = _name_positions(node)
@@ -56,17 +63,17 @@ def _are_plain_tuples(node: Tree) -> bool:
     """The usual case of `_is_tuple` for a whole list, with no call for each of a million steps."""
     if set(map(type, node)) != {tuple}:
         return False
-    fit = all(2 <= length <= _LONGEST_TUPLE for length in set(map(len, node)))
+    fit = all(2 <= length <= LONGEST_TUPLE for length in set(map(len, node)))
     return fit and dict not in set(map(type, map(itemgetter(0), node)))
 
 
 def _is_tuple(node: Tree) -> bool:
     """Whether a node is a step or an episode given by position, and not a sequence of those."""
-    if not isinstance(node, (list, tuple)) or not 2 <= len(node) <= _LONGEST_TUPLE:
+    if not isinstance(node, (list, tuple)) or not 2 <= len(node) <= LONGEST_TUPLE:
         return False
     if isinstance(node, list):
         alike = all(isinstance(item, list | tuple) and len(item) == len(node[0]) for item in node)
-        if alike or all(isinstance(item, tuple) for item in node):
+        if (alike and len(node[0]) != 1) or all(isinstance(item, tuple) for item in node):
             return False
     return not (isinstance(node[0], dict) and all(isinstance(item, dict) for item in node))
 
@@ -80,7 +87,7 @@ def _name_positions(node: Tree) -> Tree:
     if not tuples_in(node):
         return named(node) if isinstance(node, list | tuple) else node
     if _are_plain_tuples(node):
-        names = list(map(name_of, range(_LONGEST_TUPLE)))
+        names = list(map(name_of, range(LONGEST_TUPLE)))
         return list(map(dict, map(zip, repeat(names), node)))
     elements = map(unbox, node)
     return [named(e) if _is_tuple(e) else [named(step) for step in e] for e in elements]
