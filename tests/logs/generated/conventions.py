@@ -183,6 +183,20 @@ def list_of_steps(world, episodes):
 
 
 @convention
+def list_of_tuples(world, episodes):
+    """Steps with no names, in the orders that replay buffers use, and perhaps with a priority."""
+    style = Style(world, ["gymnasium", "done", "not_done"], ["twin"])
+    episodes = cut_anywhere(world, episodes)
+    s, n, a, r, *flags = style.flat(episodes).values()
+    # Without states that tell steps apart, any two positions could follow on from each other.
+    require(len(s) > 10 and world.observation != "cell")
+    columns = world.pick([(s, a, r, n), (s, a, n, r), (s, n, a, r)])
+    infos = [[{}] * len(s)] if world.chance(0.3) else []
+    steps = list(zip(*columns, *flags, *infos, strict=True))
+    return style.log([steps, 0.5] if world.chance(0.2) else steps, episodes)
+
+
+@convention
 def groups_with_success_flags(world, episodes):
     require_two_steps(episodes)
     style = Style(world, ["none"], ("none", "twin", "extra_row"))

@@ -25,10 +25,11 @@ from tests.logs.generated.conventions import CONVENTIONS, UndecidedError
 from tests.logs.generated.worlds import World
 
 CASES_EACH = 20
-MOST_SETTINGS = 3  # A user who needs more than this many has not been helped.
+MOST_ROUNDS = 3  # A user who needs more advice than this has not been helped.
 SETTING = re.compile(
     r'\b((?:read|roles|cut)\.\w+)(?: =| to) ("[^"]+"|\w+)(?:[^.]*? or to ("\w+"))?'
 )
+WHOLE_RECIPE = re.compile(r"a recipe needs (.+?)\.(?: |$)")
 RIGHT, WARNED, ADVISED, WRONG = "right", "right, with advice", "right after the advice", "wrong"
 
 
@@ -92,25 +93,29 @@ OPEN = ("unfinished", "unknown")
 
 
 def advice(messages):
-    """Each setting that these messages offer."""
-    for key, *values in SETTING.findall(" ".join(messages)):
-        yield from ((key, value) for value in values if value and value != '"KEY"')
+    """Each thing that these messages offer: one setting, or several that go together."""
+    text = " ".join(messages)
+    for lines in WHOLE_RECIPE.findall(text):
+        yield dict(line.split(" = ") for line in lines.split(", "))
+    for key, *values in SETTING.findall(WHOLE_RECIPE.sub("", text)):
+        yield from ({key: value} for value in values if value and value != '"KEY"')
 
 
 def outcome(log, path):
     """Read a log as a user would who knows what is in it, and tries what the messages offer."""
     path.write_bytes(pickle.dumps(log.tree))
-    recipes, tried = deque([()]), set()
+    recipes, tried = deque([((), 0)]), set()
     while recipes:
-        found, said = read(path, settings := recipes.popleft())
+        settings, rounds = recipes.popleft()
+        found, said = read(path, settings)
         offers = list(advice(said))
         if is_right(found, log):
             return ADVISED if settings else WARNED if offers else RIGHT
-        for key, value in offers:
-            more = tuple(sorted((dict(settings) | {key: value}).items()))
-            if len(more) <= MOST_SETTINGS and more not in tried:
+        for offer in offers:
+            more = tuple(sorted((dict(settings) | offer).items()))
+            if rounds < MOST_ROUNDS and more not in tried:
                 tried.add(more)
-                recipes.append(more)
+                recipes.append((more, rounds + 1))
     return WRONG
 
 

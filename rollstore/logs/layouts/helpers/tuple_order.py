@@ -84,16 +84,17 @@ def infer_order(tuples: list[Any], layout: str, findings: Findings) -> Order:
         return order
     if following:
         orders = [order for pair in following for order in readings[pair].orders]
+        advice = _advice(orders, settings)
     else:
         # A discrete action can look like a discrete state, and it is more often second.
         twins = sorted((p for p in pairs if p[0] == 0), key=lambda p: (p[1] == 1, p[1] != 3))
-        orders = [readings[pair].orders[0] for pair in twins[:1] if readings[pair].orders]
-        orders += _reading(parts, (0,)).orders
+        kept = [*settings, 'cut.next_observation = "keep"']  # The tuples may be shuffled.
+        offers = [_advice(readings[pair].orders, kept) for pair in twins[:1]]
+        advice = " ".join([*offers, _advice(_reading(parts, (0,)).orders, settings)])
     shapes = ", ".join(f"{i} is {_describe(item)}" for i, item in enumerate(tuples[0]))
     raise SourceError(
         f"It holds tuples with no names, whose order the data does not confirm: {shapes}. "
-        f"{_advice(orders or [{'observation': 0, 'action': 1}], settings)} "
-        "For another order, change the positions."
+        f"{advice} For another order, change the positions."
     )
 
 
@@ -192,11 +193,12 @@ def _possible_flags(parts: _Parts, rest: list[int], breaks: Bools) -> list[_Flag
         if not flag.ended.any()
         or (at_end[flag.ended].mean() >= _FEWEST_FLAGS_AT_BREAKS and not flag.ended.all())
     ]
-    if not any(flag.ended[:-1].any() for flag in fitting if flag.position in parts.bools):
+    if not any(flag.ended[:-1].any() for flag in fitting):
         # No episode ends here, or the resets were recorded. The type is all there is.
         typed = (f for f in flags if f.position in parts.bools and f.role == "done")
         fitting += [flag for flag in typed if flag.ended.mean() < _MOST_DONE]
-    return list({flag.position: flag for flag in reversed(fitting)}.values())
+    fitting.sort(key=lambda flag: -flag.ended.sum())  # Of a position's two roles, the rarer wins.
+    return list({flag.position: flag for flag in fitting}.values())
 
 
 def _choose_flags(parts: _Parts, rest: list[int], possible: list[_Flag], last: int) -> list[_Flag]:
@@ -273,7 +275,7 @@ def _action_and_reward(parts: _Parts, rest: list[int]) -> list[Order]:
         action, reward = {"action": rest[0]}, {"reward": rest[0]}
         return [reward, action] if parts.kind(rest[0]) == "f" else [action]
     rewards = [i for i in rest if i in parts.scalars and i not in parts.bools]
-    if not rewards:  # They are whole episodes, or steps of several environments or agents.
+    if not rewards:  # They may be whole episodes, or steps of several environments or agents.
         return [dict(zip(("action", "reward", "done"), rest, strict=False))]
     orders = [{"action": a, "reward": r} for a, r in permutations(rest, 2) if r in rewards]
     # The action comes first by custom, unless the types suggest the reverse.

@@ -44,8 +44,10 @@ def is_settings(name: str, node: Tree, recipe: Recipe) -> bool:
 
 def is_step(node: Tree) -> bool:
     """Whether a tuple has parts of several kinds, as a step does and a vector does not."""
-    fits = isinstance(node, list | tuple) and 3 <= len(node) <= LONGEST_TUPLE
-    return fits and len(set(map(_kind, node))) > 1 and not any(map(_is_sequence_of_steps, node))
+    if not isinstance(node, list | tuple) or not 3 <= len(node) <= LONGEST_TUPLE:
+        return False
+    kinds = set(map(_kind, node))
+    return len(kinds) > 1 and str not in kinds and not any(map(_is_sequence_of_steps, node))
 
 
 def way_in(node: Tree, recipe: Recipe) -> list[str]:
@@ -55,8 +57,10 @@ def way_in(node: Tree, recipe: Recipe) -> list[str]:
     """
     if not isinstance(node, list | tuple) or any(type(at) is int for _, at in recipe.roles):
         return []
-    if (name := _wrapped(node, recipe)) is not None and not is_step(unbox(children(node)[name])):
-        return [name]
+    if (name := _wrapped(node, recipe)) is not None:
+        steps = unbox(children(node)[name])
+        is_episode = recipe.read.layout == "episodes" and _has_action(_first(steps), recipe)
+        return [] if is_episode or is_step(steps) else [name]
     names = {_wrapped(unbox(element), recipe) for element in node[:_SAMPLE]}
     return [EACH, name] if len(names) == 1 and (name := names.pop()) is not None else []
 
