@@ -38,7 +38,8 @@ class _Flag(NamedTuple):
 
 class _Reading(NamedTuple):
     orders: list[Order]  # The likeliest comes first.
-    follows: bool  # Whether the states follow on from each other within episodes.
+    breaks_off: bool  # Whether the states often break off within episodes, as shuffled ones do.
+    follows: bool  # Whether they follow on from each other, and change enough for that to count.
     settled: bool  # Whether the first order can be taken. Any others are then offered in a warning.
 
 
@@ -89,8 +90,11 @@ def infer_order(tuples: list[Any], layout: str, findings: Findings) -> Order:
         # A discrete action can look like a discrete state, and it is more often second.
         twins = sorted((p for p in pairs if p[0] == 0), key=lambda p: (p[1] == 1, p[1] != 3))
         kept = [*settings, 'cut.next_observation = "keep"']  # The tuples may be shuffled.
-        offers = [_advice(readings[pair].orders, kept) for pair in twins[:1]]
-        advice = " ".join([*offers, _advice(_reading(parts, (0,)).orders, settings)])
+        offers = [
+            _advice(readings[pair].orders, kept if readings[pair].breaks_off else settings)
+            for pair in twins[:1]
+        ]
+        advice = " ".join([*offers, _advice(_reading(parts, (0,)).orders[:2], settings)])
     shapes = ", ".join(f"{i} is {_describe(item)}" for i, item in enumerate(tuples[0]))
     raise SourceError(
         f"It holds tuples with no names, whose order the data does not confirm: {shapes}. "
@@ -161,7 +165,8 @@ def _reading(parts: _Parts, states: tuple[int, ...]) -> _Reading:
     flags = _choose_flags(parts, rest, possible, states[-1])
     ended = np.any([np.zeros(parts.rows, bool), *(flag.ended for flag in flags)], axis=0)
     within = breaks[:-1][~ended[:-1]]
-    follows = len(within) > 1 and within.mean() <= MOST_BREAKS
+    breaks_off = bool(within.sum() > MOST_BREAKS * len(within))
+    follows = len(within) > 1 and not breaks_off
     follows = follows and mismatches(twins, parts.rows, shift=0).mean() >= _FEWEST_CHANGES
 
     rest = [i for i in rest if i not in [flag.position for flag in flags]]
@@ -175,7 +180,7 @@ def _reading(parts: _Parts, states: tuple[int, ...]) -> _Reading:
         orders += _with_flag_as_reward(parts, choices[0], flags, possible)
     else:
         orders = _guesses(parts, rest, flags, ended | breaks)
-    return _Reading([named | order for order in orders], bool(follows), settled)
+    return _Reading([named | order for order in orders], breaks_off, bool(follows), settled)
 
 
 def _possible_flags(parts: _Parts, rest: list[int], breaks: Bools) -> list[_Flag]:
@@ -197,6 +202,13 @@ def _possible_flags(parts: _Parts, rest: list[int], breaks: Bools) -> list[_Flag
         # No episode ends here, or the resets were recorded. The type is all there is.
         typed = (f for f in flags if f.position in parts.bools and f.role == "done")
         fitting += [flag for flag in typed if flag.ended.mean() < _MOST_DONE]
+    # Rewards that are all 0 or all 1 are no flag, if a later position could be the real one.
+    unproven = {flag.position for flag in flags} - {flag.position for flag in fitting}
+    fitting = [
+        flag
+        for flag in fitting
+        if flag.ended.any() or flag.position in parts.bools or flag.position > max(unproven | {-1})
+    ]
     fitting.sort(key=lambda flag: -flag.ended.sum())  # Of a position's two roles, the rarer wins.
     return list({flag.position: flag for flag in fitting}.values())
 
