@@ -5,7 +5,7 @@ set where the states break off. A refusal spells out the recipes for the likelie
 """
 
 from itertools import permutations
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ _FEWEST_CHANGES = 0.2
 _FEWEST_FLAGS_AT_BREAKS = 0.9  # The share of an end flag's set rows at which the states break off.
 _MOST_DONE = 0.5  # Without such breaks, a flag that is set this often is not taken for `done`.
 _MOST_ORDERS_SHOWN = 3
+_POSITION = attrgetter("position")
 
 
 class _Flag(NamedTuple):
@@ -163,13 +164,11 @@ def _reading(parts: _Parts, states: tuple[int, ...]) -> _Reading:
     rest = [i for i, values in enumerate(parts.values) if i not in states and set(values) == {""}]
     possible = _possible_flags(parts, rest, breaks)
     flags = _choose_flags(parts, rest, possible, states[-1])
-    ended = np.any([np.zeros(parts.rows, bool), *(flag.ended for flag in flags)], axis=0)
-    within = breaks[:-1][~ended[:-1]]
-    breaks_off = bool(within.sum() > MOST_BREAKS * len(within))
-    follows = len(within) > 1 and not breaks_off
+    ended = _ended(parts, flags)
+    follows = (~ended[:-1]).sum() > 1 and not _breaks_off(breaks, ended)
     follows = follows and mismatches(twins, parts.rows, shift=0).mean() >= _FEWEST_CHANGES
 
-    rest = [i for i in rest if i not in [flag.position for flag in flags]]
+    rest = [i for i in rest if i not in map(_POSITION, flags)]
     choices = _action_and_reward(parts, rest)
     settled = len(choices) == 1 and len(choices[0]) == len(rest) and "action" in choices[0]
     settled = settled and parts.bools.isdisjoint(rest)
@@ -179,8 +178,21 @@ def _reading(parts: _Parts, states: tuple[int, ...]) -> _Reading:
         orders = [choices[0] | each for each in _flag_roles(flags, ended | breaks)]
         orders += _with_flag_as_reward(parts, choices[0], flags, possible)
     else:
-        orders = _guesses(parts, rest, flags, ended | breaks)
-    return _Reading([named | order for order in orders], breaks_off, bool(follows), settled)
+        flags = sorted(flags + _likely_flags(parts, rest, 2 - len(flags)), key=_POSITION)
+        ended = _ended(parts, flags)
+        choices = _action_and_reward(parts, [i for i in rest if i not in map(_POSITION, flags)])
+        orders = [one | each for each in _flag_roles(flags, ended | breaks) for one in choices]
+    orders = [named | order for order in orders]
+    return _Reading(orders, _breaks_off(breaks, ended), bool(follows), settled)
+
+
+def _ended(parts: _Parts, flags: list[_Flag]) -> Bools:
+    return np.asarray(np.any([np.zeros(parts.rows, bool), *(f.ended for f in flags)], axis=0))
+
+
+def _breaks_off(breaks: Bools, ended: Bools) -> bool:
+    within = breaks[:-1][~ended[:-1]]
+    return bool(within.sum() > MOST_BREAKS * len(within))
 
 
 def _possible_flags(parts: _Parts, rest: list[int], breaks: Bools) -> list[_Flag]:
@@ -228,7 +240,7 @@ def _choose_flags(parts: _Parts, rest: list[int], possible: list[_Flag], last: i
         alone_and_set = count == 1 and bool(flag.ended.any())
         return flag.position in parts.bools, flag.position > last, alone_and_set, flag.position
 
-    return sorted(sorted(possible, key=rank)[-count:], key=lambda flag: flag.position)
+    return sorted(sorted(possible, key=rank)[-count:], key=_POSITION)
 
 
 def _flag_roles(flags: list[_Flag], ends: Bools) -> list[Order]:
@@ -276,7 +288,7 @@ def _with_flag_as_reward(
     rival = next((flag for flag in possible if flag.position == order.get("reward")), None)
     if rival is None:
         return [] if "reward" in order else [swapped]
-    earlier, later = sorted((rival, flags[0]), key=lambda flag: flag.position)
+    earlier, later = sorted((rival, flags[0]), key=_POSITION)
     open_question = earlier.ended.any() and not later.ended.any()
     return [swapped | {rival.role: rival.position}] if open_question else []
 
@@ -295,18 +307,14 @@ def _action_and_reward(parts: _Parts, rest: list[int]) -> list[Order]:
     return orders[:1] if customary else orders
 
 
-def _guesses(parts: _Parts, rest: list[int], flags: list[_Flag], ends: Bools) -> list[Order]:
-    """Orders to offer. A last position of 0 and 1 is likely a flag, though nothing proves it."""
-    flags = list(flags)
-    for i in reversed(rest[2:]):
-        if i in parts.binary and len(flags) < 2:
-            values = parts.binary[i]
-            is_mask = i not in parts.bools and values.mean() > _MOST_DONE
-            flags.append(_Flag(i, "not_done", ~values) if is_mask else _Flag(i, "done", values))
-            rest, ends = [other for other in rest if other != i], ends | flags[-1].ended
-    roles = _flag_roles(sorted(flags, key=lambda flag: flag.position), ends)
-    orders = [choice | each for each in roles for choice in _action_and_reward(parts, rest)]
-    return [order for i, order in enumerate(orders) if order not in orders[:i]]
+def _likely_flags(parts: _Parts, rest: list[int], most: int) -> list[_Flag]:
+    """The last positions of 0 and 1. Nothing proves that they are flags, so they are advice."""
+    flags = []
+    for i in [i for i in reversed(rest[2:]) if i in parts.binary][:most]:
+        values = parts.binary[i]
+        is_mask = i not in parts.bools and values.mean() > _MOST_DONE
+        flags.append(_Flag(i, "not_done", ~values) if is_mask else _Flag(i, "done", values))
+    return flags
 
 
 def _describe(item: Any) -> str:
