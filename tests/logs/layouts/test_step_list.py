@@ -101,7 +101,7 @@ def steps_of(columns, order):
 
 
 def recipes_in(message):
-    return [lines.replace(", ", "\n") for lines in re.findall(r"needs (.+?)\.(?: |$)", message)]
+    return [lines.replace(", ", "\n") for lines in re.findall(r"needs (.+?)\.(?:\s|$)", message)]
 
 
 @pytest.mark.parametrize("dtype", [bool, "f4"])
