@@ -15,6 +15,9 @@ from rollstore.recipe import Recipe
 # many of them, and in more than one in so many.
 _MOST_BY_CHANCE = 2
 _BY_CHANCE_ONE_IN = 20
+# It also shows in this many, if fewer episodes come within a share of that length.
+_PILE = 10
+_NEARLY = 0.75
 
 
 class Endings(NamedTuple):
@@ -88,6 +91,9 @@ def _warn_of_time_limit(lengths: Ints, ending: str, findings: Findings) -> None:
     longest = int(lengths.max(initial=0))
     count = int((lengths == longest).sum())
     many = count > max(_MOST_BY_CHANCE, len(lengths) / _BY_CHANCE_ONE_IN)
+    # Lengths thin out towards the greatest, unless a limit cuts the long ones short.
+    nearly = int(((lengths >= _NEARLY * longest) & (lengths < longest)).sum())
+    many |= count >= _PILE and count > nearly
     if longest > 1 and (many or (ending == "done" and count == len(lengths) > 1)):
         distrust = " and cut.trust_terminated = false" if ending == "terminated" else ""
         findings.warn(
