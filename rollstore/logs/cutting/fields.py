@@ -7,7 +7,7 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import Array, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.flags import Flags
+from rollstore.logs.layouts.helpers.flags import ALIVE, GOES_ON, Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.recipe import Recipe
@@ -33,8 +33,10 @@ def choose_fields(
     """
     roles = tape.roles
     fields: dict[str, Array] = {}
-    if flags.agents is not None and flags.fakes is not None:
-        fields["alive"] = ~np.broadcast_to(flags.fakes, (tape.rows, flags.agents))
+    if flags.alive is not None:
+        fields[ALIVE] = flags.alive
+    if GOES_ON in tape.steps:
+        derived = derived | {ALIVE, GOES_ON}
     if flags.agent_done is not None:
         fields["agent_done"] = flags.agent_done
     for key, array in tape.steps.items():

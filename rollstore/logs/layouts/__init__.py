@@ -11,6 +11,7 @@ from rollstore.errors import SourceError
 from rollstore.logs import plugins
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat, groups, ring, stacked, step_list, vector
+from rollstore.logs.layouts.helpers.agent_names import stack_agents
 from rollstore.logs.layouts.helpers.dataset_writers import (
     warn_of_missing_chunks,
     with_known_dummy_row,
@@ -36,6 +37,8 @@ LAYOUTS = {
     "stacked": stacked,
     "flat": flat,
 }
+# Once agents are stacked, the first axis counts steps and the second agents. These would doubt it.
+_NOT_FOR_AGENTS = ("steps", "vector", "stacked")
 
 
 def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
@@ -49,16 +52,23 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         name, tree = custom
         findings.decided("read.layout", name, "a plugin recognised it")
         recipe = recipe.changed("read", layout="auto", key=None)
-    node, surroundings = locate(tree, recipe, findings)
-    node, recipe = give_names(node, recipe, findings)
-    name = _choose(node, recipe, findings)
+    if recipe.read.key is None:
+        tree, recipe, agents = stack_agents(tree, recipe, findings)
+        node, surroundings = locate(tree, recipe, findings)
+    else:  # The key may choose one agent, or one of several logs.
+        node, surroundings = locate(tree, recipe, findings)
+        node, recipe, agents = stack_agents(node, recipe, findings)
+    if not agents:
+        node, recipe = give_names(node, recipe, findings)
+    name = _choose(node, recipe, findings, _NOT_FOR_AGENTS if agents else ())
     if recipe.read.unscale_actions and name != "vector":
         raise SourceError(NOTHING_TO_UNSCALE)
     meta = shared_meta(surroundings, recipe, findings)
+    named = {"agents": agents} if agents else {}
     tapes = []
     for tape in LAYOUTS[name].read(node, recipe, findings):
         if tape.rows:
-            tape = replace(tape, layout=name, constants={**meta, **tape.constants})
+            tape = replace(tape, layout=name, constants={**meta, **tape.constants, **named})
             tapes.append(drop_padding(tape, recipe, findings))
     tapes = realign([tape for tape in tapes if tape.rows], recipe, findings)
     if recipe.read.ring_is_full is not None and "ring_is_full" not in findings.settings["read"]:
@@ -66,9 +76,9 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     return [tape for tape in tapes if tape.rows]
 
 
-def _choose(node: Tree, recipe: Recipe, findings: Findings) -> str:
+def _choose(node: Tree, recipe: Recipe, findings: Findings, excluded: tuple[str, ...]) -> str:
     for name, layout in LAYOUTS.items():
-        if not isinstance(node, layout.NODE):
+        if name in excluded or not isinstance(node, layout.NODE):
             continue
         if recipe.read.layout == "auto":
             reason = layout.recognises(node, recipe)

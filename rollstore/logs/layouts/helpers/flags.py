@@ -22,6 +22,10 @@ from rollstore.recipe import Recipe
 # The values of dm_env's `step_type` on an episode's first and last rows.
 _FIRST_STEP = 0
 _LAST_STEP = 2
+# The keys that a log of named agents gains when they are stacked: which agents act at each step,
+# and the steps after which the episode goes on even if all of those have ended.
+ALIVE = "alive"
+GOES_ON = "episode goes on"
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Flags:
     done: Bools  # The episode ended, and the log does not say why.
     edges: Bools  # The last row of an episode, by the layout or by start flags.
     fakes: Bools | None  # (rows, agents)
+    alive: Bools | None  # (rows, agents)
     agent_done: Bools | None  # (rows, agents)
     agents: int | None  # None unless the log is multi-agent.
     mask: Values | None  # DAC's mask: 1 goes on, 0 terminates, -1 is absorbing.
@@ -61,18 +66,30 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
 
     edges = _edges(tape, signals)
     agent_done = terminated | truncated | done
-    held, doubt = _held(agent_done, edges, recipe) if "fakes" not in signals else (None, None)
+    fakes = signals.get("fakes")
+    acting = tape.steps[ALIVE][:] if GOES_ON in tape.steps else None
+    absent = fakes if acting is None or acting.all() else ~acting
+    held, doubt = _held(agent_done, edges, recipe) if absent is None else (None, None)
     if held is not None:
         terminated, truncated, done = (
             np.take_along_axis(np.broadcast_to(flag, held.shape), held, axis=0) & (held >= 0)
             for flag in (terminated, truncated, done)
         )
 
-    # An episode ends when no agent goes on. One that finished earlier may only be marked fake.
-    over, fakes = terminated | truncated | done, signals.get("fakes")
-    ended = all_in_row(over if fakes is None else over | fakes) & any_in_row(over)
+    # An episode ends when no agent goes on. One that finished earlier may only be marked absent.
+    over = terminated | truncated | done
+    ended = all_in_row(over if absent is None else over | absent) & any_in_row(over)
+    alive = None
+    if agents is not None and fakes is not None:
+        alive = ~np.broadcast_to(fakes, (tape.rows, agents))
+    if acting is not None:
+        alive = acting.copy() if alive is None else alive & acting
+        if over.shape[1] > 1:
+            ended &= ~tape.steps[GOES_ON][:]
+            # An agent whose flag stays set has left, though the log still has rows for it.
+            alive[1:] &= ~(over[1:] & over[:-1]) | (ended | edges)[:-1, None]
     timed_out = ended & any_in_row(truncated)
-    own_end = all_in_row(terminated) | (ended & any_in_row(terminated) & ~timed_out)
+    own_end = ended & (all_in_row(terminated) | (any_in_row(terminated) & ~timed_out))
 
     recorded = not signals.keys().isdisjoint(END_FLAGS)
     per_agent = agents is not None and recorded and agent_done.shape[1] == agents
@@ -83,6 +100,7 @@ def read_flags(tape: Tape, recipe: Recipe) -> Flags:
         done=ended & ~own_end & ~timed_out,
         edges=edges,
         fakes=fakes,
+        alive=alive,
         agent_done=agent_done if per_agent else None,
         agents=agents,
         mask=mask,
@@ -168,7 +186,9 @@ def _causes(signals: dict[str, Bools], rows: int) -> tuple[Bools, Bools, Bools]:
 
 
 def _count_agents(tape: Tape, recipe: Recipe) -> int | None:
-    """The number of agents, or None unless the recipe or a `fakes` mask says that it has any."""
+    """The number of agents, or None unless names, the recipe or a `fakes` mask show any."""
+    if GOES_ON in tape.steps:
+        return tape.steps[ALIVE].shape[1]
     shapes = [array.shape for array in tape.arrays("observation", "action").values()]
     if recipe.read.multi_agent:
         if not shapes or len(shapes[0]) < 2:
