@@ -1,7 +1,8 @@
 """Turning one environment's steps into episodes for a writer or a buffer."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +11,9 @@ from gymnasium import Space, spaces
 from rollstore.episode import NEXT, Values
 from rollstore.errors import UsageError
 from rollstore.steps import as_array
+
+# Copies an observation or an action into the fields that it is stored as.
+Copier = Callable[[Any], dict[str, Values]]
 
 
 class WriterOrBuffer(Protocol):
@@ -23,14 +27,20 @@ class EpisodeRecorder:
     """
 
     def __init__(
-        self, sink: WriterOrBuffer, observation_space: Space[Any], action_space: Space[Any]
+        self,
+        sink: WriterOrBuffer,
+        observations: Space[Any] | Copier,
+        actions: Space[Any] | Copier,
+        meta: Mapping[str, Any] | None = None,
     ) -> None:
+        """`meta` describes every episode, and only a writer keeps it."""
         if not callable(getattr(sink, "add", None)):
             raise UsageError(f"Steps are recorded into a writer or a replay buffer, not {sink!r}.")
         self._sink: Any = sink
         self._stepwise = hasattr(sink, "add_step")
-        self._observation_space = require_fixed_shape(observation_space)
-        self._action_space = require_fixed_shape(action_space)
+        self._copy_observation = _copier("observation", observations)
+        self._copy_action = _copier("action", actions)
+        self._meta = {"meta": meta} if meta else {}
         self._name = uuid.uuid4().hex
         self._observation: dict[str, Values] | None = None  # None between episodes.
         self._steps: list[dict[str, Values]] = []
@@ -39,13 +49,11 @@ class EpisodeRecorder:
         try:
             self.end_episode()
         finally:
-            self._observation = dict(
-                copy_fields("observation", observation, self._observation_space)
-            )
+            self._observation = self._copy_observation(observation)
 
     def copy_action(self, action: Any) -> dict[str, Values]:
         """Copy an action before the step, because some environments clip it in place."""
-        return dict(copy_fields("action", action, self._action_space))
+        return self._copy_action(action)
 
     def step(
         self,
@@ -57,7 +65,7 @@ class EpisodeRecorder:
     ) -> None:
         if self._observation is None:  # The environment was stepped past its end.
             return
-        following = dict(copy_fields("observation", observation, self._observation_space))
+        following = self._copy_observation(observation)
         step = step_of(self._observation, action, following, reward, terminated, truncated)
         self._observation = following
         if self._stepwise:
@@ -77,7 +85,8 @@ class EpisodeRecorder:
         if self._stepwise:
             self._sink.end(self._name)
         elif steps:
-            self._sink.add({name: [step[name] for step in steps] for name in steps[0]})
+            fields = {name: [step[name] for step in steps] for name in steps[0]}
+            self._sink.add(fields | self._meta)
 
     def flush(self) -> None:
         """Commit a writer's episodes. In an asynchronous worker, nothing else would."""
@@ -104,11 +113,29 @@ def step_of(
     }
 
 
+def _copier(role: str, space: Space[Any] | Copier) -> Copier:
+    if not isinstance(space, Space):
+        return space
+    return partial(_copy, role, require_fixed_shape(space))
+
+
+def _copy(role: str, space: Space[Any], value: Any) -> dict[str, Values]:
+    return dict(copy_fields(role, value, space))
+
+
 def _members(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     """The keys and subspaces of a Dict or a Tuple space. None for any other space."""
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
     return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def leaf_spaces(name: str, space: Space[Any]) -> Iterator[tuple[str, Space[Any]]]:
+    """Each space that has no members, under its dotted name."""
+    if (members := _members(space)) is None:
+        yield name, space
+    for key, member in members or ():
+        yield from leaf_spaces(f"{name}.{key}", member)
 
 
 def require_fixed_shape(space: Space[Any]) -> Space[Any]:

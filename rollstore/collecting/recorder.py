@@ -1,5 +1,6 @@
 """Gymnasium wrappers that record an environment's episodes, and change nothing that it does."""
 
+import sys
 from functools import partial
 from typing import Any, overload
 
@@ -21,13 +22,26 @@ AnyVectorEnv = VectorEnv[Any, Any, Any]
 def record(env: AnyEnv, into: WriterOrBuffer) -> AnyEnv: ...
 @overload
 def record(env: AnyVectorEnv, into: WriterOrBuffer) -> AnyVectorEnv: ...
-def record(env: AnyEnv | AnyVectorEnv, into: WriterOrBuffer) -> AnyEnv | AnyVectorEnv:
-    """Wrap an environment, single or vector, so that its episodes go to a writer or a buffer.
+@overload
+def record(env: Any, into: WriterOrBuffer) -> Any: ...
+def record(env: Any, into: WriterOrBuffer) -> Any:
+    """Wrap an environment so that its episodes go to a writer or a buffer.
 
+    It may be Gymnasium's, single or vector, or a parallel one of PettingZoo.
     An episode that `reset` or `close` cuts short is kept, with no flag on its last step.
     """
     if isinstance(env, VectorEnv):
         return _VectorRecordingWrapper(env, into)
+    pettingzoo = sys.modules.get("pettingzoo")  # Whoever has one of its environments imported it.
+    if pettingzoo and isinstance(env, pettingzoo.ParallelEnv):
+        from rollstore.collecting.parallel_agents import ParallelRecordingWrapper
+
+        return ParallelRecordingWrapper(env, into)
+    if pettingzoo and isinstance(env, pettingzoo.AECEnv):
+        raise UsageError(
+            f"The agents of {env} take turns, and only a parallel environment can be recorded. "
+            "Make it with parallel_env(), or convert it with pettingzoo.utils.aec_to_parallel."
+        )
     if not isinstance(env, Env):
         raise UsageError(f"A Gymnasium environment is needed, not {env!r}.")
     return _RecordingWrapper(env, into)
