@@ -172,14 +172,16 @@ def test_a_reset_with_no_flag_carries_nothing_over(work):
     found = work.read(first[:4] + second)
     assert work.column("length") == [4, 7]
     [following] = work.store.read(work.column("id")[0], ["next_observation"]).values()
-    assert not following[-1, 0].any() and found[1]["alive"][0].all()
+    assert not following[-1, 0].any()
+    assert found[1]["alive"][0].all()
 
 
 @pytest.mark.parametrize("form", ["steps", "tuples", "episodes of steps", "arrays by agent"])
 def test_agents_whose_shapes_differ_keep_their_own_fields(work, form):
     found = work.read(FORMS[form](play(LEAVING, sizes=(4, 2, 4))))
     assert work.column("ending") == ["terminated", "truncated", "terminated"]
-    assert "observation" not in found[1] and found[1]["action"].shape == (7, 3)
+    assert "observation" not in found[1]
+    assert found[1]["action"].shape == (7, 3)
     expected = [seen(1, 1, t, 2) * (t <= 3) for t in range(7)]
     assert np.array_equal(found[1]["observation.agent_1"], expected)
 
@@ -200,7 +202,7 @@ def test_dict_observations_infos_and_a_team_reward(work):
 
 
 @pytest.mark.parametrize(
-    "action, reward",
+    ("action", "reward"),
     [
         (1, 0.5),
         ({"image": 1, "state": 2}, 0.5),
@@ -211,7 +213,8 @@ def test_the_parts_of_one_agent_are_no_agents(work, action, reward):
     observations = [{"image": seen(0, 0, t), "state": seen(0, 1, t)} for t in range(6)]
     steps = [{"obs": o, "action": action, "reward": reward, "done": False} for o in observations]
     [found] = work.read(steps)
-    assert "alive" not in found and found["observation.image"].shape == (6, 4)
+    assert "alive" not in found
+    assert found["observation.image"].shape == (6, 4)
 
 
 def test_groups_are_agents_only_by_their_names_or_the_recipe(fresh):
@@ -233,7 +236,8 @@ def test_arrays_of_an_agent_that_joined_late_are_refused(work):
 def test_a_store_with_the_agents_apart_goes_on_so(fresh):
     work, episodes = fresh(), play(FULL)
     [found] = work.read(episodes[0], "read.multi_agent = false")
-    assert "reward.agent_1" in found and "alive" not in found
+    assert "reward.agent_1" in found
+    assert "alive" not in found
     older = fresh()
     with rollstore.writer(older.path) as writer:
         writer.add(found)
