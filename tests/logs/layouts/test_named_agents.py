@@ -249,9 +249,7 @@ def test_a_store_with_the_agents_as_episodes_is_told_what_to_set(work):
     first, second, _ = (agent_first(arrays(steps)) for steps in play(FULL))
     work.read({f"run_{i}": own for i, own in enumerate(first.values())})
     work.save("more.pkl", {f"piston_{i}": own for i, own in enumerate(second.values())})
-    with pytest.raises(rollstore.IngestError) as caught:
-        work.ingest()
-    assert "set read.multi_agent = false" in "".join(caught.value.summary["warnings"])
+    assert "set read.multi_agent = false" in "".join(work.ingest()["warnings"])
     work.ingest("read.multi_agent = false")
     assert work.column("length") == [5] * 3 + [7] * 3
 
