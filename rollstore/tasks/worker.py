@@ -12,6 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from rollstore.cameras.decoding import can_resize
+from rollstore.episode import under
 from rollstore.errors import SourceError, UsageError, is_transient
 from rollstore.logs.findings import Findings
 from rollstore.progress import meter
@@ -151,6 +152,8 @@ class _Visit:
         recipe = recipe_of(state.recipe)
         if recipe.cameras.read is None and not _takes_cameras(self._batch.base.manifest):
             recipe = recipe.changed("cameras", read=False)
+        if recipe.read.multi_agent is None and _has_rewards_by_name(self._batch.base.manifest):
+            recipe = recipe.changed("read", multi_agent=False)
         findings = Findings(state.path, recipe.checks)
         return Reading(state, reader(recipe, self._sink.add, findings, self._advance), findings)
 
@@ -167,6 +170,12 @@ class _Visit:
 def _takes_cameras(manifest: Manifest) -> bool:
     """A store without images goes on without, or its logs would no longer fit its schema."""
     return not manifest.schema or manifest.cameras or any(map(can_resize, manifest.schema.values()))
+
+
+def _has_rewards_by_name(manifest: Manifest) -> bool:
+    """A store with fields for each agent goes on so, or its logs would no longer fit its schema."""
+    names = (name.removeprefix("reward.") for name in manifest.schema if name.startswith("reward."))
+    return any(under(field, f"action.{name}") for name in names for field in manifest.schema)
 
 
 def _digest(source: Path, files: list[Path]) -> str:

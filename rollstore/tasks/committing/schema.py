@@ -30,6 +30,11 @@ def conforming(
                 findings.reject(episode["source_row"], episode["length"], "schema", *difference)
             found = found.filter(pc.invert(there))
             _suggest_casts(schema, parts[name].core, findings)
+            if "read.multi_agent" in findings.reasons:
+                findings.warn(
+                    "Its agents were stacked on one axis. If the store holds such logs with the "
+                    "agents apart, set read.multi_agent = false in a recipe."
+                )
     return found
 
 

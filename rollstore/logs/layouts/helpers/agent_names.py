@@ -242,7 +242,7 @@ class _Search:
             return node
         if not named_keys(self.recipe.roles):
             try:
-                self.order = _order_of(steps)
+                self.order = _order_of(steps, "episodes" if is_nested else "steps", self._findings)
             except SourceError:
                 if all(isinstance(item, dict) for item in steps[0]):
                     raise
@@ -266,7 +266,7 @@ class _Search:
         return shared and any(numbers) and not self._roles(self._step(dicts[0]) or ())
 
 
-def _order_of(steps: list[Any]) -> dict[str, int]:
+def _order_of(steps: list[Any], layout: str, findings: Findings) -> dict[str, int]:
     """The position of each role, as the tuples of the agent with the most steps show it."""
     dicts = (item for step in steps[:_SAMPLE] for item in step if isinstance(item, dict))
     [(name, _)] = Counter(key for item in dicts for key in item if key != ALL).most_common(1)
@@ -282,11 +282,11 @@ def _order_of(steps: list[Any]) -> dict[str, int]:
     ]
     flags = [i for i, item in enumerate(own[0]) if isinstance(item, bool | np.bool_)]
     if len(flags) != 2:
-        return infer_order([tuple(step) for step in own])
+        return infer_order([tuple(step) for step in own], layout, findings)
     terminated, truncated = flags  # Gymnasium's order.
     for step in own:
         step[terminated], step[truncated] = bool(step[terminated] or step[truncated]), {}
-    order = infer_order([tuple(step) for step in own])
+    order = infer_order([tuple(step) for step in own], layout, findings)
     order = {role: i for role, i in order.items() if role not in ("done", "not_done")}
     return order | {"terminated": terminated, "truncated": truncated}
 
