@@ -1,7 +1,7 @@
-"""What Minari keeps in `metadata.json`, beside its HDF5 file or its folders of Parquet files.
+"""What Minari keeps in `metadata.json`, beside its HDF5 file or its Parquet or Arrow folders.
 
 The totals there show whether episodes are missing, and the spaces give the shapes that Minari
-flattens for Parquet.
+flattens for those two.
 """
 
 import json
@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from rollstore.episode import Values
 from rollstore.logs.arrays import ARRAYS, mapped
-from rollstore.logs.containers import parquet
+from rollstore.logs.containers import arrow, parquet
 from rollstore.logs.holes import Warn, compare_episodes, compare_total
 from rollstore.logs.tree import Shards, Tree
 
@@ -68,7 +68,8 @@ def _check_folders(folder: Path, metadata: dict[str, Any], warn: Warn) -> None:
     def absent(numbers: range) -> list[str]:
         names: list[str] = []
         for name in map(str, numbers[:_MOST_ABSENT]):
-            if (other := folder.with_name(name)).is_dir() and parquet.members(other):
+            other = folder.with_name(name)
+            if other.is_dir() and (parquet.members(other) or arrow.parts(other)):
                 break
             names.append(name)
         return names
@@ -89,7 +90,8 @@ def _restore_shapes(folder: Path, shards: Shards, metadata: dict[str, Any]) -> N
     for name, tree in zip(shards.names, shards.trees, strict=True):
         if name in shards.broken:
             continue
-        infos = (_field_shapes("", field) for field in pq.read_schema(folder / name))
+        read_schema = arrow.read_schema if arrow.is_part(name) else pq.read_schema
+        infos = (_field_shapes("", field) for field in read_schema(folder / name))
         for key, shape in [*shapes.items(), *(each for found in infos for each in found)]:
             flat = tree.get(key)
             if isinstance(flat, ARRAYS) and flat.shape[1:] == (prod(shape),):
@@ -111,7 +113,7 @@ def _space_shapes(key: str, space: dict[str, Any]) -> Shapes:
 
 
 def _field_shapes(prefix: str, field: pa.Field) -> Shapes:
-    """The shapes of infos, which lie in the Parquet schema."""
+    """The shapes of infos, which lie in the file's schema."""
     if pa.types.is_struct(field.type):
         for inner in field.type:
             yield from _field_shapes(f"{prefix}{field.name}.", inner)

@@ -44,8 +44,9 @@ def write_minari(work, data_format, count=2):
     return shutil.copytree(work.folder / "minari/set-v0/data", work.logs / "data"), buffers
 
 
-def test_parquet_s_flattened_shapes_are_restored(work):
-    _, buffers = write_minari(work, "parquet")
+@pytest.mark.parametrize("data_format", ["parquet", "arrow"])
+def test_flattened_shapes_are_restored(work, data_format):
+    _, buffers = write_minari(work, data_format)
     assert "metadata.json" not in str(work.ingest()["warnings"])
     for number, theirs in enumerate(buffers):
         ours = work.store.read(number) | work.store.read(number, ["next_observation"])
@@ -58,8 +59,9 @@ def test_parquet_s_flattened_shapes_are_restored(work):
 
 
 @pytest.mark.parametrize("lost", [[0, 1], [2], [3, 4]])
-def test_lost_folders_are_named(work, lost):
-    data, _ = write_minari(work, "parquet", count=5)
+@pytest.mark.parametrize("data_format", ["parquet", "arrow"])
+def test_lost_folders_are_named(work, lost, data_format):
+    data, _ = write_minari(work, data_format, count=5)
     for number in lost:
         shutil.rmtree(data / str(number))
     [warning] = [each for each in work.ingest()["warnings"] if "metadata.json" in each]

@@ -1,7 +1,7 @@
 """Parquet: one file, or all those in a folder as the shards of one dataset."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -56,12 +56,17 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
         yield read_columns(path, allowance)
 
 
-def read_shards(folder: Path, files: Sequence[Path], allowance: Allowance) -> Shards:
+def read_shards(
+    folder: Path,
+    files: Sequence[Path],
+    allowance: Allowance,
+    read: Callable[[Path, Allowance], dict[str, Tree]] = read_columns,
+) -> Shards:
     """The files' columns. A broken file has none, and is refused only if no other is whole."""
     shards = Shards([file.relative_to(folder).as_posix() for file in files], [])
     for name, file in zip(shards.names, files, strict=True):
         try:
-            shards.trees.append(read_columns(file, allowance))
+            shards.trees.append(read(file, allowance))
         except CorruptError as error:
             shards.trees.append({})
             shards.broken[name] = " ".join(str(error.__cause__).split())

@@ -1,7 +1,9 @@
-"""The columns of one Parquet file, as arrays that are decoded a few rows at a time."""
+"""The columns of a Parquet file or an Arrow table, as arrays decoded a few rows at a time."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rollstore.episode import Values
+from rollstore.errors import SourceError
 from rollstore.logs.arrays import LazyArray, StreamedArray
 from rollstore.logs.cameras import as_camera
 from rollstore.logs.limits import Allowance
@@ -19,6 +22,7 @@ from rollstore.logs.tree import Opaque, Tree, refusing
 _BATCH_VALUES = 1 << 18  # Batches are sized in values, because one row may be a whole image.
 _BATCH_FILES = 64
 _BUFFER_BYTES = 1 << 20
+_ROW_NUMBERS = "__index_level_"  # The columns that pandas adds.
 
 
 class _UnevenError(ValueError):
@@ -27,7 +31,8 @@ class _UnevenError(ValueError):
 
 def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
     """Each column under its name. The fields of a struct get dotted names."""
-    with _refusing(path), pq.ParquetFile(path) as file:
+    subject = f"The Parquet file '{path.name}'"
+    with refusing_arrow(subject), pq.ParquetFile(path) as file:
         metadata, schema = file.metadata, file.schema_arrow
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         columns: dict[str, Tree] = {}
@@ -39,10 +44,45 @@ def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
             values = sum(chunk.num_values for chunk in chunks)
             allowance.check_size(values)
             gaps = any(c.statistics and c.statistics.null_count for c in chunks)
-            if not names[0].startswith("__index_level_"):  # The row numbers that pandas adds.
-                batch_rows = max(_BATCH_VALUES * metadata.num_rows // max(values, 1), 1)
-                leaf = _Leaf(path, metadata, names, batch_rows)
-                columns[".".join(names)] = _column(leaf, kind, values, gaps, allowance.careful)
+            if not names[0].startswith(_ROW_NUMBERS):
+                read = partial(_parquet_batches, path, metadata, names)
+                leaf = _Leaf(subject, metadata.num_rows, values, read)
+                columns[".".join(names)] = _column(leaf, kind, gaps, allowance.careful)
+    return _with_pictures(columns)
+
+
+def table_columns(table: pa.Table, subject: str, allowance: Allowance) -> dict[str, Tree]:
+    """The same for a table that has been validated. Errors call it `subject`."""
+    columns: dict[str, Tree] = {}
+    for field, whole in zip(table.schema, table.columns, strict=True):
+        for names, _, _ in _leaves((field.name,), field.type):
+            if (key := ".".join(names)) in columns:
+                raise SourceError(f"Two of its columns are named '{key}'. Rename one.")
+            if not key.startswith(_ROW_NUMBERS):
+                allowance.check_size(len(whole))
+                columns[key] = arrow_column(_field_at(whole, names[1:]), subject)
+    return _with_pictures(columns)
+
+
+def arrow_column(column: pa.ChunkedArray, subject: str) -> Tree:
+    """A valid column that is no struct, as a lazy array or a list of arrays."""
+
+    def read(rows: int) -> Iterator[pa.Array]:
+        for chunk in column.chunks:
+            yield from (chunk.slice(start, rows) for start in range(0, len(chunk), rows))
+
+    [(_, kind, _)] = _leaves((), column.type)
+    values = sum(map(_count_values, column.chunks))
+    return _column(_Leaf(subject, len(column), values, read), kind, gaps=False, careful=True)
+
+
+def _count_values(array: pa.Array) -> int:
+    array = getattr(array, "storage", array)
+    is_list = hasattr(array, "value_lengths") and not pa.types.is_map(array.type)
+    return _count_values(array.flatten()) if is_list else len(array)
+
+
+def _with_pictures(columns: dict[str, Tree]) -> dict[str, Tree]:
     for key in [key for key in columns if key.endswith(".bytes")]:
         if isinstance(columns[key], LazyArray):  # A picture, as Hugging Face's datasets keeps it.
             name = key.removesuffix(".bytes")
@@ -51,8 +91,8 @@ def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
     return columns
 
 
-def _refusing(path: Path) -> AbstractContextManager[None]:
-    return refusing(f"The Parquet file '{path.name}'", pa.ArrowException, OSError, ValueError)
+def refusing_arrow(subject: str) -> AbstractContextManager[None]:
+    return refusing(subject, pa.ArrowException, OSError, ValueError)
 
 
 def _leaves(names: tuple[str, ...], kind: Any) -> Iterator[tuple[tuple[str, ...], Any, int]]:
@@ -71,52 +111,57 @@ def _width(kind: Any) -> int:
     return sum(_width(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
+@dataclass(frozen=True)
 class _Leaf:
-    """Reads one column that is no struct, in batches of rows."""
+    """One column that is no struct. `read` gives it in batches of at most so many rows."""
 
-    def __init__(self, path: Path, metadata: Any, names: tuple[str, ...], batch_rows: int) -> None:
-        self.path = path
-        self.rows = metadata.num_rows
-        self._metadata = metadata
-        self._names = names
-        self._batch_rows = batch_rows
+    subject: str
+    rows: int
+    values: int
+    read: Callable[[int], Iterator[pa.Array]]
+    batch_rows: int | None = None
 
-    def in_batches_of(self, rows: int) -> "_Leaf":
-        return _Leaf(self.path, self._metadata, self._names, rows)
-
-    def batches(self, rows: int | None = None) -> Iterator[pa.Array]:
-        # Without buffering ahead, a row group of any size is read a page at a time.
-        options = {"metadata": self._metadata, "buffer_size": _BUFFER_BYTES, "pre_buffer": False}
-        with pq.ParquetFile(self.path, page_checksum_verification=True, **options) as file:
-            wanted = [".".join(self._names)]
-            size = rows or self._batch_rows
-            for batch in file.iter_batches(size, columns=wanted, use_threads=False):
-                column = batch[self._names[0]]
-                for name in self._names[1:]:
-                    column = pc.struct_field(column, [column.type.get_field_index(name)])
-                yield column
+    def batches(self) -> Iterator[pa.Array]:
+        fitting = max(_BATCH_VALUES * self.rows // max(self.values, 1), 1)
+        return self.read(self.batch_rows or fitting)
 
 
-def _column(leaf: _Leaf, kind: Any, values: int, gaps: bool, careful: bool) -> Tree:
+def _parquet_batches(
+    path: Path, metadata: Any, names: tuple[str, ...], rows: int
+) -> Iterator[pa.Array]:
+    # Without buffering ahead, a row group of any size is read a page at a time.
+    options = {"metadata": metadata, "buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+    with pq.ParquetFile(path, page_checksum_verification=True, **options) as file:
+        for batch in file.iter_batches(rows, columns=[".".join(names)], use_threads=False):
+            yield _field_at(batch[names[0]], names[1:])
+
+
+def _field_at(column: Any, names: tuple[str, ...]) -> Any:
+    for name in names:
+        column = pc.struct_field(column, [column.type.get_field_index(name)])
+    return column
+
+
+def _column(leaf: _Leaf, kind: Any, gaps: bool, careful: bool) -> Tree:
     """A column as a lazy array, or as a list of arrays if its rows differ in length.
 
     Rows are taken to be alike if the first has the mean size. Where that is a coincidence, reading
     them fails, and a `careful` second try looks at every row.
     """
-    text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    text = kind in (pa.string(), pa.large_string(), pa.string_view())
     numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-    if (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)) and values == leaf.rows > 0:
-        files = _Streamed(leaf.in_batches_of(_BATCH_FILES), np.empty(1, object), _as_objects)
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) and leaf.values == leaf.rows > 0:
+        files = _Streamed(replace(leaf, batch_rows=_BATCH_FILES), np.empty(1, object), _as_objects)
         if (camera := as_camera(files)) is not None:
             return camera
     if not (text or numbers):
-        return Opaque(f"values of the Parquet type {kind}")
+        return Opaque(f"values of the Arrow type {kind}")
     if not leaf.rows:
         return np.zeros(0)
     try:
-        first = _to_numpy(next(leaf.batches(1)))
+        first = _to_numpy(next(leaf.read(1)))
         # Pandas writes NaN as a gap. A gap among other values has nothing to stand for it.
-        alike = first.size * leaf.rows == values and (not gaps or first.dtype.kind == "f")
+        alike = first.size * leaf.rows == leaf.values and (not gaps or first.dtype.kind == "f")
         if alike and careful:
             alike = all(_to_numpy(batch).shape[1:] == first.shape[1:] for batch in leaf.batches())
         if alike:
@@ -164,7 +209,7 @@ class _Streamed(StreamedArray):
         self._spare: Values = self[0:0]  # Decoded, and not yet asked for.
 
     def _fill(self, rows: Values) -> None:
-        with _refusing(self._leaf.path):
+        with refusing_arrow(self._leaf.subject):
             while len(rows):
                 if not len(self._spare):
                     if (batch := next(self._batches, None)) is None:

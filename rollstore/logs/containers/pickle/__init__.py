@@ -1,15 +1,18 @@
-"""Pickle files: plain or compressed, with one pickle or several appended."""
+"""Pickle and joblib files: plain or compressed, with one pickle or several appended."""
 
 import bz2
 import gzip
 import lzma
 import pickletools
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from rollstore.errors import SourceError
+import pyarrow as pa
+
 from rollstore.logs.containers.pickle.load import load_appended, refusing_pickle
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import NotALogError, Tree
@@ -19,6 +22,13 @@ _WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
+# joblib's other codecs. Their marks are short or common, so only a pickle inside them counts.
+_JOBLIB_WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
+    b"x": partial(pa.input_stream, compression="gzip"),  # zlib, which this decoder takes too.
+    b"]\x00": lzma.open,
+    b"\x04\x22\x4d\x18": partial(pa.input_stream, compression="lz4"),
+}
+_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 # The opcodes that can begin a container or an object in protocols 0 and 1, which have no header.
 _OLD_OPENINGS = (b"(dp", b"(lp", b"((", b"(c", b"(i", b"]q", b"}q", b"c")
 _HEAD_BYTES = 4096
@@ -29,21 +39,23 @@ _FEWEST_OPCODES_BEFORE_ERROR = 6
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return head.startswith(tuple(_WRAPPERS)) or _is_pickle(head)
+    if (opener := _opener(head, _JOBLIB_WRAPPERS)) is None:
+        return head.startswith(tuple(_WRAPPERS)) or _is_pickle(head)
+    try:
+        with opener(path) as file:
+            return file.read(2) in _PROTOCOLS
+    except (OSError, EOFError, lzma.LZMAError):
+        return False
 
 
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
-    with path.open("rb") as file:
-        magic = file.read(8)
-    opener = next((opens for mark, opens in _WRAPPERS.items() if magic.startswith(mark)), None)
-    with opener(path) if opener else path.open("rb") as file, refusing_pickle():
-        head = file.read(_HEAD_BYTES)
-        if not _is_pickle(head):
-            raise NotALogError("a compressed file that holds no pickle")
-        if b"joblib.numpy_pickle" in head:
-            raise SourceError("It was written by joblib. Save it with pickle or np.savez instead.")
-        size = _decoded_size(file, allowance) if opener else allowance.stored_bytes
+    with ExitStack() as stack, refusing_pickle():
+        file: Any = stack.enter_context(path.open("rb"))
+        size = allowance.stored_bytes
+        if opener := _opener(file.read(_HEAD_BYTES), _WRAPPERS | _JOBLIB_WRAPPERS):
+            file = stack.enter_context(tempfile.TemporaryFile())
+            size = _decompress(stack.enter_context(opener(path)), file, allowance)
         trees = load_appended(file, size)
     if len(trees) > 1 and all(_is_list_of_episodes(tree) for tree in trees):
         yield [element for tree in trees for element in tree]
@@ -51,11 +63,22 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
         yield trees[0] if len(trees) == 1 else trees
 
 
-def _decoded_size(file: IO[bytes], allowance: Allowance) -> int:
-    """The decompressed size. It takes a pass of its own, to be known before any allocation."""
-    while file.read(_PIECE_BYTES):
-        allowance.check_size(file.tell())
-    return file.tell()
+def _opener(
+    head: bytes, wrappers: dict[bytes, Callable[[Path], Any]]
+) -> Callable[[Path], Any] | None:
+    return next((opens for mark, opens in wrappers.items() if head.startswith(mark)), None)
+
+
+def _decompress(source: IO[bytes], target: IO[bytes], allowance: Allowance) -> int:
+    """Copy a pickle out of its wrapper, so that its size is known before any allocation."""
+    piece = source.read(_HEAD_BYTES)
+    if not _is_pickle(piece):
+        raise NotALogError("a compressed file that holds no pickle")
+    while piece:
+        allowance.check_size(target.tell() + len(piece))
+        target.write(piece)
+        piece = source.read(_PIECE_BYTES)
+    return target.tell()
 
 
 def _is_list_of_episodes(tree: Tree) -> bool:
@@ -69,7 +92,7 @@ def _is_list_of_episodes(tree: Tree) -> bool:
 
 def _is_pickle(head: bytes) -> bool:
     if head[:1] == b"\x80":
-        return head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
+        return head.startswith(_PROTOCOLS)
     if not head.startswith(_OLD_OPENINGS):
         return False
     opcodes = 0

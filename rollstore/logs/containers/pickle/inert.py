@@ -8,10 +8,13 @@ constructor or `__setstate__` ever sees a log's bytes. `rebuild` turns the notes
 import codecs
 import pickle
 from collections.abc import Iterable
+from math import prod
 from typing import IO, Any, ClassVar, Self
 
 _PIECE_BYTES = 1 << 20
 _LONG_TEXT = 1 << 16  # Longer text is probably an array's data, and is kept as bytes.
+_JOBLIB_ARRAY = "NumpyArrayWrapper"  # In joblib itself, or in scikit-learn's old copy of it.
+_HAS_OBJECTS = 1  # A bit in the flags of a dtype.
 
 
 class Record:
@@ -99,6 +102,11 @@ class _InertImports:
 class FastUnpickler(_InertImports, pickle.Unpickler):
     """The inert unpickler in C. It bounds nothing, so a file must first pass `is_all_frames`."""
 
+    def find_class(self, module: str, name: str, /) -> type[Record]:
+        if name == _JOBLIB_ARRAY:
+            raise pickle.UnpicklingError("joblib's arrays lie between the opcodes")
+        return super().find_class(module, name)
+
 
 _Unpickler: Any = pickle._Unpickler
 
@@ -109,6 +117,7 @@ class InertUnpickler(_InertImports, _Unpickler):  # type: ignore[misc]
     dispatch: ClassVar[dict[int, Any]] = dict(_Unpickler.dispatch)
 
     def __init__(self, file: IO[bytes], size: int) -> None:
+        self._nested = lambda: InertUnpickler(file, size).load()
         self._bounded = _Bounded(file, size)
         super().__init__(self._bounded)
 
@@ -146,6 +155,26 @@ class InertUnpickler(_InertImports, _Unpickler):  # type: ignore[misc]
                 return
         self.append(narrow)
 
+    def _load_build(self) -> None:
+        self.load_build()
+        built = self.stack[-1]
+        if isinstance(built, Record) and built.name.endswith(f".{_JOBLIB_ARRAY}"):
+            self.stack[-1] = self._joblib_array(built.state)
+
+    def _joblib_array(self, header: dict[str, Any]) -> Any:
+        """joblib pickles a header for each array, and writes the data straight after it."""
+        dtype, shape = header["dtype"], header["shape"]
+        itemsize, _, flags = dtype.state[5:8]
+        if flags & _HAS_OBJECTS:
+            return self._nested()
+        if header.get("numpy_array_alignment_bytes") is not None:
+            self.read(self.read(1)[0])
+        if itemsize < 0:  # For numbers, it is in a code such as "f8".
+            itemsize = int(dtype.args[0][1:])
+        data = self._long(bytearray(), prod(map(int, shape)) * int(itemsize))
+        array = self.find_class("numpy._core.numeric", "_frombuffer")
+        return array(data, dtype, shape, header["order"])
+
     def _long(self, data: bytearray, count: int) -> bytearray:
         """Read in pieces, so that the data is never in memory twice."""
         if count > _PIECE_BYTES:
@@ -154,6 +183,7 @@ class InertUnpickler(_InertImports, _Unpickler):  # type: ignore[misc]
             data += self.read(min(_PIECE_BYTES, count - len(data)))
         return data
 
+    dispatch[pickle.BUILD[0]] = _load_build
     dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray
     dispatch[pickle.BINSTRING[0]] = _load_python2_text
     dispatch[pickle.BINUNICODE[0]] = _load_text

@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from rollstore.episode import Values
 from rollstore.errors import SourceError
 from rollstore.garbage_collector import collector_paused
 from rollstore.logs.containers.pickle.frames import is_all_frames
 from rollstore.logs.containers.pickle.inert import FastUnpickler, InertUnpickler, Record
+from rollstore.logs.containers.pickle.pandas_objects import pandas_tree
 from rollstore.logs.containers.pickle.rebuild import Rebuilder
 from rollstore.logs.tree import Opaque, Tree, refusing
 
@@ -52,6 +54,7 @@ def refusing_pickle() -> Iterator[None]:
         struct.error,
         zlib.error,
         lzma.LZMAError,
+        pa.ArrowException,
     )
     try:
         with refusing("The pickle", *malformed, *others):
@@ -139,6 +142,7 @@ class _Tensors(Rebuilder):
                 "torch._utils._rebuild_parameter": lambda record: self.tree(record.args[0]),
                 "torch._tensor._rebuild_from_type_v2": self._subclass,
                 "tensordict._reductions._make_td": self._tensordict,
+                "pandas": lambda record: pandas_tree(record, self),
             }
         )
         self._bytes_of = storage

@@ -23,7 +23,7 @@ class Rebuilder:
     """
 
     def __init__(self, more: Mapping[str, Callable[[Record], Tree]]) -> None:
-        """Take `more` builders than the built-in ones, each under the name that a pickle uses."""
+        """Take `more` builders than the built-in ones, each under a full name or a package."""
         self._named = {name: build.__get__(self) for name, build in _BUILDERS.items()} | dict(more)
         # By type. Those for records are added as they are met.
         self._builders: dict[type, Callable[[Any], Tree]] = dict.fromkeys(
@@ -71,7 +71,8 @@ class Rebuilder:
             name = value.name
             for old, new in _OLD_NAMES.items():
                 name = name.replace(old, new)
-            build = self._builders[type(value)] = self._named.get(name, self._object)
+            for_package = self._named.get(name.partition(".")[0], self._object)
+            build = self._builders[type(value)] = self._named.get(name, for_package)
             return build(value)
         if isinstance(value, dict):
             return self._mapping(value.items())

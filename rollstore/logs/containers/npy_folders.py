@@ -1,0 +1,72 @@
+"""A folder with an NPY file for each field of one log, such as `obs.npy` and `actions.npy`."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
+from pathlib import Path
+
+from rollstore.errors import SourceError
+from rollstore.logs.containers import npy
+from rollstore.logs.layouts.helpers.vocabulary import TIERS, is_name_of, plain, twin_stem
+from rollstore.logs.limits import Allowance, over_limit
+from rollstore.logs.tree import Tree
+
+_SUFFIX = ".npy"
+_LEADING = ("observation", "action")
+
+
+def fields(names: Iterable[str]) -> dict[str, str]:
+    """The key for each NPY file among a folder's names. Empty unless they are fields of one log.
+
+    They are if an observation and an action are among them, after any words that all share.
+    """
+    files = sorted(n for n in names if n.endswith(_SUFFIX) and n[0] != "." and "/" not in n)
+    stems = [name.removesuffix(_SUFFIX) for name in files]
+    for keys in (stems, _without_shared_words(stems)):
+        if _are_fields(keys):
+            return dict(zip(files, keys, strict=True))
+    return {}
+
+
+def members(folder: Path) -> list[Path]:
+    return [folder / name for name in fields(os.listdir(folder))]
+
+
+@contextmanager
+def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
+    keys = fields(os.listdir(path))
+    if len(keys) > allowance.limits.fields:
+        raise over_limit("fields", f"It has {len(keys):,} NPY files")
+    with ExitStack() as stack:
+        tree = {}
+        for name, key in keys.items():
+            try:
+                tree[key] = stack.enter_context(npy.open_tree(path / name, allowance))
+            except SourceError as error:
+                raise SourceError(f"Its NPY file '{name}' cannot be read. {error}") from error
+        yield tree
+
+
+def _are_fields(keys: list[str]) -> bool:
+    heads = {plain(key.partition(".")[0]) for key in keys}
+    if not all(any(is_name_of(role, head) for head in heads) for role in _LEADING):
+        return False
+    # Separate logs may be lettered, so `a` and `s` count only where every file has a role.
+    return any(heads.intersection(TIERS[role][0]) for role in _LEADING) or all(
+        any(is_name_of(role, twin_stem(key) or plain(key)) for role in TIERS) for key in keys
+    )
+
+
+def _without_shared_words(stems: list[str]) -> list[str]:
+    """`hopper_obs_v2` and `hopper_act_v2` as `obs` and `act`."""
+    words = [re.split("([_.-])", stem) for stem in stems]
+    front = "".join(_shared_start(words))
+    back = "".join(reversed(_shared_start([each[::-1] for each in words])))
+    return [stem.removeprefix(front).removesuffix(back) for stem in stems]
+
+
+def _shared_start(lists: list[list[str]]) -> list[str]:
+    places = zip(*lists, strict=False)
+    return [words[0] for words in takewhile(lambda words: len(set(words)) == 1, places)]

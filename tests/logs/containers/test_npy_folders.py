@@ -1,0 +1,44 @@
+"""Folders with an NPY file for each field."""
+
+import numpy as np
+import pytest
+
+import rollstore
+from tests.support import episodes, flat
+
+LOG = flat(episodes(3, 5, 2))
+
+
+def save(folder, log, pattern="{}.npy"):
+    folder.mkdir(exist_ok=True)
+    for key, values in log.items():
+        np.save(folder / pattern.format(key), values)
+
+
+@pytest.mark.parametrize("pattern", ["{}.npy", "hopper-v2_{}.npy", "{}_seed3.npy"])
+def test_the_files_are_one_log_beside_any_others(work, pattern):
+    save(work.logs, LOG, pattern)
+    work.save("other.npz", flat(episodes(7)))
+    work.ingest()
+    assert sorted(work.column("length")) == [2, 3, 5, 7]
+    assert not work.ingest()["committed"]
+
+
+def test_each_folder_is_a_source(work):
+    for number, length in enumerate([4, 6]):
+        save(work.logs / f"episode_{number}", flat(episodes(length)))
+    work.ingest()
+    assert work.column("length") == [4, 6]
+
+
+def test_lettered_logs_stay_apart(work):
+    save(work.logs, {name: flat(episodes(n)) for n, name in enumerate("abs", 3)})
+    work.ingest()
+    assert work.column("length") == [3, 4, 5]
+
+
+def test_a_broken_file_is_named(work):
+    save(work.logs, LOG)
+    work.save("rewards.npy", (work.logs / "rewards.npy").read_bytes()[:-4])
+    with pytest.raises(rollstore.IngestError, match=r"'rewards\.npy'.*truncated"):
+        work.ingest()
