@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from rollstore.episode import Values
-from rollstore.errors import SourceError
+from rollstore.errors import SourceError, listing
 from rollstore.logs.containers.zip_archives import map_file
 from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
 from rollstore.logs.limits import Allowance
@@ -27,6 +27,8 @@ _STORAGE = "storage_metadata.json"
 _BUFFER = f"storage/{_STORAGE}"
 _WRITER = "writer/metadata.json"
 _SUFFIX = ".memmap"
+_OWN_SUFFIXES = (_SUFFIX, ".json", ".pickle", ".t")  # A buffer's transform is in `transform.t`.
+_PREFETCHED = "prefetch.pkl"
 _TENSORCLASS = "_tensordict"  # The folder in which a tensorclass keeps its tensors.
 _NUMBERS = ("bool", "float16", "float32", "float64", "complex64", "complex128")
 _INTEGERS = (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -70,7 +72,16 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
             tree = _tensordict(path, allowance, 1)
         else:  # Such as the weights of a model.
             raise NotALogError("a TensorDict with no observation, action or reward")
+    if others := [file.name for file in members(path) if not _is_own(file)]:
+        allowance.warn(
+            f"It is a folder of TensorDict memory maps, so {listing(others)} in it was not read. "
+            "Move any other logs out of it."
+        )
     yield tree
+
+
+def _is_own(file: Path) -> bool:
+    return file.suffix in _OWN_SUFFIXES or file.name == _PREFETCHED or file.name[0] == "."
 
 
 def _names_role(file: Path) -> bool:

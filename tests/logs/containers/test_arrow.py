@@ -54,7 +54,8 @@ def test_the_shards_of_a_dataset_are_one_table_without_its_caches(work):
     datasets.Dataset(table(LOG)).save_to_disk(folder := work.logs / "set", num_shards=4)
     datasets.load_from_disk(folder).map(lambda row: {"rewards": row["rewards"] + 1})
     assert list(folder.glob("cache-*.arrow"))
-    work.ingest()
+    work.save("set/other.npz", LOG)
+    assert "'other.npz' in it was not read" in " ".join(work.ingest()["warnings"])
     assert work.column("length") == [3, 5, 2]
     assert np.array_equal(actions(work), LOG["actions"])
     (folder / "data-00001-of-00004.arrow").unlink()

@@ -36,7 +36,7 @@ def as_lists(tree):
 def test_a_frame_is_a_dict_of_columns(tmp_path, protocol, rows):
     frame = pd.DataFrame(COLUMNS).iloc[rows]
     tree = pickled(tmp_path, frame, protocol)
-    assert as_lists(tree) == frame.to_dict("list")
+    assert as_lists(tree) == as_lists({key: list(column) for key, column in frame.items()})
     assert (tree["float"].dtype, tree["nullable"].dtype) == ("f4", "i2")
 
 

@@ -88,3 +88,9 @@ def test_saved_weights_are_ignored(work):
     TensorDict.from_module(torch.nn.Linear(2, 2)).data.memmap(work.logs / "policy")
     steps(0, 10).memmap(work.logs / "maps")
     assert actions(work) == list(range(10))
+
+
+def test_another_log_among_the_maps_is_named(work):
+    steps(0, 10).memmap(work.logs)
+    work.save("other.npz", {"obs": np.ones((3, 2))})
+    assert "'other.npz' in it was not read" in " ".join(work.ingest()["warnings"])

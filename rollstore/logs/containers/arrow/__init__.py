@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rollstore.errors import SourceError
+from rollstore.errors import SourceError, listing
 from rollstore.logs.containers.arrow.sizes import FILE_MAGIC, decompressed_size
 from rollstore.logs.containers.parquet import read_shards
 from rollstore.logs.containers.parquet.columns import refusing_arrow, table_columns
@@ -18,6 +18,7 @@ from rollstore.logs.tree import AGAIN, Tree, natural_key, refusing
 
 _STATE = "state.json"  # It lists a dataset's files. Others beside them are caches.
 HUGGING_FACE_MARKS = (_STATE, "dataset_info.json")
+_OWN_SUFFIXES = (".arrow", ".json", ".md")
 _MESSAGE_MARK = b"\xff\xff\xff\xff"
 _END_OF_STREAM = _MESSAGE_MARK + bytes(4)
 _PART = re.compile(r"part-\d+\.(arrow|feather)")  # As `pyarrow.dataset` names them.
@@ -56,6 +57,12 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     if not path.is_dir():
         yield _read_file(path, allowance)
     elif is_hugging_face(path):
+        inside = sorted(each for each in path.iterdir() if each.name[0] != ".")
+        if others := [each.name for each in inside if each.suffix not in _OWN_SUFFIXES]:
+            allowance.warn(
+                f"It is a Hugging Face dataset, so {listing(others)} in it was not read. "
+                "Move any other logs out of it."
+            )
         yield _read_files(_listed_files(path), "The Hugging Face dataset", allowance)
     else:
         yield read_shards(path, parts(path), allowance, _read_file)
