@@ -7,7 +7,7 @@ constructor or `__setstate__` ever sees a log's bytes. `rebuild` turns the notes
 
 import codecs
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import IO, Any, ClassVar, Self
 
@@ -117,7 +117,7 @@ class InertUnpickler(_InertImports, _Unpickler):  # type: ignore[misc]
     dispatch: ClassVar[dict[int, Any]] = dict(_Unpickler.dispatch)
 
     def __init__(self, file: IO[bytes], size: int) -> None:
-        self._nested = lambda: InertUnpickler(file, size).load()
+        self._nested: Callable[[], Any] = lambda: InertUnpickler(file, size).load()
         self._bounded = _Bounded(file, size)
         super().__init__(self._bounded)
 
