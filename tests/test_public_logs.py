@@ -91,3 +91,13 @@ def test_the_cameras_are_as_expected(work, name):
         for mean, (episode, column, step) in wanted.items():
             frame = np.asarray(store.read(episode, [column])[column][step])
             assert frame.mean((0, 1)).tolist() == pytest.approx(camera[mean], abs=1.5)
+
+
+@pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public logs are not present")
+@pytest.mark.parametrize("name", ["bark-joblib", "overcooked-dataframe"])
+def test_joblib_and_pandas_logs_follow_their_documented_recipes(work, name):
+    expected = json.loads((MORE_LOGS / "expected.json").read_text())[name]
+    file = expected["source"]["paths"][0].rpartition("/")[2]
+    [recipe] = [text for text in blocks(ROOT / "docs/recipes.md", "toml") if file in text]
+    work.logs = MORE_LOGS / name
+    assert_read_as_expected(work, expected, recipe)

@@ -11,15 +11,18 @@ from typing import NamedTuple
 
 from rollstore.errors import SourceError
 from rollstore.logs.containers import (
+    arrow,
     dreamer,
     hdf5,
     lerobot,
     minari,
     npy,
+    npy_folders,
     npz,
     parquet,
     pickle,
     rlds,
+    tensordicts,
     torch_files,
     zarrs,
 )
@@ -38,13 +41,21 @@ _FILES = {
     "npy": npy,
     "hdf5": hdf5,
     "parquet": parquet,
+    "arrow": arrow,
     "pickle": pickle,
 }
-_FOLDERS = {"zarr": zarrs, "lerobot": lerobot, "parquet": parquet, "dreamer": dreamer}
+_FOLDERS = {
+    "zarr": zarrs,
+    "lerobot": lerobot,
+    "tensordict": tensordicts,
+    "parquet": parquet,
+    "dreamer": dreamer,
+    "arrow": arrow,
+    "npy": npy_folders,
+}
 _HEAD_BYTES = 4096
 _REFUSALS = {
     b"version https://git-lfs": "It is a Git LFS pointer, not the data. Run `git lfs pull`.",
-    b"ARROW1": "It is an Arrow file, which rollstore does not read. Save it as Parquet.",
 }
 
 
@@ -93,14 +104,16 @@ def recognise(path: Path) -> Container | None:
 
 def may_be_shard(path: str) -> bool:
     """Whether a file could belong to a source with others in its folder, going by its name."""
-    return parquet.may_be_shard(path) or dreamer.is_chunk_name(path)
+    return parquet.may_be_shard(path) or dreamer.is_chunk_name(path) or path.endswith(".npy")
 
 
 def shards_in(folder: Path) -> list[Path]:
-    """The Parquet files or DreamerV3 chunks that make a folder one source."""
-    return parquet.members(folder) or dreamer.members(folder)
+    """The Parquet or Arrow files, DreamerV3 chunks or NPY fields that make a folder one source."""
+    finders = (parquet.members, dreamer.members, arrow.parts, npy_folders.members)
+    return next((files for find in finders if (files := find(folder))), [])
 
 
 def is_whole_dataset(folder: Path) -> bool:
     """Whether all of a folder is one source. Shards may have other logs beside them."""
-    return zarrs.is_node(folder) or bool(lerobot.members(folder))
+    marked = (zarrs.is_node, lerobot.members, tensordicts.is_saved, arrow.is_hugging_face)
+    return any(test(folder) for test in marked)

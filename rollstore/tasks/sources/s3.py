@@ -14,7 +14,7 @@ from pathlib import Path
 import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
-from rollstore.logs.containers import dreamer, minari, rlds
+from rollstore.logs.containers import arrow, dreamer, minari, npy_folders, rlds, tensordicts
 from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
@@ -152,7 +152,8 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
         names = children[folder]
         hidden = folder != root and posixpath.basename(folder).startswith(".")
         datasets = [FOLDERS, ("meta/info.json", "data"), *([mark] for mark in MARKS)]
-        return hidden or any(map(names.issuperset, datasets))
+        datasets.append(arrow.HUGGING_FACE_MARKS)
+        return hidden or any(map(names.issuperset, datasets)) or tensordicts.has_marks(names)
 
     def is_parquet(name: str) -> bool:
         return "/" not in name and name.endswith(".parquet") and name[0] not in "._"
@@ -160,7 +161,12 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
     @cache
     def shards(folder: str) -> set[str]:
         names = children[folder]
-        return set(filter(is_parquet, names)) or set(dreamer.chunk_names(names))
+        return (
+            set(filter(is_parquet, names))
+            or set(dreamer.chunk_names(names))
+            or set(filter(arrow.is_part, names))
+            or set(npy_folders.fields(names))
+        )
 
     groups = defaultdict(list)
     for each in objects:

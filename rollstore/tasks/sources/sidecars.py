@@ -11,7 +11,7 @@ from functools import cache
 
 import xxhash
 
-from rollstore.logs.containers import minari
+from rollstore.logs.containers import arrow, minari
 from rollstore.logs.sidecars import names
 from rollstore.recipe import Recipe
 from rollstore.storage.backends import is_remote
@@ -85,7 +85,8 @@ class _Finder:
         folder, _, name = source.location.rpartition("/")
         has_shards = source.is_folder and _stem(name) is None
         if has_shards:  # Its Parquet files are one log, which has the folder to itself.
-            if not any(each.endswith(".parquet") for each in self._names(source.location)):
+            inside = self._names(source.location)
+            if not any(each.endswith(".parquet") or arrow.is_part(each) for each in inside):
                 return None
             folder = source.location
         if (stem := "" if has_shards else _stem(name)) is None:

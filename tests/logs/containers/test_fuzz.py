@@ -12,13 +12,16 @@ import random
 import re
 import warnings
 
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
+from pyarrow import feather
 
 import rollstore
 from rollstore.errors import SourceError
 from rollstore.logs.containers.pickle.load import load_appended, load_pickle
-from tests.logs.containers.writers import WRITERS
+from tests.logs.containers.writers import WRITERS, table
 from tests.support import episodes, flat
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
@@ -40,6 +43,11 @@ def _npy(path, log):
         np.save(file, log)
 
 
+def _frame(path, log):
+    frame = pd.DataFrame({key: list(values) for key, values in log.items()})
+    frame.assign(task="lift", arm=pd.Categorical(["left"] * len(frame))).to_pickle(path)
+
+
 OURS = {
     **{
         name: WRITERS[name]
@@ -52,6 +60,9 @@ OURS = {
     "steps": lambda path, _: path.write_bytes(pickle.dumps(STEPS)),
     "gzip": lambda path, log: path.write_bytes(gzip.compress(pickle.dumps(log))),
     "npy": _npy,
+    "joblib": lambda path, log: joblib.dump(log, path),
+    "pandas": _frame,
+    "feather": lambda path, log: feather.write_feather(table(log), path, chunksize=4),
 }
 CHECKSUMMED = ("npz", "deflated npz", "torch", "gzip")
 

@@ -11,11 +11,13 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 import boto3
+import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
 import rollstore
 from rollstore import upkeep
@@ -24,7 +26,9 @@ from rollstore.loaders import SegmentLoader
 from rollstore.upkeep import verify
 from tests.cameras import films, test_sidecars
 from tests.loaders.reference import PLACEMENTS, assert_same
+from tests.logs.containers import test_npy_folders, test_tensordicts
 from tests.logs.containers.test_minari import write_minari
+from tests.logs.containers.writers import table
 from tests.logs.writers import test_dreamer, test_rlds
 from tests.support import episodes, flat, free_port, wait_for
 from tests.test_durability import assert_each_episode_once, race, save_overlapping
@@ -144,6 +148,24 @@ def test_sources_and_a_store_in_s3_give_what_local_ones_do(work, bucket):
     }.items():
         reports = rollstore.inspect(f"{bucket.url}/logs/{pattern}")["sources"]
         assert [(each["path"], each["status"]) for each in reports] == [(p, "read") for p in paths]
+
+
+def test_folders_that_are_one_source_are_found_as_on_a_disk(work, bucket):
+    write_minari(work, "arrow")
+    datasets.Dataset(table(flat(episodes(3)))).save_to_disk(work.logs / "set", num_shards=2)
+    test_npy_folders.save(work.logs / "fields", flat(episodes(4)))
+    test_tensordicts.steps(0, 10).memmap(work.logs / "maps")
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(30))
+    buffer.extend(test_tensordicts.steps(0, 20))
+    buffer.dumps(work.logs / "buffer")
+    bucket.upload(work.logs)
+
+    def rows(place):
+        return {each["path"]: each["rows"]["read"] for each in rollstore.inspect(place)["sources"]}
+
+    found = rows(f"{bucket.url}/logs")
+    assert found == rows(work.logs)
+    assert all(found[name] for name in ("data/0", "set", "fields", "maps", "buffer"))
 
 
 def test_changes_within_a_second_a_mirror_and_upkeep(work, bucket):
