@@ -23,6 +23,8 @@ from rollstore.tasks.sources.source import Source, SourceVerdict
 SMALLEST_BATCH, LARGEST_BATCH = 32 << 20, 256 << 20
 BYTES_PER_FILE = 128 << 10  # Opening a file costs about as much as reading this much.
 _UNCHANGED = SourceVerdict("unchanged")
+# Raised whenever more kinds of file can be read, so that those passed over get another look.
+_FORMATS = "formats2"
 REFUSED_BEFORE = "It was refused before."
 STILL_CHANGING = "It may still be being written, so it waits for the next run."
 
@@ -64,8 +66,8 @@ class Plan:
 
 
 def reader_name() -> str:
-    """The release and its layout plugins. What was refused is tried again when this changes."""
-    return "+".join([__version__, *plugins.layouts()])
+    """The release and its layouts. What was refused or ignored is tried again when this changes."""
+    return "+".join([__version__, _FORMATS, *plugins.layouts()])
 
 
 def code_name() -> str:
@@ -106,6 +108,10 @@ def make_plan(request: Request) -> Plan:
         if request.reread and not source.is_store
         else _judge(source, state, reading(source.root, source.path), request.retry)
         for source, state in zip(sources, latest, strict=True)
+    ]
+    sources = [  # What has given episodes before is no stray.
+        each._replace(named=True) if not each.verdict and each.location in ledger.ingested else each
+        for each in sources
     ]
     if request.settle:
         sources = [_defer(source, request.settle) for source in sources]

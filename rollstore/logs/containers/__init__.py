@@ -22,16 +22,20 @@ from rollstore.logs.containers import (
     torch_files,
     zarrs,
 )
+from rollstore.logs.containers.text import json_files, tables
 from rollstore.logs.holes import Warn
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
 from rollstore.recipe import Limits
 
-# The first that recognises a file reads it. NPZ takes any zip, so it follows the other zips.
+# The first that recognises a file reads it. NPZ takes any zip and pickle any compressed file, so
+# they follow the others that come so.
 _FILES = {
     "torch": torch_files,
     "zarr": zarrs,
     "dreamer": dreamer,
+    "json": json_files,
+    "csv": tables,
     "npz": npz,
     "npy": npy,
     "hdf5": hdf5,
@@ -57,6 +61,10 @@ class Container(NamedTuple):
     def may_recover(self) -> bool:
         """Whether a careful reading may succeed where the first one was refused."""
         return self.name in ("parquet", "lerobot", "dreamer")
+
+    @property
+    def is_text(self) -> bool:
+        return self.name in ("json", "csv")
 
     @contextmanager
     def open(

@@ -87,6 +87,7 @@ class _Matcher:
     def __init__(self, files: Sidecars, recipe: Recipe, findings: Findings, is_chosen: bool):
         self._files, self._findings, self._is_chosen = files, findings, is_chosen
         self._tolerance = recipe.align.tolerance
+        self._steps_per_frame = recipe.cameras.steps_per_frame if is_chosen else 1
 
     def all(self, recordings: names.Recordings, episodes: list[Episode]) -> list[_Match]:
         if len(episodes) == len(recordings) == 1:
@@ -113,6 +114,8 @@ class _Matcher:
             frames = self._files.recording(own).frames
         except FrameError as error:
             return [_Match(problem=str(error))] * len(episodes)
+        if self._steps_per_frame > 1:
+            return [_Match(problem="one recording for several episodes")] * len(episodes)
         layout = findings.settings.get("read", {}).get("layout")
         in_order = layout in _IN_ORDER and "env_id" not in findings.settings.get("roles", {})
         if not in_order or len(frames) - rows not in (0, 1, episodes[0].total):
@@ -139,6 +142,11 @@ class _Matcher:
         except FrameError as error:
             return _Match(problem=str(error), is_damaged=has_its_name or in_its_folder)
         count, rows = len(recording.frames), self._findings.rows["read"]
+        if (held := self._steps_per_frame) > 1:
+            latest = np.arange(steps) // held
+            if count - latest[-1] not in (1, 2):
+                return _Match(problem=f"{count:,} frames for {steps:,} steps, at {held} to each")
+            return _Match(rows_at(recording.frames, latest), has_unused=count > latest[-1] + 1)
         if count - steps in (0, 1):
             return _Match(recording.frames)
         has_filler = len(episodes) == 1 and count - rows in (0, 1)  # As the log had.

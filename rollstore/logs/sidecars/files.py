@@ -14,7 +14,7 @@ from rollstore.episode import Camera, Floats, Values
 from rollstore.logs.arrays import Array
 from rollstore.logs.cameras import camera_array
 from rollstore.logs.holes import Warn
-from rollstore.logs.sidecars.names import PICTURES
+from rollstore.logs.sidecars.names import PICTURES, is_camera_folder
 
 _MISSING = "a picture whose file is missing, or lies outside the folder that was given"
 
@@ -92,10 +92,20 @@ class Sidecars:
     def _bounds(self) -> tuple[str, ...]:
         return tuple(os.path.join(os.path.realpath(each), "") for each in (self.folder, self.given))
 
+    @cached_property
+    def _picture_folders(self) -> list[Path]:
+        return [path for path in self.folder.iterdir() if is_camera_folder(path.name)]
+
     def _find(self, name: object) -> Path | None:
-        """The file that a row names, from the log's folder or from the one that was given."""
-        paths = (base / str(name).replace("\\", "/") for base in (self.folder, self.given))
-        return next(filter(self._has, paths), None)
+        """The file that a row names, from the log's folder or from the one that was given.
+
+        Failing those, it may lie in just one of the log's folders of pictures, such as `images`.
+        """
+        path = str(name).replace("\\", "/")
+        if found := next(filter(self._has, (self.folder / path, self.given / path)), None):
+            return found
+        inner = list(filter(self._has, (folder / path for folder in self._picture_folders)))
+        return inner[0] if len(inner) == 1 else None
 
     def _has(self, path: Path) -> bool:
         if "\0" in str(path):

@@ -49,6 +49,11 @@ def is_camera_folder(name: str) -> bool:
     return bool(_CAMERA_FOLDER.search(name))
 
 
+def describes_only(name: str) -> bool:
+    """Whether a JSON file is named as a description. `episode_3.json` may hold the steps."""
+    return any(word.lower() != "episode" for word in _DESCRIPTION.findall(name))
+
+
 def is_preview(path: str, stem: str) -> bool:
     return bool(_PREVIEW.search(without_stem(path, stem)))
 
@@ -111,7 +116,7 @@ def _compiled(pattern: str, stem: str) -> re.Pattern[str]:
     text = re.escape(pattern.removeprefix("./").rstrip("/").replace("{log}", stem))
     text = text.replace(r"\{episode\}", r"(?P<episode>\d{1,18})", 1)
     text = text.replace(r"\{episode\}", "(?P=episode)").replace(r"\*", "[^/]*?")
-    return re.compile(f"{text}(?:/[^/]+)?")
+    return re.compile(rf"(?:\.\./)*{text}(?:/[^/]+)?")
 
 
 def _words(text: str) -> str:

@@ -8,14 +8,18 @@ from rollstore.errors import SourceError
 from rollstore.logs.containers import Container, recognise
 from rollstore.logs.plugins import PluginError
 from rollstore.logs.tree import NotALogError
+from rollstore.recipe import Recipe
 from rollstore.summary import Status
 from rollstore.tasks.sources.discover import cannot_open
-from rollstore.tasks.sources.source import LOG_SUFFIXES, Source
+from rollstore.tasks.sources.source import Source
 from rollstore.tasks.sources.stores import UnreadableStoreError
+from rollstore.tasks.sources.strays import PASSED_OVER, is_text, only_on_evidence
 
 # Whatever a log holds, the readers should raise none of these. So each is a bug in rollstore.
 _BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
+_UNKNOWN = "in no format that rollstore reads"
+_SAVE_AS = "Save the steps as NPZ, HDF5, Parquet, JSON or CSV, or leave the file out."
 
 
 class Refusal(NamedTuple):
@@ -26,20 +30,31 @@ class Refusal(NamedTuple):
     lasting: bool = True  # False if another try may go differently, with the same file.
 
 
-def container_of(source: Source, path: Path) -> Container:
+def container_of(source: Source, path: Path, recipe: Recipe) -> Container:
     if (container := recognise(path)) is None:
-        raise NotALogError("in no format that logs come in" if source.size else "empty")
-    return container
+        raise NotALogError(_UNKNOWN if source.size else "empty")
+    if not (container.is_text and source.may_be_stray):
+        return container
+    if not is_text(source.path):
+        raise NotALogError("text that is not named as a log is. If it is one, give its own path")
+    return only_on_evidence(container, recipe)
 
 
 def refusal_for(source: Source, error: Exception) -> Refusal:
     """The status and the reason for a source that raised one of `FAULTS`."""
     if isinstance(error, NotALogError):
-        if source.named or source.path.lower().endswith(LOG_SUFFIXES):
-            return Refusal(
-                "refused", f"It is {error}. Check that it was written and copied in full."
-            )
-        return Refusal("ignored", f"It is {error}.")
+        if source.may_be_stray:
+            return Refusal("ignored", f"It is {error}.")
+        remedy = _SAVE_AS if source.size else "Check that it was written and copied in full."
+        return Refusal("refused", f"It is {error}. {remedy}")
+    refusal = _refusal(error)
+    if is_text(source.path) and source.may_be_stray and not isinstance(error, OSError):
+        # Text lies beside logs for many reasons, so it fails no run that did not ask for it.
+        return Refusal("ignored", f"{PASSED_OVER} {refusal.reason}", refusal.lasting)
+    return refusal
+
+
+def _refusal(error: Exception) -> Refusal:
     if isinstance(error, OSError):
         return Refusal("refused", cannot_open(error), lasting=False)
     if isinstance(error, MemoryError):

@@ -3,6 +3,7 @@
 What belongs to a log depends only on its folder, and never on how the log was named in a run.
 """
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -12,6 +13,7 @@ from functools import cache
 import xxhash
 
 from rollstore.logs.containers import minari
+from rollstore.logs.containers.text import TEXT_SUFFIXES
 from rollstore.logs.sidecars import names
 from rollstore.recipe import Recipe
 from rollstore.storage.backends import is_remote
@@ -29,20 +31,23 @@ def with_sidecars(sources: list[Source], recipe: Recipe, walked: Collection[str]
     All the files below the `walked` folders are among the sources, so most need no second look.
     """
     media = _possible_sidecars(sources)
+    patterns = {p for each in (recipe, *recipe.sources) for p in each.cameras.files.values()}
     if not media and all(source.root in walked for source in sources):
         return sources
     above = {each.rsplit("/", up)[0] for each in media for up in range(1, _DEEPEST + 3)}
-    patterns = (p for each in (recipe, *recipe.sources) for p in each.cameras.files.values())
-    finder = _Finder({pattern.removeprefix("./").partition("/")[0] for pattern in patterns})
+    finder = _Finder({pattern.removeprefix("./") for pattern in patterns})
     found = []
     taken: set[str] = set()
     for source in sources:
         location = source.location
         may_have = source.root not in walked or location.rpartition("/")[0] in above
-        is_log = source.verdict is None and not source.is_store and location not in media
-        if may_have and is_log and (own := finder.of(source)):
+        is_text = _text_stem(source.path) is not None
+        is_log = not (source.verdict or source.is_store) and (is_text or location not in media)
+        if (may_have or patterns) and is_log and (own := finder.of(source)):
             source = source._replace(sidecars=own)
-            taken.update(f"{own.folder}/{name}" for name in own.files)
+            # Text may prove to be a stray, and the JSON file beside it to be the log.
+            files = (name for name in own.files if not (is_text and _text_stem(name)))
+            taken.update(_joined(own.folder, name) for name in files)
         found.append(source)
     return [source for source in found if source.location not in taken] if taken else found
 
@@ -74,10 +79,11 @@ def stray_warnings(unread: list[Source]) -> list[str]:
 
 
 class _Finder:
-    """Looks at each folder once. `chosen` are the subfolders that the recipe names."""
+    """Looks at each folder once. `patterns` are the recipe's `cameras.files`."""
 
-    def __init__(self, chosen: set[str]) -> None:
-        self._chosen = chosen
+    def __init__(self, patterns: set[str]) -> None:
+        self._patterns = sorted(patterns)
+        self._chosen = {pattern.partition("/")[0] for pattern in patterns}
         self._names, self._owned = cache(_names_in), cache(self._by_owner)
         self._statuses = cache(s3.statuses)
 
@@ -88,9 +94,11 @@ class _Finder:
             if not any(each.endswith(".parquet") for each in self._names(source.location)):
                 return None
             folder = source.location
-        if (stem := "" if has_shards else _stem(name)) is None:
+        is_text = not has_shards and _stem(name) is None
+        if (stem := "" if has_shards else _stem(name) or _text_stem(name)) is None:
             return None
-        files = self._owned(folder, has_shards).get(stem, [])
+        owned = self._owned(folder, has_shards, is_text).get(stem, [])
+        files = [file for file in owned if file != name] + self._elsewhere(source, folder, stem)
         if minari.may_have_metadata(name):  # Its container has read that.
             files = [file for file in files if file != minari.METADATA]
         statuses = {file: status for file in files if (status := self._status(folder, file))}
@@ -102,12 +110,31 @@ class _Finder:
         stamp = xxhash.xxh3_64_hexdigest(ascii(listed).encode())
         return SidecarList(folder, stem, tuple(statuses), sum(sizes), max(times), stamp)
 
-    def _by_owner(self, folder: str, has_shards: bool) -> dict[str, list[str]]:
-        """The sidecars below a folder, by the stem of their log."""
+    def _elsewhere(self, source: Source, folder: str, stem: str) -> list[str]:
+        """The videos that a pattern with `{log}` names from a folder above the log's."""
+        found: list[str] = []
+        for pattern in self._patterns:
+            first, base = pattern.partition("/")[0], folder
+            if "{log}" not in pattern or not pattern.lower().endswith(names.VIDEOS):
+                continue
+            while first not in self._names(base) and len(base) > len(source.given or source.root):
+                base = os.path.dirname(base)
+            if base != folder and first in self._names(base) and not is_remote(base):
+                own = pattern.replace("{log}", glob.escape(stem)).replace("{episode}", "*")
+                up = os.path.relpath(base, folder)
+                found += (f"{up}/{path}" for path in sorted(glob.glob(own, root_dir=base)))
+        return found
+
+    def _by_owner(self, folder: str, has_shards: bool, is_text: bool) -> dict[str, list[str]]:
+        """The sidecars below a folder, by the stem of their log. Text has any only on its own."""
         inside = self._names(folder)
         logs = (name for name in inside if not (has_shards and name.endswith(".parquet")))
         stems = {stem for stem in map(_stem, logs) if stem} | ({""} if has_shards else set())
         alone = next(iter(stems)) if len(stems) == 1 else None
+        if is_text and stems:
+            return {}
+        if is_text:
+            stems, alone = _text_logs(inside)
         takes_all = alone is not None and names.is_episode_folder(folder.rpartition("/")[2])
         owned = defaultdict(list)
         for name in sorted(name for name in inside if _stem(name) is None):
@@ -138,6 +165,26 @@ class _Finder:
             status = os.stat(f"{folder}/{file}")
             return status.st_size, status.st_mtime_ns, ""
         return None
+
+
+def _text_logs(inside: list[str]) -> tuple[set[str], str | None]:
+    """The stems of the text files that may be logs, and of the only likely one, if there is one."""
+    stems = {name: stem for name in inside if (stem := _text_stem(name))}
+    documents = [name for name in stems if name.lower().endswith(".json")]
+    tables = {stems[name] for name in stems.keys() - documents if not name.endswith(".txt")}
+    others = {stems[name] for name in documents if not names.describes_only(name)}
+    likely = tables or others or set(stems.values())
+    return likely | others, next(iter(likely)) if len(likely) == 1 else None
+
+
+def _text_stem(name: str) -> str | None:
+    if not name.lower().endswith(TEXT_SUFFIXES):
+        return None
+    return name[: -max(len(end) for end in TEXT_SUFFIXES if name.lower().endswith(end))]
+
+
+def _joined(folder: str, name: str) -> str:
+    return os.path.normpath(f"{folder}/{name}") if name.startswith("../") else f"{folder}/{name}"
 
 
 def _names_in(folder: str) -> list[str]:

@@ -46,6 +46,11 @@ class Source(NamedTuple):
     def location(self) -> str:
         return location_of(self.root, self.path)
 
+    @property
+    def may_be_stray(self) -> bool:
+        """Whether neither the user nor its suffix says that it is a log."""
+        return not (self.named or self.path.lower().endswith(LOG_SUFFIXES))
+
     def digest(self, own: str) -> str:
         """Its digest in the ledger, given that of its own bytes."""
         return f"{own}+{self.sidecars.stamp}" if self.sidecars.stamp else own
