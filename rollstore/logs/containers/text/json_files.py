@@ -33,6 +33,7 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 tree = rllib.join_batches(documents, allowance)
             else:
                 tree = _from_pandas(documents[0]) if len(documents) == 1 else documents
+                tree = list(map(_dotted, tree)) if isinstance(tree, list) else tree
                 tree = _filled(tree, allowance) if "null" in text else tree
     except RecursionError:
         raise over_limit("depth", "The JSON is nested too deeply") from None
@@ -63,6 +64,13 @@ def _object(pairs: list[tuple[str, Tree]]) -> dict[str, Tree]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise SourceError(f"An object in the JSON has the key {key!r:.60} twice. Keep one.")
     return found
+
+
+def _dotted(row: Tree) -> Tree:
+    """A row with keys such as `user/angle` spelled as a recipe and the store spell them."""
+    if not isinstance(row, dict) or "/" not in "".join(row):
+        return row
+    return _object([(key.replace("/", "."), value) for key, value in row.items()])
 
 
 def _from_pandas(document: Tree) -> Tree:

@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+import simplejpeg
+
+import rollstore
+from rollstore.tasks import plan, worker
+from tests.support import episodes
+
+LOG = b"obs,action,reward,done\n0.5,1,1,false\n1.5,0,0,true\n"
+STATISTICS = {"mean": [0.5] * 7, "std": [1.5] * 7}
+STRAYS = {
+    "metrics.csv": "step,reward,obs_mean,action/std\n" + "1,2,3,4\n" * 5,
+    "monitor.csv": '#{"t_start": 1.5, "env_id": "Pong"}\nr,l,t\n1.0,20,0.5\n',
+    "progress.csv": "time/fps,rollout/ep_rew_mean\n1,2\n3\n",
+    "config.json": json.dumps({"observation": {"size": 3}, "action": [-1, 1], "reward": "dense"}),
+    "stats.json": json.dumps({"state": STATISTICS, "actions": STATISTICS}),
+    "result.json": '{"episode_reward_mean": 1}\n{"episode_rew',
+    "train.py": "obs, action = 1, 2\n",
+}
+
+
+def statuses(summary):
+    return {source["path"]: source["status"] for source in summary["sources"]}
+
+
+def test_metrics_and_settings_are_ignored_quietly(work):
+    work.save("log.pkl", episodes(3))
+    for name, text in STRAYS.items():
+        work.save(name, text.encode())
+    summary = work.ingest()
+    assert statuses(summary) == dict.fromkeys(STRAYS, "ignored") | {"log.pkl": "ingested"}
+    assert [each for each in summary["warnings"] if each.startswith(tuple(STRAYS))] == []
+
+
+def test_a_broken_text_log_is_refused_only_if_it_was_named(work):
+    work.save("a.csv", LOG)
+    broken = work.save("b.csv", LOG + b"2.5,1")
+    summary = work.ingest()
+    assert statuses(summary) == {"a.csv": "ingested", "b.csv": "ignored"}
+    assert any(each.startswith("b.csv") and "line 4" in each for each in summary["warnings"])
+    with pytest.raises(rollstore.IngestError, match=r"CSV .* line 4"):
+        rollstore.ingest(broken, work.path)
+
+
+def test_a_text_log_that_has_given_episodes_is_no_stray(work):
+    work.save("a.csv", LOG)
+    work.save("b.csv", LOG.replace(b"0.5", b"0.25"))
+    work.ingest()
+    work.save("b.csv", b"step,loss\n1,2\n")
+    assert statuses(work.ingest())["b.csv"] == "refused"
+
+
+def test_text_does_not_outvote_other_logs(work):
+    work.save("log.pkl", episodes(3))
+    work.save("export.csv", LOG + b"2.5,1,1,true\n")
+    work.ingest()
+    assert work.column("length") == [3]
+
+
+def test_what_an_earlier_release_ignored_is_looked_at_again(work, monkeypatch):
+    work.save("a.csv", LOG)
+    work.save("b.tsv", LOG.replace(b"0.5", b"0.25"))
+    with monkeypatch.context() as patch:
+        patch.setattr("rollstore.tasks.sources.strays.TEXT_SUFFIXES", (".csv",))
+        for module in (plan, worker):
+            patch.setattr(module, "reader_name", lambda: "0.1.0")
+        assert statuses(work.ingest())["b.tsv"] == "ignored"
+    assert statuses(work.ingest())["b.tsv"] == "ingested"
+
+
+def test_rows_may_name_pictures_in_a_folder_of_images(work):
+    picture = simplejpeg.encode_jpeg(np.zeros((16, 16, 3), np.uint8))
+    rows = [{"image": f"{i}.jpg", "action": i} for i in range(4)]
+    for row in rows:
+        work.save(f"images/{row['image']}", picture)
+    work.save("steps.jsonl", "\n".join(map(json.dumps, rows)).encode())
+    assert statuses(work.ingest()) == {"steps.jsonl": "ingested"}
+    assert work.store.fields["observation"] == ("uint8", (16, 16, 3))
