@@ -1,6 +1,5 @@
 """Reading labels from a CSV or a JSON file. What could be read in two ways is refused."""
 
-import csv
 import json
 import re
 from collections import Counter
@@ -8,7 +7,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from rollstore.errors import UsageError, listing
+from rollstore.errors import SourceError, UsageError, listing
+from rollstore.logs.containers.text.decoding import decode
+from rollstore.logs.containers.text.tables import delimiter_of, rows_of
 from rollstore.storage.catalog.tables import META
 
 Row = dict[str, Any]
@@ -40,12 +41,10 @@ def read_label_file(path: Path, text_columns: Collection[str]) -> dict[int, Row]
     except OSError as error:
         problem = f"{error.strerror}. Check the path."
     except UnicodeDecodeError:
-        problem = 'It is not UTF-8. Save it as that, which Excel calls "CSV UTF-8".'
-    except csv.Error as error:
-        problem = f"It is not valid CSV: {error}. Check its quotes."
+        problem = "It is not UTF-8. Save it as that."
     except (ValueError, RecursionError) as error:
         problem = f"It is not valid JSON: {error}. {_JSON_FORM}"
-    except UsageError as error:
+    except (SourceError, UsageError) as error:
         problem = str(error)
     raise UsageError(f"No labels were taken from {path}. {problem}")
 
@@ -84,15 +83,14 @@ def _json_rows(path: Path) -> list[Row]:
 
 
 def _csv_rows(path: Path, text_columns: Collection[str]) -> list[Row]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, strict=True, skipinitialspace=True)
-        numbered = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    lines = {line: cells for line, cells in numbered if any(cells)}
+    text = decode(path.read_bytes())
+    numbered = rows_of(text, delimiter_of(text.lstrip().partition("\n")[0]))
+    lines = {line: [cell.strip() for cell in cells] for line, cells in numbered}
     header = lines.pop(min(lines)) if lines else []
     if "id" not in header:
         raise UsageError(
-            f"Its first row must name the columns, with commas between them, and one must be "
-            f"'id'. It names {listing(header)}."
+            f"Its first row must name the columns, and one must be 'id'. It names "
+            f"{listing(header)}."
         )
     _refuse_repeats(filter(None, header))
     for line, cells in lines.items():
