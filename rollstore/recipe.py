@@ -93,8 +93,15 @@ class FieldSettings(Section):
 class CameraSettings(Section):
     read: bool | None = None
     files: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = {}
+    steps_per_frame: Count = 1
     bgr: dict[str, bool] = {}
     encode: dict[str, Annotated[int, Field(ge=1, le=100)]] = {}
+
+    @model_validator(mode="after")
+    def _rate_has_files(self) -> Self:
+        if self.steps_per_frame > 1 and not self.files:
+            raise ValueError("steps_per_frame applies to cameras.files, so name those beside it")
+        return self
 
 
 class AlignSettings(Section):

@@ -47,6 +47,24 @@ def assert_read_as_expected(work, expected, recipe=None):
     assert not work.ingest()["committed"]
 
 
+@pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public robot logs are not present")
+@pytest.mark.parametrize(
+    ("name", "mark"),
+    [("rllib-json-recsys", None), ("donkeycar-tub", ".catalog"), ("droid-mp4-json", "199.json")],
+)
+def test_logs_in_json_are_as_expected(work, name, mark):
+    expected = json.loads((MORE_LOGS / "expected.json").read_text())[name]
+    work.logs = MORE_LOGS / name
+    recipes = [text for text in blocks(ROOT / "docs/recipes.md", "toml") if mark and mark in text]
+    assert_read_as_expected(work, expected, *recipes)
+    store, ids = work.store, work.column("id")
+    images = sorted(field for field, (_, shape) in store.fields.items() if len(shape) == 3)
+    for field, camera in zip(images, expected.get("cameras", {}).values(), strict=True):
+        for mean, at in (("first_mean", 0), ("last_mean", -1)):
+            frame = np.asarray(store.read(ids[at], [field])[field][at])
+            assert frame.mean((0, 1)).tolist() == pytest.approx(camera[mean], abs=1.5)
+
+
 @having("read")
 def test_the_printed_recipe_gives_the_same_reading(work, name):
     first = rollstore.inspect(LOGS / name)["sources"][0]

@@ -30,6 +30,7 @@ from rollstore.tasks.sources.discover import (
 from rollstore.tasks.sources.refusals import FAULTS, container_of, refusal_for
 from rollstore.tasks.sources.source import Source, SourceVerdict
 from rollstore.tasks.sources.stores import newest
+from rollstore.tasks.sources.strays import is_text
 
 
 class Report(TypedDict):
@@ -72,7 +73,9 @@ def inspect(
     with metering(lines=False):
         meter().begin("Reading", sum(map(cost, found)))
         visits = [_Visit(s, settings, reading(s.root, s.path), signatures) for s in found]
-    schema = majority_schema((visit.episodes for visit in visits), signatures)
+    binary = (v.episodes for v, s in zip(visits, found, strict=True) if not is_text(s.path))
+    everything = (visit.episodes for visit in visits)
+    schema = majority_schema(binary, signatures) or majority_schema(everything, signatures)
     return Inspection(sources=[visit.report(schema) for visit in visits])
 
 
@@ -131,7 +134,7 @@ class _Visit:
             self._container = "store"
             return read_store(newest(self._source), self._whole.split, *arguments)
         with on_disk(self._source) as path:
-            container = container_of(self._source, path)
+            container = container_of(self._source, path, self._recipe)
             self._container = container.name
             return read_source(path, container, sidecars_on_disk(self._source, path), *arguments)
 

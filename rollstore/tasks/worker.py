@@ -121,7 +121,7 @@ class _Visit:
             reader: Reader = partial(read_store, snapshot, self._batch.recipe.split)
             return self._read(reader, snapshot.manifest.commit_id)
         with on_disk(self._source) as path:
-            container = container_of(self._source, path)
+            container = container_of(self._source, path, recipe_of(self._state.recipe))
             reader = partial(read_source, path, container, sidecars_on_disk(self._source, path))
             return self._read(reader, self._source.digest(_digest(path, container.files)))
 

@@ -8,6 +8,7 @@ from rollstore.summary import Summary, empty_summary, explain
 from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
 from rollstore.tasks.sources.stores import NOT_NAMED
+from rollstore.tasks.sources.strays import is_text, passed_over
 from rollstore.tasks.worker import Receipt, parts_of
 
 _LISTED = 5  # Reasons in an error's message. Its summary has them all.
@@ -22,6 +23,7 @@ def finish(plan: Plan, receipts: list[Receipt]) -> Summary:
     def change_of(head: Snapshot) -> Change | None:
         nonlocal summary
         change, summary = reconcile(plan, receipts, head, written)
+        summary["warnings"] += passed_over(summary)
         if watching and not (head.manifest.version or summary["episodes"]["added"]):
             return None  # The first good logs are yet to come.
         _require_something_read(summary, change, watching)
@@ -54,10 +56,14 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
         remedy = "Give their files, or a folder that holds them."
         if any(source["reason"] == NOT_NAMED.reason for source in summary["sources"]):
             remedy += " To merge stores, name each as a source."
-        for source in summary["sources"]:
-            if "features.json" in (source["reason"] or ""):  # A TFRecord file, and what it lacks.
-                remedy = f"{source['path']}: {source['reason']}"
+        near = [each for each in summary["sources"] if _may_be_meant(each["path"])]
+        remedy += "".join(f"\n  {each['path']}: {each['reason']}" for each in near[:_LISTED])
         raise IngestError(f"No logs were found. {remedy}", summary)
     lines = "".join(f"\n  {reason}" for reason in (reasons or summary["warnings"])[:_LISTED])
     more = f"\n  ... and {len(reasons) - _LISTED:,} more" if len(reasons) > _LISTED else ""
     raise IngestError(f"No episode could be read, so nothing was committed.{lines}{more}", summary)
+
+
+def _may_be_meant(path: str) -> bool:
+    """Whether an ignored file is of a kind that can hold logs, so that its reason is of use."""
+    return is_text(path) or ".tfrecord" in path

@@ -14,6 +14,7 @@ from rollstore.summary import explain
 from rollstore.tasks.committing.field_edits import edited_schema
 from rollstore.tasks.committing.schema import majority_schema
 from rollstore.tasks.plan import Plan
+from rollstore.tasks.sources.strays import is_text
 from rollstore.tasks.worker import Reading
 
 _NOTHING = "Nothing was committed."
@@ -26,7 +27,10 @@ def next_schema(
     schema = head.manifest.schema
     read = [reading for reading in readings if reading.episodes is not None]
     if not schema:
-        return majority_schema((reading.episodes for reading in read), signatures)
+        # Text beside other logs is often an export of them, which has lost their dtypes.
+        binary = (each.episodes for each in read if not is_text(each.state.path))
+        everything = (each.episodes for each in read)
+        return majority_schema(binary, signatures) or majority_schema(everything, signatures)
     if plan.recipe == stored_recipe(head) and not any(reading.reread for reading in read):
         return schema
     again: list[pa.Table] = []

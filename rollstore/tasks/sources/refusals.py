@@ -19,7 +19,7 @@ from rollstore.tasks.sources.strays import PASSED_OVER, is_text, only_on_evidenc
 _BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
 _UNKNOWN = "in no format that rollstore reads"
-_SAVE_AS = "Save the steps as NPZ, HDF5, Parquet, JSON or CSV, or leave the file out."
+_SAVE_AS = "Save the steps as NPZ, HDF5, Parquet, Arrow, JSON or CSV, or leave the file out."
 
 
 class Refusal(NamedTuple):

@@ -17,7 +17,7 @@ from rollstore.errors import SourceError, listing
 from rollstore.logs.containers.text.cells import TextColumn, is_value, typed_columns
 from rollstore.logs.containers.text.decoding import opening, read_text
 from rollstore.logs.limits import Allowance, over_limit
-from rollstore.logs.tree import Tree
+from rollstore.logs.tree import Table, Tree
 
 Row = tuple[int, list[str]]  # The number of its last line, and its cells.
 
@@ -132,7 +132,7 @@ def _by_name(names: list[str], values: list[Tree]) -> dict[str, Tree]:
             columns.append((f"column_{i + 1}_unnamed", column))
     if repeated := [name for name, count in Counter(n for n, _ in columns).items() if count > 1]:
         raise SourceError(f"The CSV table has {listing(repeated)} twice. Rename or delete one.")
-    return dict(columns)
+    return Table(columns)
 
 
 def _says_nothing(column: Tree) -> bool:
