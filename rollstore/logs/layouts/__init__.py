@@ -46,8 +46,8 @@ _NOT_FOR_AGENTS = ("steps", "vector", "stacked")
 def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     """Find the steps in a tree, and read them with the layout that recognises them."""
     if isinstance(tree, Shards):
-        named = with_column_roles(dict(enumerate(tree.trees)), recipe, Findings(findings.source))
-        logs = join_shards(tree, named, findings)
+        joined = with_column_roles(dict(enumerate(tree.trees)), recipe, Findings(findings.source))
+        logs = join_shards(tree, joined, findings)
         warn_of_missing_chunks(tree, findings)
         recipe = with_known_dummy_row(tree, recipe, findings)
         return [tape for log in logs for tape in read_tapes(log, recipe, findings)]

@@ -171,6 +171,6 @@ def _shape(zeros: str) -> tuple[int, ...] | None:
     """The shape of an array that is written with 0 for each value. NumPy prints no commas."""
     listed = zeros.replace(",]", "]") if "," in zeros else _GAP.sub(",", zeros)
     try:
-        return np.shape(json.loads(listed))
+        return tuple(np.shape(json.loads(listed)))
     except (ValueError, RecursionError):
         return None

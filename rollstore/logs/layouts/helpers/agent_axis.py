@@ -230,7 +230,7 @@ class _Tracks:
         appears = listed & ~alive & ~flags
         appears[1:] &= ~listed[:-1]
         appears[0] &= ~listed[1:2].all(axis=0) | alive[1:2].any(axis=0)
-        return flags, appears.any(axis=1)
+        return flags, np.asarray(appears.any(axis=1))
 
     def _place_arrays(self, findings: Findings) -> None:
         """Where agents have arrays of different lengths, line up the starts of their episodes."""
