@@ -75,7 +75,7 @@ def test_the_printed_recipe_gives_the_same_reading(work, name):
 
 @having("refused", "recipe")
 def test_refused_by_cause(tmp_path, name):
-    with pytest.raises(rollstore.IngestError, match=CAUSES.get(name, "in a recipe")):
+    with pytest.raises(rollstore.IngestError, match=CAUSES.get(name, "a recipe")):
         rollstore.ingest(LOGS / name, tmp_path)
 
 
@@ -86,6 +86,13 @@ def test_world_models_with_the_documented_recipe(work):
     [recipe] = [text for text in blocks(ROOT / "docs/recipes.md", "toml") if "rollout_0" in text]
     expected = json.loads((MORE_LOGS / "expected.json").read_text())[name]
     assert_read_as_expected(work, expected, recipe)
+
+
+@pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public logs are not present")
+@pytest.mark.parametrize("name", ["boptest-dqn-deque", "coach-acrobot-csv", "odis-smac-h5"])
+def test_tuples_tables_and_blocks_need_no_recipe(work, name):
+    work.logs = MORE_LOGS / name
+    assert_read_as_expected(work, json.loads((MORE_LOGS / "expected.json").read_text())[name])
 
 
 @pytest.mark.skipif(not MORE_LOGS.is_dir(), reason="the public robot logs are not present")

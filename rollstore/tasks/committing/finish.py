@@ -8,7 +8,7 @@ from rollstore.summary import Summary, empty_summary, explain
 from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
 from rollstore.tasks.sources.stores import NOT_NAMED
-from rollstore.tasks.sources.strays import is_text, passed_over
+from rollstore.tasks.sources.strays import PASSED_OVER, is_text, passed_over
 from rollstore.tasks.worker import Receipt, parts_of
 
 _LISTED = 5  # Reasons in an error's message. Its summary has them all.
@@ -56,7 +56,7 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
         remedy = "Give their files, or a folder that holds them."
         if any(source["reason"] == NOT_NAMED.reason for source in summary["sources"]):
             remedy += " To merge stores, name each as a source."
-        near = [each for each in summary["sources"] if _may_be_meant(each["path"])]
+        near = [each for each in summary["sources"] if _may_be_meant(each["path"], each["reason"])]
         remedy += "".join(f"\n  {each['path']}: {each['reason']}" for each in near[:_LISTED])
         raise IngestError(f"No logs were found. {remedy}", summary)
     lines = "".join(f"\n  {reason}" for reason in (reasons or summary["warnings"])[:_LISTED])
@@ -64,6 +64,6 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
     raise IngestError(f"No episode could be read, so nothing was committed.{lines}{more}", summary)
 
 
-def _may_be_meant(path: str) -> bool:
+def _may_be_meant(path: str, reason: str | None) -> bool:
     """Whether an ignored file is of a kind that can hold logs, so that its reason is of use."""
-    return is_text(path) or ".tfrecord" in path
+    return is_text(path) or ".tfrecord" in path or (reason or "").startswith(PASSED_OVER)

@@ -18,6 +18,7 @@ from rollstore.tasks.sources.strays import PASSED_OVER, is_text, only_on_evidenc
 # Whatever a log holds, the readers should raise none of these. So each is a bug in rollstore.
 _BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
+_OF_MODELS_TOO = (".joblib", ".jblb", ".z", ".lz4", ".lzma", ".arrows")
 _UNKNOWN = "in no format that rollstore reads"
 _SAVE_AS = "Save the steps as NPZ, HDF5, Parquet, Arrow, JSON or CSV, or leave the file out."
 
@@ -51,8 +52,9 @@ def refusal_for(source: Source, error: Exception) -> Refusal:
         is_stray = error.may_be_stray and not source.named
         return Refusal("ignored" if is_stray else "refused", str(error), lasting=False)
     refusal = _refusal(error)
-    if is_text(source.path) and source.may_be_stray and not isinstance(error, OSError):
-        # Text lies beside logs for many reasons, so it fails no run that did not ask for it.
+    is_often_stray = is_text(source.path) or source.path.lower().endswith(_OF_MODELS_TOO)
+    if is_often_stray and source.may_be_stray and not isinstance(error, OSError):
+        # These lie beside logs for many reasons, so they fail no run that did not ask for them.
         return Refusal("ignored", f"{PASSED_OVER} {refusal.reason}", refusal.lasting)
     return refusal
 

@@ -49,3 +49,10 @@ def test_compressed_size_is_limited(work):
     joblib.dump({"obs": np.zeros((1000, 1000))}, work.logs / "log.z")
     with pytest.raises(rollstore.IngestError, match=r"limits\.decoded_bytes"):
         work.ingest("limits.decoded_bytes = 100000")
+
+
+def test_a_model_beside_the_logs_fails_no_run(work):
+    joblib.dump({"coef_": np.ones(3)}, work.logs / "model.joblib", compress=3)
+    work.read(LOG)
+    assert [each["status"] for each in work.summary["sources"]] == ["ingested", "ignored"]
+    assert "model.joblib" in work.warnings

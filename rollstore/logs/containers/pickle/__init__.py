@@ -45,7 +45,7 @@ def recognises(path: Path, head: bytes) -> bool:
         with opener(path) as file:
             return file.read(2) in _PROTOCOLS
     except (OSError, EOFError, lzma.LZMAError):
-        return False
+        return path.suffix == ".joblib"  # It is damaged, so only its name can tell.
 
 
 @contextmanager

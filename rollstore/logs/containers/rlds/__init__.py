@@ -76,7 +76,7 @@ def _features(shard: Path, allowance: Allowance) -> dict[str, Feature]:
         raise MetadataError(
             f"It is a TFRecord file, and no {FEATURES} beside it gives its shapes and dtypes. If "
             f"it is a shard of an RLDS dataset, copy that dataset's {FEATURES} into its folder.",
-            may_be_stray=not SHARD_NAME.fullmatch(shard.name),
+            may_be_stray=True,
         )
     try:
         features = read_features(path.read_bytes(), allowance)
