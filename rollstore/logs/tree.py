@@ -28,6 +28,10 @@ class Opaque:
     what: str
 
 
+class Table(dict[str, Tree]):
+    """The columns of a format that cannot nest, in which `action.x` is a part of one vector."""
+
+
 @dataclass(frozen=True)
 class Shards:
     """The files of one dataset, in order. An episode may continue from one into the next."""
@@ -38,6 +42,21 @@ class Shards:
     writer: Literal["dreamer", "lerobot"] | None = None
     # DreamerV3 says which files go on from the one before them. In others, only the rows show it.
     continuing: set[str] = field(default_factory=set)
+
+
+class RldsEpisodes(list[Tree]):
+    """The records of an RLDS shard. Each is one episode, whatever flags lie inside it."""
+
+
+class MetadataError(SourceError):
+    """The file beside this one that would make it a log is absent, or describes no log.
+
+    Mending that file is the remedy, so the source is tried again though it has not changed.
+    """
+
+    def __init__(self, message: str, may_be_stray: bool = False) -> None:
+        super().__init__(message)
+        self.may_be_stray = may_be_stray
 
 
 class NotALogError(Exception):

@@ -11,38 +11,55 @@ from typing import NamedTuple
 
 from rollstore.errors import SourceError
 from rollstore.logs.containers import (
+    arrow,
     dreamer,
     hdf5,
     lerobot,
     minari,
     npy,
+    npy_folders,
     npz,
     parquet,
     pickle,
+    rlds,
+    tensordicts,
     torch_files,
     zarrs,
 )
+from rollstore.logs.containers.text import json_files, tables
 from rollstore.logs.holes import Warn
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
 from rollstore.recipe import Limits
 
-# The first that recognises a file reads it. NPZ takes any zip, so it follows the other zips.
+# The first that recognises a file reads it. NPZ takes any zip and pickle any compressed file, so
+# they follow the others that come so.
 _FILES = {
+    "rlds": rlds,
     "torch": torch_files,
     "zarr": zarrs,
     "dreamer": dreamer,
+    "json": json_files,
+    "csv": tables,
     "npz": npz,
     "npy": npy,
     "hdf5": hdf5,
     "parquet": parquet,
+    "arrow": arrow,
     "pickle": pickle,
 }
-_FOLDERS = {"zarr": zarrs, "lerobot": lerobot, "parquet": parquet, "dreamer": dreamer}
+_FOLDERS = {
+    "zarr": zarrs,
+    "lerobot": lerobot,
+    "tensordict": tensordicts,
+    "parquet": parquet,
+    "dreamer": dreamer,
+    "arrow": arrow,
+    "npy": npy_folders,
+}
 _HEAD_BYTES = 4096
 _REFUSALS = {
     b"version https://git-lfs": "It is a Git LFS pointer, not the data. Run `git lfs pull`.",
-    b"ARROW1": "It is an Arrow file, which rollstore does not read. Save it as Parquet.",
 }
 
 
@@ -57,6 +74,10 @@ class Container(NamedTuple):
     def may_recover(self) -> bool:
         """Whether a careful reading may succeed where the first one was refused."""
         return self.name in ("parquet", "lerobot", "dreamer")
+
+    @property
+    def is_text(self) -> bool:
+        return self.name in ("json", "csv")
 
     @contextmanager
     def open(
@@ -91,14 +112,16 @@ def recognise(path: Path) -> Container | None:
 
 def may_be_shard(path: str) -> bool:
     """Whether a file could belong to a source with others in its folder, going by its name."""
-    return parquet.may_be_shard(path) or dreamer.is_chunk_name(path)
+    return parquet.may_be_shard(path) or dreamer.is_chunk_name(path) or path.endswith(".npy")
 
 
 def shards_in(folder: Path) -> list[Path]:
-    """The Parquet files or DreamerV3 chunks that make a folder one source."""
-    return parquet.members(folder) or dreamer.members(folder)
+    """The Parquet or Arrow files, DreamerV3 chunks or NPY fields that make a folder one source."""
+    finders = (parquet.members, dreamer.members, arrow.parts, npy_folders.members)
+    return next((files for find in finders if (files := find(folder))), [])
 
 
 def is_whole_dataset(folder: Path) -> bool:
     """Whether all of a folder is one source. Shards may have other logs beside them."""
-    return zarrs.is_node(folder) or bool(lerobot.members(folder))
+    marked = (zarrs.is_node, lerobot.members, tensordicts.is_saved, arrow.is_hugging_face)
+    return any(test(folder) for test in marked)

@@ -12,12 +12,13 @@ from rollstore.logs.arrays import ARRAYS, Array, Joined, window
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue, by_key, unbox, wanted_values
 from rollstore.logs.layouts.helpers.meta import as_python, fits_catalog
+from rollstore.logs.layouts.helpers.planned_actions import without_untaken_actions
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.streams import UNMATCHED, align
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.logs.limits import over_limit
-from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.tree import Opaque, RldsEpisodes, Tree
 from rollstore.recipe import Recipe
 
 NODE = (list, tuple)
@@ -61,6 +62,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     if recipe.read.layout == "auto" and recipe.read.multi_agent is None:
         _refuse_second_axis(examples, roles)
     _unify_python_numbers(elements, episodes)
+    episodes = [without_untaken_actions(log, roles, recipe, findings) for log in episodes]
     episodes = [align(log, roles, recipe, findings) for log in episodes]
 
     pieces = []
@@ -88,7 +90,7 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
             for k, a in piece.steps.items()
         )
         alike[tuple(kinds)].append(piece)
-    return [_join(group, roles) for group in alike.values()]
+    return [_join(group, roles, isinstance(node, RldsEpisodes)) for group in alike.values()]
 
 
 def _unwrap(element: Tree, recipe: Recipe) -> Tree:
@@ -198,7 +200,7 @@ def _describe(value: LogValue) -> str:
     return value.what if isinstance(value, Opaque) else "a single value"
 
 
-def _join(pieces: list[_Piece], roles: Roles) -> Tape:
+def _join(pieces: list[_Piece], roles: Roles, whole_pieces: bool) -> Tape:
     steps: dict[str, Array] = {}
     later: dict[str, Array] = {}
     for key, array in pieces[0].steps.items():
@@ -214,6 +216,7 @@ def _join(pieces: list[_Piece], roles: Roles) -> Tape:
         later=later,
         ends=np.cumsum(lengths),
         row_numbers=ranges(np.array([piece.origin for piece in pieces]), lengths),
+        whole_pieces=whole_pieces,
         per_piece_flags=frozenset(pieces[0].flags),
         per_piece={key: [piece.meta.get(key) for piece in pieces] for key in meta_keys},
     )

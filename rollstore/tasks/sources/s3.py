@@ -14,7 +14,7 @@ from pathlib import Path
 import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
-from rollstore.logs.containers import dreamer, minari
+from rollstore.logs.containers import arrow, dreamer, minari, npy_folders, rlds, tensordicts
 from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
@@ -89,12 +89,25 @@ def fetched(source: Source) -> Iterator[Path]:
             beside = posixpath.join(posixpath.dirname(key), minari.METADATA)
             if any(each.key == beside for each in bucket.starting_with(beside)):
                 _download(bucket, beside, copy.with_name(minari.METADATA))
+        if not source.is_folder and rlds.is_shard_name(copy.name):
+            _fetch_beside_shard(bucket, posixpath.dirname(key), copy.parent)
         own = source.sidecars
         for name in own.files:
             path = (copy if own.folder == source.location else copy.parent) / name
             path.parent.mkdir(parents=True, exist_ok=True)
             _download(bucket, _divide(f"{own.folder}/{name}")[1], path)
         yield copy
+
+
+def _fetch_beside_shard(bucket: S3Backend, folder: str, copy: Path) -> None:
+    """Fetch an RLDS dataset's metadata. Empty files show which of its other shards exist."""
+    prefix = f"{folder}/" if folder else ""
+    for each in bucket.starting_with(prefix):
+        name = each.key.removeprefix(prefix)
+        if name in rlds.METADATA:
+            _download(bucket, each.key, copy / name)
+        elif "/" not in name and rlds.is_shard_name(name):
+            (copy / name).touch()
 
 
 def _download(bucket: S3Backend, key: str, path: Path) -> None:
@@ -139,7 +152,8 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
         names = children[folder]
         hidden = folder != root and posixpath.basename(folder).startswith(".")
         datasets = [FOLDERS, ("meta/info.json", "data"), *([mark] for mark in MARKS)]
-        return hidden or any(map(names.issuperset, datasets))
+        datasets.append(arrow.HUGGING_FACE_MARKS)
+        return hidden or any(map(names.issuperset, datasets)) or tensordicts.has_marks(names)
 
     def is_parquet(name: str) -> bool:
         return "/" not in name and name.endswith(".parquet") and name[0] not in "._"
@@ -147,7 +161,12 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
     @cache
     def shards(folder: str) -> set[str]:
         names = children[folder]
-        return set(filter(is_parquet, names)) or set(dreamer.chunk_names(names))
+        return (
+            set(filter(is_parquet, names))
+            or set(dreamer.chunk_names(names))
+            or set(filter(arrow.is_part, names))
+            or set(npy_folders.fields(names))
+        )
 
     groups = defaultdict(list)
     for each in objects:
