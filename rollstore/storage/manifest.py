@@ -134,6 +134,12 @@ def read_manifest(backend: Backend, version: int) -> Manifest:
     )
 
 
+def is_in_history(backend: Backend, version: int, commit_id: str) -> bool:
+    """Whether a store has this commit. Its copies share its id, but not their later commits."""
+    has_number = version in list_versions(backend)
+    return has_number and read_manifest(backend, version).commit_id == commit_id
+
+
 def publish(backend: Backend, manifest: Manifest) -> bool:
     """Make a manifest the next version. Returns False if another writer took the number."""
     document = {

@@ -10,7 +10,7 @@ import xxhash
 from rollstore.errors import StoreError, UsageError
 from rollstore.storage.backends import open_backend
 from rollstore.storage.conditions import Choice
-from rollstore.storage.manifest import list_versions
+from rollstore.storage.manifest import is_in_history, list_versions
 from rollstore.storage.selection import Selection
 from rollstore.storage.snapshot import Snapshot
 
@@ -64,19 +64,18 @@ def open_reference(reference: Mapping[str, Any]) -> tuple[Selection, tuple[Choic
 
 def _version_of(reference: Mapping[str, Any]) -> Snapshot:
     backend, version = open_backend(reference["path"]), reference["version"]
-    if not (versions := list_versions(backend)):
+    if not list_versions(backend):
         raise StoreError(f"The store of this reference is not at {backend.location}. {_IF_MOVED}")
     if Snapshot.open(backend).manifest.store_id != reference["store"]:
         raise StoreError(
             f"{backend.location} holds another store than the one of this reference. {_IF_MOVED}"
         )
-    snapshot = Snapshot.open(backend, version) if version in versions else None
-    if snapshot is None or snapshot.manifest.commit_id != reference["commit"]:
+    if not is_in_history(backend, version, reference["commit"]):
         raise StoreError(
             f"{backend.location} is a copy of the store of this reference, made before its "
             f"version {version}. Find the store that has that version. {_IF_MOVED}"
         )
-    return snapshot
+    return Snapshot.open(backend, version)
 
 
 def _as_json(choice: Choice) -> dict[str, Any] | None:

@@ -92,7 +92,7 @@ def sample_statistics(
         meter().begin(f"Measuring '{name}'")
         blocks = _blocks(samples, pooled, keep=steps * field.row_bytes <= _KEPT_BYTES)
         table = _measure(blocks, field.numpy_dtype, count, prod(shape), levels)
-        with suppress(StoreError), cache.locked():  # The result is as good without the cache.
+        with suppress(StoreError), cache, cache.writing():  # The result is as good without it.
             cache.make_room(table.nbytes, "Statistics")
             np.savez(path, table=table)
     mean, std, low, high, *rest = (row.reshape(shape) for row in table)

@@ -19,6 +19,7 @@ from rollstore.storage.catalog.digest_index import digest_bytes
 from rollstore.storage.catalog.digests import DIGEST_BYTES
 from rollstore.storage.catalog.tables import BUFFER, META
 from rollstore.storage.conditions import Choice, as_flags
+from rollstore.storage.manifest import is_in_history
 from rollstore.storage.parts.part import Part, Place
 from rollstore.storage.reference import make_reference, open_reference
 from rollstore.storage.selection import Selection, resolve_fields
@@ -186,8 +187,14 @@ def newest(store: Store) -> Store:
     snapshot = Snapshot.open(backend)
     if snapshot.manifest.store_id != store._snapshot.manifest.store_id:
         raise StoreError(f"Another store has replaced {backend.location}. Open that one afresh.")
-    if snapshot.manifest.version == store.version:
+    commit_id = store._snapshot.manifest.commit_id
+    if snapshot.manifest.commit_id == commit_id:
         return store
+    if not is_in_history(backend, store.version, commit_id):
+        raise StoreError(
+            f"A copy of the store has replaced {backend.location}, and it lacks version "
+            f"{store.version} as it was opened. Its ids may mean other episodes, so open it afresh."
+        )
     if BUFFER in snapshot.manifest.catalog:
         raise UsageError(
             f"{backend.location} holds a buffer's checkpoints, whose episodes change under their "

@@ -40,8 +40,8 @@ def load_state(
                 f"The state was saved with {name} = {was}, and this loader has "
                 f"{value}. Build the loader as it was, or start afresh without the state."
             )
-    for saved, source in zip(state["sources"], ours["sources"], strict=True):
-        _check_source(saved, source)
+    for saved, described, source in zip(state["sources"], ours["sources"], sources, strict=True):
+        _check_source(saved, described, source)
     stream.load(swap_arrays_and_tensors(dict(state)))
 
 
@@ -52,9 +52,14 @@ def _is_same_sampler(saved: str, sampler: Sampler) -> bool:
     return kind == type(sampler).__name__ and sampler.defaults() | arguments == sampler.arguments()
 
 
-def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+def _check_source(saved: Mapping[str, Any], ours: Mapping[str, Any], source: EpisodeSource) -> None:
     if saved.get("store") != ours.get("store"):
         raise UsageError("The state is of another store. Give the loader the one that it had.")
+    if source.has_diverged_from(saved):
+        raise UsageError(
+            f"The state is of another copy of this store, whose version {saved['version']} this "
+            "one does not have. Give the loader that copy, or start afresh without the state."
+        )
     if saved["episodes"] == ours["episodes"]:
         return
     if saved.get("version") != ours.get("version"):

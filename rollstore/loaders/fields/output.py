@@ -1,12 +1,13 @@
 """Outputs, which are the tensors of a batch, and the stored fields that they can be made from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from rollstore.episode import Field, Kind, Schema, under
+from rollstore.episode import Field, Kind, Schema
 from rollstore.errors import UsageError, listing, suggestion
 from rollstore.loaders.fields.offsets import Offsets
 from rollstore.loaders.fields.reward_sums import Horizon, computed_dtype
@@ -53,15 +54,18 @@ class Available:
         self.numeric: Mapping[str, Field] = {
             name: field for name, field in self.common.items() if field.kind is Kind.NUMBERS
         }
-        self._known = sorted({name for source in sources for name in source.known})
+        self._groups: dict[str, list[str]] = {}  # The fields under each name and each group.
+        for name in sorted({name for source in sources for name in source.known}):
+            for group in accumulate(name.split("."), "{}.{}".format):
+                self._groups.setdefault(group, []).append(name)
         self.meta = sorted({name for source in sources for name in source.meta.names})
 
     def knows(self, group: str) -> bool:
         """Whether any episode has a field of this group."""
-        return any(under(name, group) for name in self._known)
+        return group in self._groups
 
     def all_have(self, group: str) -> bool:
-        found = [name for name in self._known if under(name, group)]
+        found = self._groups.get(group, [])
         return bool(found) and all(
             name in self.common and all(name in source.fields for source in self._filled)
             for name in found
@@ -74,13 +78,13 @@ class Available:
             return f"pad it with pad_fields=True, or {alike}"
         return f"{alike}, or give cameras one size with resize"
 
-    def expand(self, group: str, others: Collection[str] = (), text: bool = False) -> list[str]:
+    def expand(self, group: str, others: Iterable[str] = (), text: bool = False) -> list[str]:
         """The fields of a group, which may be text only if `text` is true.
 
         `others` are further names that a mistake may have meant.
         """
         usable = self.common if text else self.numeric
-        found = [name for name in self._known if under(name, str(group))]
+        found = list(self._groups.get(str(group), []))
         if not found:
             raise UsageError(
                 f"There is no field {group!r}.{suggestion(str(group), [*usable, *others])} "

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -141,8 +142,9 @@ def _named(group: object, available: Available, seed: int) -> list[Output]:
             f"No episode has a value for {group!r}.{suggestion(group, available.meta)} The "
             f"per-episode values are {listing(available.meta, 40)}. A buffer has none."
         )
-    derived = [*_COMPUTED, ReturnToGo.name, *(NEXT + name for name in available.numeric)]
-    names = available.expand(group, [*derived, *available.meta], text=True)
+    later = (NEXT + name for name in available.numeric)
+    others = chain(_COMPUTED, [ReturnToGo.name], later, available.meta)
+    names = available.expand(group, others, text=True)
     return [Output(name, partial(_stored, name), name, rule=Rule()) for name in names]
 
 

@@ -9,23 +9,22 @@ from rollstore.episode import Ints, Values
 from rollstore.loaders.gather.host import HostColumn, Table
 from rollstore.parallel import in_shares
 from rollstore.storage.cache.contents import Jpegs
-from rollstore.storage.cache.decoded import map_field
+from rollstore.storage.cache.decoded import Wanted, map_field
+from rollstore.storage.cache.folder import Cache
 from rollstore.storage.selection import Selection
 
 _SIZE_BYTES = 8
 
 
-def jpeg_column(selection: Selection, name: str, finals: bool) -> HostColumn:
-    return HostColumn(
-        _table(selection, name, False), _table(selection, name, True) if finals else None
-    )
+def jpeg_column(cache: Cache, selection: Selection, name: str, finals: bool) -> HostColumn:
+    steps = _table(cache, selection, name, final=False)
+    return HostColumn(steps, _table(cache, selection, name, final=True) if finals else None)
 
 
-def _table(selection: Selection, name: str, final: bool) -> Table:
+def _table(cache: Cache, selection: Selection, name: str, final: bool) -> Table:
     field, parts = selection.fields[name], selection.part_names(name, final)
-    mapped = map_field(
-        selection.snapshot, name, final, parts, Jpegs(field, selection.sizes.get(name))
-    )
+    contents = Jpegs(field, selection.sizes.get(name))
+    mapped = map_field(cache, Wanted(selection.snapshot, name, final, parts, contents))
     infos = (selection.snapshot.parts[part] for part in parts)
     counts = np.array([info.episodes if final else info.rows for info in infos])
     tables = zip(mapped.stops - _SIZE_BYTES * counts, mapped.stops, strict=True)

@@ -11,7 +11,8 @@ from rollstore.loaders.gather.rows import Memory, Rows, Runs
 from rollstore.loaders.kernels import copy_runs
 from rollstore.loaders.tensors import host_array
 from rollstore.storage.cache.contents import Decoded
-from rollstore.storage.cache.decoded import map_field
+from rollstore.storage.cache.decoded import Wanted, map_field
+from rollstore.storage.cache.folder import Cache
 from rollstore.storage.selection import Selection
 
 _CPU = torch.device("cpu")
@@ -42,12 +43,14 @@ class FlatColumn:
 
 
 def mapped_column(
-    selection: Selection, name: str, finals: bool, device: torch.device
+    cache: Cache, selection: Selection, name: str, finals: bool, device: torch.device
 ) -> FlatColumn:
     def mapped(final: bool) -> Memory:
         parts = selection.part_names(name, final)
         contents = Decoded(selection.fields[name], selection.sizes.get(name))
-        values, part_firsts, _ = map_field(selection.snapshot, name, final, parts, contents)
+        values, part_firsts, _ = map_field(
+            cache, Wanted(selection.snapshot, name, final, parts, contents)
+        )
         return Memory(values, selection.firsts(name, final, part_firsts))
 
     steps = mapped(final=False)

@@ -70,6 +70,9 @@ class BufferView:
     def identity(self) -> dict[str, Any]:
         return {}
 
+    def has_diverged_from(self, identity: Mapping[str, Any]) -> bool:
+        return False
+
     def split(self, needs: Needs) -> list[tuple[Ints, Self]]:
         return [(np.arange(len(self.ids)), self)]
 

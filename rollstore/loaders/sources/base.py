@@ -56,6 +56,9 @@ class EpisodeSource(Protocol):
     def identity(self) -> dict[str, Any]:
         """What a loader's saved state records to recognise this source, besides its episodes."""
 
+    def has_diverged_from(self, identity: Mapping[str, Any]) -> bool:
+        """Whether that identity is of a copy of this source, which has since gained other data."""
+
     def split(self, needs: Needs) -> list[tuple[Ints, Self]]:
         """Groups of episodes that are read alike, each with its positions."""
 

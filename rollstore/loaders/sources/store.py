@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from rollstore.episode import NEXT, Bools, Field, Ints, Kind, Values
 from rollstore.errors import CacheFullError, UsageError
@@ -21,6 +22,9 @@ from rollstore.loaders.gather.text import TextColumn
 from rollstore.loaders.kernels import find
 from rollstore.loaders.sources.base import Column, EpisodeSource, Needs
 from rollstore.loaders.sources.meta import MetaColumns
+from rollstore.storage.cache.folder import Cache
+from rollstore.storage.catalog.digest_index import digest_bytes
+from rollstore.storage.manifest import is_in_history
 from rollstore.storage.selection import Selection
 
 _FOR_IMAGES = ' Images take less room with resize, and a tenth with the lossy placement "jpeg".'
@@ -55,7 +59,26 @@ class StoreSource:
 
     def identity(self) -> dict[str, Any]:
         manifest = self.selection.snapshot.manifest
-        return {"store": manifest.store_id, "version": manifest.version}
+        return {
+            "store": manifest.store_id,
+            "version": manifest.version,
+            "commit": manifest.commit_id,
+            "values": self._values_checksum,
+        }
+
+    def has_diverged_from(self, identity: Mapping[str, Any]) -> bool:
+        # Release 0.1.0 saved neither the commit nor the values.
+        if identity.get("values", self._values_checksum) == self._values_checksum:
+            return False
+        backend = self.selection.snapshot.backend
+        return not is_in_history(backend, identity["version"], identity["commit"])
+
+    @cached_property
+    def _values_checksum(self) -> str:
+        checksum = xxhash.xxh3_128(digest_bytes(self.selection.column("digest")))
+        for derivation in self.selection.snapshot.manifest.derivations:
+            checksum.update(derivation.id.encode())
+        return checksum.hexdigest()
 
     def split(self, needs: Needs) -> list[tuple[Ints, "StoreSource"]]:
         """Group the episodes by which `next_` fields they store.
@@ -83,29 +106,26 @@ class StoreSource:
         later, self._order = needs.later - twinned, StreamOrder(policy.device)
         names = {*needs.now, *later, *(NEXT + name for name in twinned)}
         layout = DeviceLayout(self.ids, self.lengths)
-        # Smallest first, so that it is the images that miss the device or the cache.
-        for name in sorted(names, key=lambda name: (self.fields[name].row_bytes, name)):
-            if self.fields[name].kind is Kind.TEXT:
-                self.columns[name] = TextColumn(self.selection, name)
-                continue
-            finals = name in later and bool(self.has_final(name).any())
-            previous = earlier.placement.get(name) if earlier else None
-            self.placement[name] = where = policy.choose(
-                name, self.fields[name], layout.rows, previous
-            )
-            if where == "device":
-                old = None
-                if earlier and self.keeps_values(name, earlier):
-                    old = earlier.columns.get(name)
-                reused = old if isinstance(old, DeviceColumn) else None
-                self.columns[name] = device_column(
-                    self.selection, name, finals, layout, policy.device, reused
-                )
-            elif where == "jpeg":
-                self.columns[name] = jpeg_column(self.selection, name, finals)
-            elif where == "compressed" or not self._try_mmap(name, finals, policy):
-                self.placement[name] = "compressed"
-                self.columns[name] = compressed_column(self.selection, name, finals)
+        with Cache() as cache:
+            # Smallest first, so that it is the images that miss the device or the cache.
+            for name in sorted(names, key=lambda name: (self.fields[name].row_bytes, name)):
+                if self.fields[name].kind is Kind.TEXT:
+                    self.columns[name] = TextColumn(self.selection, name)
+                    continue
+                finals = name in later and bool(self.has_final(name).any())
+                previous = earlier.placement.get(name) if earlier else None
+                where = policy.choose(name, self.fields[name], layout.rows, previous)
+                self.placement[name] = where
+                if where == "device":
+                    reused = self._on_device_in(earlier, name)
+                    self.columns[name] = device_column(
+                        self.selection, name, finals, layout, policy.device, reused
+                    )
+                elif where == "jpeg":
+                    self.columns[name] = jpeg_column(cache, self.selection, name, finals)
+                elif where == "compressed" or not self._try_mmap(cache, name, finals, policy):
+                    self.placement[name] = "compressed"
+                    self.columns[name] = compressed_column(self.selection, name, finals)
 
     def keeps_values(self, name: str, earlier: EpisodeSource) -> bool:
         assert isinstance(earlier, StoreSource)
@@ -124,10 +144,17 @@ class StoreSource:
     def values(self, name: str, episodes: Ints) -> Values:
         return np.concatenate(list(self.selection.narrow(episodes).blocks(name)))
 
-    def _try_mmap(self, name: str, finals: bool, policy: PlacementPolicy) -> bool:
+    def _on_device_in(self, earlier: EpisodeSource | None, name: str) -> DeviceColumn | None:
+        """An earlier moment's column, if it is on the device and its values still hold."""
+        if earlier is None or not self.keeps_values(name, earlier):
+            return None
+        column = earlier.columns.get(name)
+        return column if isinstance(column, DeviceColumn) else None
+
+    def _try_mmap(self, cache: Cache, name: str, finals: bool, policy: PlacementPolicy) -> bool:
         """Map a field from the cache. Returns False if the cache is full and "auto" was asked."""
         try:
-            self.columns[name] = mapped_column(self.selection, name, finals, policy.device)
+            self.columns[name] = mapped_column(cache, self.selection, name, finals, policy.device)
         except CacheFullError as error:
             advice = f"{error}{_FOR_IMAGES if fits_jpeg(self.fields[name]) else ''}"
             if policy.asked(name) != "auto":

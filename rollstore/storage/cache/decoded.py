@@ -1,34 +1,24 @@
-"""Decoded copies of fields in the cache: one flat file for each, mapped by every process.
+"""Decoded copies of fields in the cache: one flat file for each, mapped by every process."""
 
-A file holds parts end to end, and only ever grows. An index names the file and lists the parts in
-it. The index is replaced after their rows are on disk, so a half-built file is never trusted.
-"""
-
-import fcntl
-import json
+import logging
 import mmap
-import os
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from rollstore.episode import Ints, Values
+from rollstore.episode import Field, Ints, Values
 from rollstore.errors import CacheFullError
 from rollstore.progress import meter
 from rollstore.storage.cache.contents import Decoded
-from rollstore.storage.cache.folder import Cache, mark_used
-from rollstore.storage.parts.part import Part, array_name
-from rollstore.storage.parts.stored_array import StoredArray
+from rollstore.storage.cache.field_file import FieldFile, Pieces
+from rollstore.storage.cache.folder import Cache
+from rollstore.storage.parts.part import array_name
 from rollstore.storage.snapshot import Snapshot
 
-# Linux can keep what is written in aligned blocks of this size in huge pages, which makes random
-# reads from a large file a sixth faster.
-_HUGE_PAGE = 2 << 20
+_LAYOUT = 2  # Releases that index their files differently share the folder, but no file.
 
 
 class Mapped(NamedTuple):
@@ -37,103 +27,100 @@ class Mapped(NamedTuple):
     stops: Ints
 
 
-def map_field(
-    snapshot: Snapshot, name: str, final: bool, parts: Sequence[str], contents: Decoded
-) -> Mapped:
-    """Map a field's steps or final values from the cache, decoding any parts that it lacks."""
-    cache = Cache()
-    identity = f"{snapshot.manifest.store_id} {array_name(name, final)} {contents.name}"
-    index = cache.folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.json"
-    with suppress(KeyError, OSError):  # A warm start does not wait for others' builds.
-        return _CacheFile(index, contents).map(parts)
-    with cache.locked():
-        file = _CacheFile(index, contents)
-        file.add_missing(cache, name, final, [snapshot.part(part) for part in dict.fromkeys(parts)])
-        return file.map(parts)
+class Wanted(NamedTuple):
+    """A field's steps or final values in some parts of a version, and the form to keep them in."""
+
+    snapshot: Snapshot
+    name: str
+    final: bool
+    parts: Sequence[str]
+    contents: Decoded
+
+    def bytes_in(self, parts: Sequence[str]) -> int:
+        infos = (self.snapshot.parts[part] for part in parts)
+        return self.contents.bytes_for(sum(i.episodes if self.final else i.rows for i in infos))
+
+    def decode(self, part: str) -> Pieces:
+        for rows in self.contents.rows_of(self.snapshot.part(part).array(self.name, self.final)):
+            yield rows.data
 
 
-class _CacheFile:
-    """The decoded rows of one field, and the index of the parts that they come from."""
+def map_field(cache: Cache, wanted: Wanted) -> Mapped:
+    """Map a field from the cache, decoding any parts that it lacks."""
+    array = array_name(wanted.name, wanted.final)
+    identity = f"{_LAYOUT} {wanted.snapshot.manifest.store_id} {array} {wanted.contents.name}"
+    index_path = cache.folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.json"
+    with suppress(OSError):  # A warm start does not wait for others' builds.
+        file = FieldFile(index_path)
+        if file.index.parts.keys() >= set(wanted.parts) and file.is_intact():
+            return _mapped(file, wanted.parts, wanted.contents.row)
+    with cache.writing():
+        file = FieldFile(index_path)
+        if not file.is_intact():
+            logging.getLogger("rollstore").warning(
+                "The copy of '%s' in %s was damaged, and is decoded again. The store is unharmed. "
+                "`rollstore cache --verify` checks the other copies.",
+                wanted.name,
+                cache.root,
+            )
+            file.start_afresh()
+        cache.settle(file.index_path, file.path)
+        _add_missing(cache, file, wanted)
+        cache.settle(file.index_path, file.path)
+        return _mapped(file, wanted.parts, wanted.contents.row)
 
-    def __init__(self, index: Path, contents: Decoded) -> None:
-        self._index, self._contents, self._field = index, contents, contents.row
-        try:
-            document = json.loads(index.read_bytes())
-            self._data = index.with_name(document["file"])
-            self._offsets: dict[str, int] = document["offsets"]
-            self._rows: int = document["rows"]
-            intact = self._data.stat().st_size >= self._rows * self._field.row_bytes
-        except (OSError, ValueError, KeyError, TypeError):
-            intact = False
-        if not intact:
-            self._start_afresh()
 
-    def map(self, parts: Sequence[str]) -> Mapped:
-        starts = np.array([self._offsets[part] for part in parts])
-        edges = np.array([*sorted(self._offsets.values()), self._rows])
-        with self._data.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)  # It lasts as long as the map does.
-            size = self._rows * self._field.row_bytes
-            mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-        if self._field.row_bytes < mmap.PAGESIZE:  # Large rows gain little, and may not fit in RAM.
-            with suppress(AttributeError, OSError):  # Only some builds of Linux have huge pages.
-                mapped.madvise(mmap.MADV_HUGEPAGE)
-        mark_used(self._data)
-        rows = np.ndarray((self._rows, *self._field.shape), self._field.dtype, mapped)
-        return Mapped(rows, starts, edges[edges.searchsorted(starts, "right")])
+def remove_damaged(cache: Cache) -> tuple[int, int]:
+    """Check every byte of every field's file. Gives the numbers checked and removed."""
+    checked = damaged = 0
+    for index_path in cache.folder.glob("*.json"):
+        file = FieldFile(index_path)
+        checked += bool(file.index.parts)
+        with suppress(FileNotFoundError):  # Another process has just removed it.
+            if not file.is_intact(in_full=True):
+                with cache, cache.writing():
+                    file.path.unlink()
+                damaged += 1
+    return checked, damaged
 
-    def add_missing(self, cache: Cache, name: str, final: bool, parts: list[Part]) -> None:
-        """Add the parts that are missing, and open no other. Needs the cache's lock."""
 
-        def size(some: list[Part]) -> int:
-            steps = sum(part.info.episodes if final else part.info.rows for part in some)
-            return self._contents.bytes_for(steps)
+def _mapped(file: FieldFile, parts: Sequence[str], row: Field) -> Mapped:
+    mapped = file.map()
+    if row.row_bytes < mmap.PAGESIZE:  # Large rows gain little, and may not fit in RAM.
+        with suppress(AttributeError, OSError):  # Only some builds of Linux have huge pages.
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+    rows = np.ndarray((file.index.size // row.row_bytes, *row.shape), row.dtype, mapped)
+    starts, stops = np.array([file.index.parts[part][:2] for part in parts]).T // row.row_bytes
+    return Mapped(rows, starts, stops)
 
-        missing = [part for part in parts if part.info.name not in self._offsets]
-        if not missing:
-            return
-        purpose = f"Decoding '{name}'"
-        try:
-            cache.make_room(size(missing), purpose, keep=self._data)
-        except CacheFullError:
-            # The file may be full of parts that later versions no longer use.
-            unused = self._rows * self._field.row_bytes + size(missing) - size(parts)
-            if unused <= 0:
-                raise
-            cache.make_room(max(size(missing) - unused, 0), purpose, keep=self._data)
-            self._data.unlink()
-            self._start_afresh()
-            missing = parts
-        meter().begin(purpose, size(missing))
-        self._append([part.array(name, final) for part in missing])
 
-    def _start_afresh(self) -> None:
-        """Switch to an empty file with a new name: another process may have the old one mapped."""
-        self._data = self._index.with_name(f"{uuid.uuid4().hex}.bin")
-        self._offsets, self._rows = {}, 0
+def _add_missing(cache: Cache, file: FieldFile, wanted: Wanted) -> None:
+    """Add the parts that the file lacks, and open no other.
 
-    def _append(self, arrays: list[StoredArray]) -> None:
-        if not self._rows:
-            self._save_index()  # So that the next build takes the file over if this one dies.
-        with self._data.open("ab") as file:
-            size, waiting = self._rows * self._field.row_bytes, bytearray()
-            file.truncate(size)  # What a failed build left.
-            for array in arrays:
-                self._offsets[array.part] = self._rows
-                for rows in self._contents.rows_of(array):
-                    waiting += rows.data
-                    aligned = len(waiting) - (size + len(waiting)) % _HUGE_PAGE
-                    if aligned > 0:
-                        size += file.write(memoryview(waiting)[:aligned])
-                        del waiting[:aligned]
-                    self._rows += len(rows)
-            file.write(waiting)
-            file.flush()
-            os.fsync(file.fileno())
-        self._save_index()
-
-    def _save_index(self) -> None:
-        document = {"file": self._data.name, "rows": self._rows, "offsets": self._offsets}
-        draft = self._index.with_suffix(".tmp")
-        draft.write_text(json.dumps(document))
-        draft.replace(self._index)
+    Once most of the file is parts that the store has dropped, the rest moves to a new one. So it
+    stays within twice the store's parts, and copying costs no more than adding did. A loader of an
+    earlier version drops nothing, because it cannot tell dropped parts from later ones.
+    """
+    index, parts = file.index, list(dict.fromkeys(wanted.parts))
+    if not (missing := [part for part in parts if part not in index.parts]):
+        return
+    created, needed = wanted.snapshot.manifest.created, wanted.bytes_in(missing)
+    live = {p: at[1] - at[0] for p, at in index.parts.items() if p in wanted.snapshot.parts}
+    kept = sum(live.values())
+    is_mostly_dropped = created >= index.newest and index.size - kept > kept + needed
+    purpose = f"Decoding '{wanted.name}'"
+    try:
+        cache.make_room(needed + (kept if is_mostly_dropped else 0), purpose, keep=file.path)
+        if is_mostly_dropped:
+            file.keep_only(live)
+    except CacheFullError:
+        unwanted = index.size + needed - wanted.bytes_in(parts)
+        if unwanted <= 0:
+            raise
+        cache.make_room(max(needed - unwanted, 0), purpose, keep=file.path)
+        file.start_afresh()
+        cache.settle(file.index_path, file.path)
+    missing = [part for part in parts if part not in file.index.parts]
+    meter().begin(purpose, wanted.bytes_in(missing))
+    file.index.newest = max(file.index.newest, created)
+    file.append({part: wanted.decode(part) for part in missing})

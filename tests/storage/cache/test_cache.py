@@ -1,12 +1,15 @@
 import json
+import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 import rollstore
-from rollstore.loaders import SegmentLoader
+from rollstore.loaders import Epoch, SegmentLoader
 from rollstore.storage.cache.folder import Cache, mark_used
+from rollstore.storage.store import selection_of
 from tests.support import cli, episodes, flip_bit
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -146,7 +149,7 @@ def test_the_command_shows_the_cache_and_clears_only_its_own_files(work, cache):
     loader = loader_of(work.store)
     stranger = next(cache.rglob("*.bin")).with_name("weights.bin")
     stranger.write_text("mine")
-    assert f"{cache} holds 8.1 KB of 100.0 GB" in cli("cache").stdout
+    assert f"{cache} holds 8.3 KB of 100.0 GB" in cli("cache").stdout
     report = json.loads(cli("cache", "--clear", "--json").stdout)
     assert (report["bytes"], report["cleared"] > 8000) == (0, True)
     assert list(cache.rglob("*.bin")) == [stranger]
@@ -161,12 +164,127 @@ def test_a_limit_that_is_no_size_is_explained(work, monkeypatch):
 
 
 def test_uses_in_quick_succession_keep_their_order(cache):
-    with (shared := Cache()).locked():
-        files = [shared.folder / f"{number:032x}.bin" for number in range(50)]
-        for file in files:
-            file.write_bytes(b"x")
-        for file in files:
-            mark_used(file)
+    (shared := Cache()).folder.mkdir(parents=True)
+    files = [shared.folder / f"{number:032x}.bin" for number in range(50)]
+    for file in files:
+        file.write_bytes(b"x")
+    for file in files:
+        mark_used(file)
+    with shared, shared.writing():
         shared.limit = 50
         shared.make_room(25, "A test")
     assert sorted(shared.folder.glob("*.bin")) == files[25:]
+
+
+def zero(path, start, stop, keeping_its_time=False):
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(stop - start))
+    time = before.st_mtime_ns + (0 if keeping_its_time else 1)
+    os.utime(path, ns=(time, time))
+
+
+def assert_all_right(store):
+    expected = np.concatenate([store.read(i)["action"] for i in store.episodes["id"].to_pylist()])
+    loader = SegmentLoader(store, 1, len(expected), fields=["action"], sampler=Epoch())
+    assert np.array_equal(np.sort(next(loader)["action"][:, 0]), np.sort(expected))
+
+
+BETWEEN_SAMPLES = 1000, 1008
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda path: zero(path, 0, path.stat().st_size, keeping_its_time=True),
+        lambda path: zero(path, 50_000, 60_000, keeping_its_time=True),
+        lambda path: zero(path, *BETWEEN_SAMPLES),
+        lambda path: os.truncate(path, 100),
+    ],
+)
+def test_a_damaged_file_is_noticed_and_replaced(work, cache, caplog, harm):
+    work.read(episodes(*[999] * 20))
+    loader_of(work.store)
+    harm(next(cache.rglob("*.bin")))
+    assert_all_right(work.store)
+    assert f"'action' in {cache} was damaged, and is decoded again" in caplog.text
+    assert sizes(cache) == [20 * 999 * 8]
+
+
+def test_an_index_with_a_wrong_digit_is_noticed(work, cache):
+    work.read(episodes(5))
+    loader_of(work.store)
+    [index] = cache.rglob("*.json")
+    index.write_text(index.read_text().replace("[0, ", "[8, "))
+    assert_all_right(work.store)
+
+
+def test_a_copied_cache_is_used_and_is_checked_in_full_only_once(work, cache):
+    work.read(episodes(5))
+    loader_of(work.store)
+    [file] = cache.rglob("*.bin")
+    built = file.stat().st_mtime_ns
+    os.utime(file, ns=(built + 1, built + 1))
+    shutil.rmtree(work.path / "parts")
+    assert_right(loader_of(work.store), {0})
+    assert file.stat().st_mtime_ns == built
+
+
+def test_the_full_check_finds_what_samples_miss(work, cache):
+    work.read(episodes(*[999] * 20))
+    loader_of(work.store, ["action", "observation"])
+    assert "Checked 2 files, and found none damaged" in cli("cache", "--verify").stdout
+    for file in cache.rglob("*.bin"):
+        zero(file, *BETWEEN_SAMPLES, keeping_its_time=True)
+    found = cli("cache", "--verify", "--json")
+    assert (found.returncode, json.loads(found.stdout)["damaged"]) == (1, 2)
+    assert_all_right(work.store)
+
+
+def test_the_cache_of_a_capped_store_stays_small(tmp_path, cache):
+    with rollstore.writer(tmp_path / "store", max_episodes=5) as writer:
+        for number in range(40):
+            writer.add({"observation": np.zeros(100), "action": np.full(100, float(number))})
+            writer.flush()
+            if not number:
+                loader = loader_of(rollstore.open(tmp_path / "store"))
+            loader.refresh()
+            batch = next(loader)
+            assert torch.equal(batch["action"][:, 0], batch.episode.double())
+            assert sum(sizes(cache)) <= 2 * 5 * 800
+
+
+def cached_and_then_mostly_dropped(path, cache):
+    """Leaves a file with four episodes, of which the store keeps the last, and adds a fifth."""
+    with rollstore.writer(path) as writer:
+        for number in range(4):
+            writer.add({"observation": np.zeros(9999), "action": np.arange(9999.0) + number})
+            writer.flush()
+    loader_of(rollstore.open(path))
+    with rollstore.writer(path, max_episodes=2) as writer:
+        writer.add({"observation": np.zeros(9), "action": np.ones(9)})
+    return rollstore.open(path)
+
+
+def test_the_parts_that_stay_are_not_decoded_again(tmp_path, cache):
+    store = cached_and_then_mostly_dropped(tmp_path / "store", cache)
+    kept = selection_of(store.select(ids=[3])).parts.names[0]
+    shutil.rmtree(tmp_path / "store" / "parts" / f"{kept}.zarr")
+    loader_of(store)
+    assert sizes(cache) == [(9999 + 9) * 8]
+
+
+def test_unseen_damage_is_not_copied_to_the_smaller_file(tmp_path, cache):
+    store = cached_and_then_mostly_dropped(tmp_path / "store", cache)
+    zero(next(cache.rglob("*.bin")), 3 * 9999 * 8 + 800, 3 * 9999 * 8 + 808, keeping_its_time=True)
+    assert_all_right(store)
+
+
+def test_the_folder_is_listed_once_however_many_fields_are_added(tmp_path, monkeypatch):
+    with rollstore.writer(tmp_path / "store") as writer:
+        writer.add({"observation": np.ones(5), **{f"f{i}": np.arange(5) for i in range(20)}})
+    listings, listed = [], Cache._list
+    monkeypatch.setattr(Cache, "_list", lambda self: listings.append(self) or listed(self))
+    assert len(loader_of(rollstore.open(tmp_path / "store"), None).placement) > 20
+    assert len(listings) == 1
