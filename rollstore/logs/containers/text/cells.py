@@ -68,7 +68,8 @@ def _with_decimal_points(
     columns: list[TextColumn], delimiter: str, allowance: Allowance
 ) -> list[TextColumn]:
     """The columns without decimal commas. One number that can be read only so speaks for all."""
-    commas = {i: at for i, c in enumerate(columns) if (at := _are(c.cells, _WITH_COMMA)).any()}
+    some = (i for i, c in enumerate(columns) if pc.any(pc.match_substring(c.cells, ",")).as_py())
+    commas = {i: at for i in some if (at := _are(columns[i].cells, _WITH_COMMA)).any()}
     numeric = "|".join([_BLANK, _NUMBER, _WITH_COMMA])
     commas = {i: at for i, at in commas.items() if _are(columns[i].cells, numeric).mean() > 0.5}
     if not commas:
@@ -120,6 +121,10 @@ def _typed(column: TextColumn, allowance: Allowance) -> Tree:
 
 def _numbers(cells: pa.Array) -> Values | None:
     """The cells as flags, integers or floats. None if any is text, or no integer can hold it."""
+    with suppress(pa.ArrowInvalid):  # Most columns are plain floats, and patterns are slow.
+        floats = np.asarray(cells.cast(pa.float64()))
+        if np.isfinite(floats).all() and (floats % 1).any():
+            return floats
     if _are(cells, _WHOLE).all():
         try:
             return np.asarray(pc.utf8_ltrim(cells, "+").cast(pa.int64()))

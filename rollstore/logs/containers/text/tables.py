@@ -12,8 +12,10 @@ from pathlib import Path
 import clevercsv
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollstore.errors import SourceError, listing
+from rollstore.garbage_collector import collector_paused
 from rollstore.logs.containers.text.cells import TextColumn, is_value, typed_columns
 from rollstore.logs.containers.text.decoding import opening, read_text
 from rollstore.logs.limits import Allowance, over_limit
@@ -42,9 +44,11 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     text = read_text(path, allowance)
     delimiter = delimiter_of(text)
     names, rows = _split_header(rows_of(text, delimiter))
+    del text
     if len(names) > allowance.limits.fields:
         raise over_limit("fields", f"The CSV table has {len(names):,} columns")
-    columns = _columns(names, rows)
+    with collector_paused():
+        columns = _columns(names, rows)
     values = typed_columns(columns, delimiter, allowance)
     if any(names):
         yield _by_name(names, values)
@@ -65,7 +69,8 @@ def delimiter_of(text: str) -> str:
 def rows_of(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that are not blank."""
     csv.field_size_limit(_LONGEST_CELL)
-    lines = io.StringIO(text, newline="")
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    del text  # Only the bytes stay in memory. A StringIO would take four for each character.
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
         yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
@@ -112,13 +117,15 @@ def _columns(names: list[str], rows: Iterator[Row]) -> list[TextColumn]:
                 )
             cells += [""] * (width - len(cells))
             lines.append(line)
-        for own, column in zip(chunks, zip(*(row for _, row in batch), strict=False), strict=False):
-            own.append(pa.array(list(map(str.strip, column)), pa.large_string()))
+        flat = list(chain.from_iterable(cells[:width] for _, cells in batch))
+        trimmed = pc.utf8_trim_whitespace(pa.array(flat, pa.large_string()))
+        for i, own in enumerate(chunks):
+            own.append(trimmed.take(np.arange(i, len(flat), width)))
     if not lines:
         raise SourceError("The CSV table has no rows below its header. Check what wrote it.")
     return [
-        TextColumn(name or f"number {i + 1}", pa.concat_arrays(own), lines)
-        for i, (name, own) in enumerate(zip(names, chunks, strict=True))
+        TextColumn(name or f"number {i + 1}", pa.concat_arrays(chunks.pop(0)), lines)
+        for i, name in enumerate(names)
     ]
 
 
