@@ -1,5 +1,11 @@
+from itertools import zip_longest
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from tests.support import assert_episodes, episodes
 
@@ -80,3 +86,27 @@ def test_a_blank_action_within_an_episode_is_a_hole(work):
 def test_blank_rows_alone_end_episodes_if_the_recipe_says_so(work):
     work.read(table(), 'read.dummy_row = "last"')
     assert_episodes(work, PIECES)
+
+
+@pytest.mark.parametrize("width", [(), (2,)])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda rows, path: pq.write_table(pa.Table.from_pylist(rows), path),
+        lambda rows, path: feather.write_feather(pa.Table.from_pylist(rows), path, chunksize=3),
+        lambda rows, path: pd.DataFrame(rows).convert_dtypes().to_pickle(path),
+    ],
+    ids=["parquet", "arrow", "pandas"],
+)
+def test_a_null_is_a_blank_in_any_table(work, write, width):
+    pieces = episodes(3, 5, 2)
+    rows = []
+    for number, piece in enumerate(pieces):
+        piece["actions"] = np.add.outer(piece["actions"], np.zeros(width, int))
+        keys = ("observations", "actions", "rewards", "terminated")
+        for values in zip_longest(*(piece[key] for key in keys)):
+            rows.append(dict(zip(keys, values, strict=True)) | {"episode_id": number})
+    write(rows, work.logs / "log")
+    work.ingest('fields.cast = { action = "int64", reward = "float64" }')
+    assert_episodes(work, pieces)
+    assert work.column("ending") == ["terminated"] * 3

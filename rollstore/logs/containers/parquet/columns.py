@@ -143,7 +143,7 @@ def _field_at(column: Any, names: tuple[str, ...]) -> Any:
 
 
 def _column(leaf: _Leaf, kind: Any, gaps: bool, careful: bool) -> Tree:
-    """A column as a lazy array, or as a list of arrays if its rows differ in length.
+    """A column as a lazy array, or as a list if its rows differ in length or some are missing.
 
     Rows are taken to be alike if the first has the mean size. Where that is a coincidence, reading
     them fails, and a `careful` second try looks at every row.
@@ -168,10 +168,20 @@ def _column(leaf: _Leaf, kind: Any, gaps: bool, careful: bool) -> Tree:
             return _Streamed(leaf, first, _to_numpy)
     except _UnevenError:
         pass
-    try:  # Lists of different lengths, as when each row is an episode.
-        return [_to_numpy(b.slice(i, 1))[0] for b in leaf.batches() for i in range(len(b))]
+    try:
+        return [row for batch in leaf.batches() for row in _rows(batch)]
     except _UnevenError as error:
         return Opaque(str(error))
+
+
+def _rows(batch: pa.Array) -> list[Tree]:
+    """Each row of a batch, with None for one that is missing."""
+    present = batch.drop_null()
+    try:
+        values = iter(_to_numpy(present))
+    except _UnevenError:  # Lists of different lengths, as when each row is an episode.
+        values = (_to_numpy(present.slice(i, 1))[0] for i in range(len(present)))
+    return [next(values) if is_there else None for is_there in batch.is_valid().to_pylist()]
 
 
 def _to_numpy(column: Any) -> Values:

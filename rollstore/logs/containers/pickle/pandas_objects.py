@@ -43,7 +43,7 @@ def pandas_tree(record: Record, rebuilder: Rebuilder) -> Tree:
         values, missing = rebuilder.tree(data), rebuilder.tree(state["_mask"])
         if values.dtype.kind == "f":
             return np.where(missing, np.nan, values)
-        return _MISSING if missing.any() else values
+        return np.where(missing, np.array(None), values) if missing.any() else values
     if kind.startswith("Arrow"):
         return _arrow_values(data, rebuilder)
     return rebuilder.tree(data) if kind.startswith("StringArray") else unknown
@@ -79,8 +79,10 @@ def _frame(axes: Any, blocks: list[Any], rebuilder: Rebuilder) -> Tree:
     count = len(named[0])
     for values, places in blocks:
         values = rebuilder.tree(values)
-        is_slice = _kind(places) == "slice"
-        places = range(count)[slice(*places.args)] if is_slice else rebuilder.tree(places).tolist()
+        if _kind(places) == "slice":  # Its bounds may be NumPy's integers.
+            places = range(count)[slice(*map(rebuilder.tree, places.args))]
+        else:
+            places = rebuilder.tree(places).tolist()
         if len(places) > max(getattr(values, "size", 0), _MOST_EMPTY_COLUMNS):
             raise ValueError("a frame has more columns than values")
         if isinstance(values, Opaque):
