@@ -15,6 +15,8 @@ class Findings:
 
     source: str
     levels: Mapping[str, str] = field(default_factory=dict)  # The recipe's `checks`.
+    # Roles that the store lacks. A log whose columns were joined into one would not fit it.
+    absent_roles: frozenset[str] = frozenset()
     # From a key and its rows of text to the pictures that they name, if they do.
     pictures: Callable[[str, Any], Any] | None = None
     rows: Counter[str] = field(default_factory=Counter)
@@ -31,7 +33,7 @@ class Findings:
 
     def clear(self) -> None:
         """Forget all that was learned, before the source is read again."""
-        vars(self).update(vars(Findings(self.source, self.levels)))
+        vars(self).update(vars(Findings(self.source, self.levels, self.absent_roles)))
 
     def rename(self, source: str) -> None:
         """Give the source another name, in its quarantine entries too."""

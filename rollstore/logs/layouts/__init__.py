@@ -12,6 +12,7 @@ from rollstore.logs import plugins
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import episode_list, flat, groups, ring, stacked, step_list, vector
 from rollstore.logs.layouts.helpers.agent_names import stack_agents
+from rollstore.logs.layouts.helpers.columns import unbox
 from rollstore.logs.layouts.helpers.dataset_writers import (
     warn_of_missing_chunks,
     with_known_dummy_row,
@@ -25,7 +26,9 @@ from rollstore.logs.layouts.helpers.scaled_actions import NOTHING_TO_UNSCALE
 from rollstore.logs.layouts.helpers.shards import join_shards
 from rollstore.logs.layouts.helpers.table_columns import with_column_roles
 from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.layouts.helpers.torchrl_buffers import stored_steps
 from rollstore.logs.layouts.helpers.unnamed import give_names
+from rollstore.logs.layouts.helpers.wrappers import way_in
 from rollstore.logs.tree import RldsEpisodes, Shards, Tree
 from rollstore.recipe import Recipe
 
@@ -46,7 +49,8 @@ _NOT_FOR_AGENTS = ("steps", "vector", "stacked")
 def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     """Find the steps in a tree, and read them with the layout that recognises them."""
     if isinstance(tree, Shards):
-        joined = with_column_roles(dict(enumerate(tree.trees)), recipe, Findings(findings.source))
+        unsaid = Findings(findings.source, absent_roles=findings.absent_roles)
+        joined = with_column_roles(dict(enumerate(tree.trees)), recipe, unsaid)
         logs = join_shards(tree, joined, findings)
         warn_of_missing_chunks(tree, findings)
         recipe = with_known_dummy_row(tree, recipe, findings)
@@ -56,10 +60,10 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         findings.decided("read.layout", name, "a plugin recognised it")
         recipe = recipe.changed("read", layout="auto", key=None)
     recipe = with_column_roles(tree, recipe, findings)
-    if recipe.read.key is None:
+    if recipe.read.key is None and not way_in(unbox(tree), recipe):
         tree, recipe, agents = stack_agents(tree, recipe, findings)
         node, surroundings = locate(tree, recipe, findings)
-    else:  # The key may choose one agent, or one of several logs.
+    else:  # The way in may choose one agent, one of several logs, or the steps in a wrapper.
         node, surroundings = locate(tree, recipe, findings)
         node, recipe, agents = stack_agents(node, recipe, findings)
     if not agents:
@@ -96,4 +100,4 @@ def _choose(node: Tree, recipe: Recipe, findings: Findings, excluded: tuple[str,
         if reason:
             findings.decided("read.layout", name, reason)
             return name
-    raise SourceError(why_no_log(node, recipe))
+    raise SourceError(why_no_log(stored_steps(node), recipe))

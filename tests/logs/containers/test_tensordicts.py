@@ -94,3 +94,13 @@ def test_another_log_among_the_maps_is_named(work):
     steps(0, 10).memmap(work.logs)
     work.save("other.npz", {"obs": np.ones((3, 2))})
     assert "'other.npz' in it was not read" in " ".join(work.ingest()["warnings"])
+
+
+def test_a_buffer_of_tuples_is_refused_with_the_keys_that_a_recipe_needs(work):
+    buffer, log = ReplayBuffer(storage=LazyTensorStorage(25)), steps(0, 20)
+    buffer.extend((log["observation"], log["action"], log["next", "done"]))
+    buffer.dumps(work.logs / "buffer")
+    with pytest.raises(rollstore.IngestError, match="They are '0', '1', '2'"):
+        work.ingest()
+    work.ingest('[roles]\nobservation = "0"\naction = "1"\ndone = "2"')
+    assert actions(work) == list(range(20))

@@ -263,3 +263,57 @@ def test_a_pile_of_episodes_at_the_greatest_length_is_a_time_limit(fresh):
 
     assert "cut.time_limit = 20" in warnings([4, 5, 6] * 100 + [20] * 10)
     assert "cut.time_limit" not in warnings([4, 5, 6] * 100 + [18, 19, 20] * 10)
+
+
+@pytest.mark.parametrize("form", [list, tuples])
+def test_agents_in_wrappers(fresh, form):
+    episodes = list(map(form, play(LEAVING)))
+    for log in ([flat(episodes), 0.5], [[steps, 0.5] for steps in episodes]):
+        work = fresh()
+        assert_played(work, work.read(log), LEAVING)
+        assert not work.summary["quarantine"]
+
+
+def test_a_list_of_tuples_for_each_agent(work):
+    steps = tuples(flat(play(FULL)))
+    log = {name: [tuple(item[name] for item in step) for step in steps] for name in NAMES}
+    assert_played(work, work.read(log), FULL)
+
+
+def test_another_agent_shows_the_order_of_tuples_if_the_first_stands_still(work):
+    steps = flat(play(FULL))
+    for step in steps:
+        step["obs"]["agent_0"] = step["next_obs"]["agent_0"] = seen(0, 0, 0)
+    found = work.read(tuples(steps))
+    assert work.column("ending") == ["terminated", "truncated", "terminated"]
+    assert np.array_equal(found[1]["observation"][2, 1], seen(1, 1, 2))
+
+
+def test_joined_keys_keep_the_axis_of_agents(work):
+    log = arrays(flat(play(FULL)))
+    for prefix in ("", "next_"):
+        whole = log.pop(f"{prefix}obs")
+        log[f"{prefix}position"] = {name: rows[:, :3] for name, rows in whole.items()}
+        log[f"{prefix}speed"] = {name: rows[:, 3] for name, rows in whole.items()}
+    assert_played(work, work.read(log, 'roles.observation = ["position", "speed"]'), FULL)
+
+
+def test_a_row_for_each_agent_gets_advice_that_works(work):
+    steps = flat(play(FULL[:1]))
+    keys = ("obs", "actions", "rewards", "terminations")
+    work.read([{key: s[key][a] for key in keys} | {"agent": a} for s in steps for a in NAMES])
+    assert 'set roles.env_id = "agent"' in work.warnings
+    work.ingest('roles.env_id = "agent"')
+    assert sorted(work.column("return")) == [7.5, 12.5, 17.5]
+
+
+def test_a_store_with_the_agents_apart_and_a_team_reward_is_told_what_to_set(fresh):
+    logs = [arrays(steps) | {"rewards": np.ones(len(steps))} for steps in play(FULL)]
+    [found] = fresh().read(logs[0], "read.multi_agent = false")
+    work = fresh()
+    with rollstore.writer(work.path) as writer:
+        writer.add(found)
+    work.read(logs[1])
+    assert "set read.multi_agent = false" in work.warnings
+    work.ingest("read.multi_agent = false")
+    assert work.column("length") == [5, 7]

@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 
+import rollstore
 from tests.support import assert_episodes, episodes, flat, noise
 
 PIECES = episodes(13, 15, 12)
@@ -240,3 +241,18 @@ def test_a_key_can_index_lists(fresh):
     (work := fresh()).read(log, 'read.key = "runs.1.0"')
     assert_episodes(work, PIECES)
     assert "names '2', and there is no such key" in fresh().refusal(log, 'read.key = "runs.2"')
+
+
+def test_a_store_that_took_a_sparse_reward_for_the_flag_is_told_how_to_go_on(work):
+    def tuples(piece):
+        now, ended = piece["observations"], piece["terminated"]
+        return [(now[t], a, int(ended[t]), now[t + 1], 1.0) for t, a in enumerate(piece["actions"])]
+
+    first, *others = episodes(20, 30, 25)
+    with rollstore.writer(work.path) as writer:
+        names = {"observations": "observation", "actions": "action", "rewards": "reward"}
+        writer.add({names.get(key, key): values for key, values in first.items()})
+    work.read([step for piece in others for step in tuples(piece)])
+    [advice] = re.findall(r"a recipe needs (.*)\.", work.warnings)
+    work.ingest(advice.replace(", ", "\n"))
+    assert work.column("return") == [20, 30, 25]

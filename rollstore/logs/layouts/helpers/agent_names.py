@@ -11,8 +11,6 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rollstore.errors import SourceError, listing
 from rollstore.logs.arrays import ARRAYS
 from rollstore.logs.findings import Findings
@@ -22,12 +20,14 @@ from rollstore.logs.layouts.helpers.columns import EMPTY, as_text, by_key, flatt
 from rollstore.logs.layouts.helpers.roles import Roles, named_keys, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tuple_order import infer_order
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, names_episode
+from rollstore.logs.layouts.helpers.wrappers import is_step
 from rollstore.logs.limits import over_limit
 from rollstore.logs.tree import Tree, natural_key
 from rollstore.recipe import Recipe
 
 _DEEPEST = 5  # How many levels of wrapping and of episodes are searched.
 _SAMPLE = 200  # The first elements are enough to tell steps from episodes.
+_MOST_AGENTS_TRIED = 8  # For the order of tuples.
 # Groups of arrays may as well be episodes or splits, so only such names make them agents.
 _AGENT = re.compile(
     r"(.*[_ -])?(agent|player|adversary|robot|drone|uav|vehicle|predator|prey|pursuer|evader"
@@ -85,9 +85,11 @@ class _Search:
         node = unbox(given)
         if not (depth and isinstance(node, dict | list | tuple) and node):
             return given
-        node = _nested(node) if isinstance(node, dict) else self._with_named_positions(node)
         # With `groups`, the recipe says that the outermost groups are episodes.
         may_be_log = self.recipe.read.layout != "groups" or depth < _DEEPEST
+        if may_be_log and isinstance(node, dict):
+            node = _by_step(node)
+        node = _nested(node) if isinstance(node, dict) else self._with_named_positions(node)
         columns = self._of_arrays(node) if isinstance(node, dict) else self._of_steps(node)
         if may_be_log and columns and (log := self._with_agents(columns)):
             self.logs.append(log)
@@ -267,28 +269,45 @@ class _Search:
 
 
 def _order_of(steps: list[Any], layout: str, findings: Findings) -> dict[str, int]:
-    """The position of each role, as the tuples of the agent with the most steps show it."""
+    """The position of each role, as the tuples of the first agent that confirms one show it.
+
+    An agent that stands still, as a speaker does, confirms none.
+    """
     dicts = (item for step in steps[:_SAMPLE] for item in step if isinstance(item, dict))
-    [(name, _)] = Counter(key for item in dicts for key in item if key != ALL).most_common(1)
+    counts = Counter(key for item in dicts for key in item if key != ALL)
+    refusals = []
+    for name, _ in counts.most_common(_MOST_AGENTS_TRIED):
+        try:
+            return infer_order(_tuples_of(name, steps), layout, findings)
+        except SourceError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
-    def has_it(step: Any) -> list[bool]:
-        return [isinstance(item, dict) and name in item for item in step]
 
-    most = max(map(has_it, steps), key=sum)
-    own = [
-        [item[name] if named else item for item, named in zip(step, most, strict=True)]
-        for step in steps
-        if has_it(step) == most
+def _tuples_of(agent: Any, steps: list[Any]) -> list[tuple[Tree, ...]]:
+    """One agent's values, in the steps that have all of them."""
+    places = [[isinstance(item, dict) and agent in item for item in step] for step in steps]
+    most = max(places, key=sum)
+    return [
+        tuple(item[agent] if named else item for item, named in zip(step, most, strict=True))
+        for step, own in zip(steps, places, strict=True)
+        if own == most
     ]
-    flags = [i for i, item in enumerate(own[0]) if isinstance(item, bool | np.bool_)]
-    if len(flags) != 2:
-        return infer_order([tuple(step) for step in own], layout, findings)
-    terminated, truncated = flags  # Gymnasium's order.
-    for step in own:
-        step[terminated], step[truncated] = bool(step[terminated] or step[truncated]), {}
-    order = infer_order([tuple(step) for step in own], layout, findings)
-    order = {role: i for role, i in order.items() if role not in ("done", "not_done")}
-    return order | {"terminated": terminated, "truncated": truncated}
+
+
+def _by_step(node: dict[Any, Tree]) -> Tree:
+    """Tuples of dicts, if each agent has a list of tuples and all are alike. Otherwise the node."""
+    if len(node) < 2 or not all(_AGENT.fullmatch(as_text(name)) for name in node):
+        return node
+    lists = list(map(unbox, node.values()))
+    if not all(isinstance(own, list) and own and all(map(is_step, own)) for own in lists):
+        return node
+    if len({(len(own), len(step)) for own in lists for step in own}) > 1:
+        return node
+    return [
+        tuple(dict(zip(node, values, strict=True)) for values in zip(*step, strict=True))
+        for step in zip(*lists, strict=True)
+    ]
 
 
 def _nested(node: dict[Any, Tree]) -> dict[Any, Tree]:

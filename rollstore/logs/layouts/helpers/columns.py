@@ -83,7 +83,7 @@ def wanted_values(
         del log[key]
     if len(log) > recipe.limits.fields:
         raise over_limit("fields", f"It has {len(log):,} keys")
-    return join_keys(log, recipe.roles, findings)
+    return join_keys(log, recipe, findings)
 
 
 def matches_any(key: str, patterns: Iterable[str]) -> bool:
@@ -199,7 +199,7 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
     if all(issubclass(kind, (*_NUMBERS, np.ndarray, LazyArray, list, tuple)) for kind in kinds):
         return _stack(rows)
     odd = next((row for row in rows if isinstance(row, Opaque)), None)
-    return odd or Opaque("rows of mixed types")
+    return odd or Opaque("missing values" if type(None) in kinds else "rows of mixed types")
 
 
 def _has_none(rows: Tree) -> bool:

@@ -14,11 +14,14 @@ from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, TIERS, plain
 from rollstore.recipe import Recipe
 
 FlatLog = dict[str, LogValue]
+_AGENT_IDS = ("agent", "agentid", "agentidx", "agentindex", "agentname")
 
 
 def by_environment(log: FlatLog, roles: Roles, recipe: Recipe, findings: Findings) -> list[FlatLog]:
     """A log for each environment, or the log as it is if no episode has rows of two."""
     key = roles.key.get("env_id", "")
+    if not key and recipe.roles.env_id is None:  # A table may have a row for each agent's step.
+        key = next((each for each in log if plain(each) in _AGENT_IDS), "")
     column, rows = log.get(key), len(lead_array(log, roles))
     named = recipe.roles.env_id is not None
     if not isinstance(column, ARRAYS) or column.shape not in ((rows,), (rows, 1)):
@@ -29,8 +32,9 @@ def by_environment(log: FlatLog, roles: Roles, recipe: Recipe, findings: Finding
     if not named and not ((ids[1:] != ids[:-1]) & ~_between_episodes(log, roles, rows)).any():
         return [log]
     if not named and plain(key) not in TIERS["env_id"][0]:
+        owner = "agent" if plain(key) in _AGENT_IDS else "environment"
         findings.doubt(
-            f"'{key}' changes within episodes. If it says which environment each row is from, set "
+            f"'{key}' changes within episodes. If it says which {owner} each row is from, set "
             f'roles.env_id = "{key}" in a recipe; if not, roles.env_id = false.'
         )
         return [log]

@@ -10,11 +10,11 @@ import numpy as np
 
 from rollstore.episode import Values, under
 from rollstore.errors import SourceError, listing
-from rollstore.logs.arrays import ARRAYS, Array, Computed, flat_rows, is_text
+from rollstore.logs.arrays import ARRAYS, Array, Computed, is_text
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.vocabulary import numbered, without_next
+from rollstore.logs.layouts.helpers.vocabulary import is_name_of, numbered, plain, without_next
 from rollstore.logs.tree import Opaque
-from rollstore.recipe import JOINABLE, RoleSettings
+from rollstore.recipe import JOINABLE, Recipe, RoleSettings
 
 Setting = str | tuple[str, ...]
 
@@ -79,8 +79,9 @@ def warn_of_gaps(role: str, columns: list[str], findings: Findings) -> None:
             return
 
 
-def join_keys(log: dict[str, Any], chosen: RoleSettings, findings: Findings) -> dict[str, Any]:
+def join_keys(log: dict[str, Any], recipe: Recipe, findings: Findings) -> dict[str, Any]:
     """A flattened log with one key in place of each role's several, and likewise for twins."""
+    chosen = recipe.roles
     joined: dict[str, Any] = {}
     used: set[str] = set()
     for role, setting in joinable(chosen).items():
@@ -90,12 +91,13 @@ def join_keys(log: dict[str, Any], chosen: RoleSettings, findings: Findings) -> 
             if not any(under(key, name) for key in log):
                 _check_numbers(role, columns_of(name, log), findings)
         name = joined_name(setting)
-        joined[name] = _side_by_side({key: log[key] for key in parts})
+        by_agent = _has_agent_axis(log, recipe)
+        joined[name] = _side_by_side({key: log[key] for key in parts}, by_agent)
         used.update(parts)
         if role == "observation" and chosen.next_observation is not None:
             continue
         if twins := _twins(parts, log):
-            joined[f"next_{name}"] = _side_by_side({key: log[key] for key in twins})
+            joined[f"next_{name}"] = _side_by_side({key: log[key] for key in twins}, by_agent)
             used.update(twins)
             if role == "observation":
                 spelled_out = _shortest_setting(twins, log)
@@ -125,24 +127,35 @@ def _shortest_setting(columns: list[str], keys: Collection[str]) -> Setting:
     return stem if parts_of(stem, keys) == columns else tuple(columns)
 
 
-def _side_by_side(columns: Mapping[str, Any]) -> Array | Opaque:
-    """One vector for each row, of all the columns' values, in a dtype that holds them all."""
+def _has_agent_axis(log: Mapping[str, Any], recipe: Recipe) -> bool:
+    if recipe.read.multi_agent is not None:
+        return recipe.read.multi_agent
+    return any(is_name_of("fakes", plain(k)) and getattr(v, "ndim", 0) > 2 for k, v in log.items())
+
+
+def _side_by_side(columns: Mapping[str, Any], by_agent: bool) -> Array | Opaque:
+    """All the columns' values as a vector for each row or agent, in a dtype that holds them all."""
     for key, value in columns.items():
         if isinstance(value, Opaque):
             return Opaque(f"{value.what} in '{key}'")
         if not isinstance(value, ARRAYS) or is_text(value):
             return Opaque(f"text, pictures or a single value in '{key}'")
     (first, lead), *others = columns.items()
+    agents = lead.shape[1:2] if by_agent else ()
     for key, array in others:
         if len(array) != len(lead):
             return Opaque(f"{len(lead):,} rows in '{first}' and {len(array):,} in '{key}'")
+        if by_agent and array.shape[1:2] != agents:
+            return Opaque(f"values for different numbers of agents in '{first}' and '{key}'")
     dtype = np.result_type(*(array.dtype for array in columns.values()))
 
-    def rows(start: int, stop: int) -> Values:
-        return np.hstack([_exactly(key, a[start:stop], dtype) for key, a in columns.items()])
+    widths = {key: prod(array.shape[1 + len(agents) :]) for key, array in columns.items()}
 
-    width = sum(prod(array.shape[1:]) for array in columns.values())
-    return Computed((len(lead), width), dtype, rows)
+    def rows(start: int, stop: int) -> Values:
+        parts = {key: _exactly(key, array[start:stop], dtype) for key, array in columns.items()}
+        return np.concatenate([v.reshape(len(v), *agents, widths[k]) for k, v in parts.items()], -1)
+
+    return Computed((len(lead), *agents, sum(widths.values())), dtype, rows)
 
 
 def _exactly(key: str, values: Values, dtype: np.dtype[Any]) -> Values:
@@ -156,4 +169,4 @@ def _exactly(key: str, values: Values, dtype: np.dtype[Any]) -> Values:
                 f"'{key}' holds {changed[0]}, which would change as {dtype} beside the keys that "
                 "it is joined to. In a recipe, list the role's keys without it."
             )
-    return flat_rows(cast)
+    return cast

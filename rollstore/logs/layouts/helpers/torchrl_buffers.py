@@ -79,6 +79,12 @@ def read(node: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     return [replace(tape, wrapped=ring.wrapped) for tape in flat.read(own, recipe, findings)]
 
 
+def stored_steps(node: Tree) -> Tree:
+    """The dict in a buffer's storage, whose keys are those that a recipe names. Else the node."""
+    items = _storage(node).get("_storage") if isinstance(node, dict) else None
+    return items if isinstance(items, dict) else node
+
+
 def _storage(node: Mapping[Any, Tree]) -> Mapping[Any, Tree]:
     """A buffer's storage, or the node itself if it may be one."""
     inner = node.get("_storage")

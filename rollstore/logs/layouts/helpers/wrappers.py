@@ -83,10 +83,19 @@ def _wrapped(node: Tree, recipe: Recipe) -> str | None:
 
 
 def _holds_steps(node: Tree, recipe: Recipe, depth: int) -> bool:
-    if _has_action(node, recipe) or is_step(node):
+    if _has_action(node, recipe) or is_step(node) or _is_step_of_agents(node, recipe):
         return True
     parts = node[:1] if isinstance(node, list | tuple) else children(node).values()
     return depth > 0 and any(_holds_steps(unbox(part), recipe, depth - 1) for part in parts)
+
+
+def _is_step_of_agents(node: Tree, recipe: Recipe) -> bool:
+    """Whether a tuple begins with three dicts that have the same names, and those are no roles."""
+    if not isinstance(node, tuple) or not 3 <= len(node) <= LONGEST_TUPLE:
+        return False
+    first = node[0]
+    alike = all(isinstance(part, dict) and part.keys() == first.keys() for part in node[:3])
+    return alike and bool(first) and not names_steps(first, recipe)
 
 
 def _has_action(node: Tree, recipe: Recipe) -> bool:
