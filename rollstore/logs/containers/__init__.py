@@ -79,6 +79,13 @@ class Container(NamedTuple):
     def is_text(self) -> bool:
         return self.name in ("json", "csv")
 
+    @property
+    def has_other_uses(self) -> bool:
+        """Whether its format often holds a model or unrelated data that lies beside logs."""
+        if self.name == "pickle":
+            return pickle.has_other_codec(self.files[0])
+        return self.name in ("arrow", "rlds", "tensordict")
+
     @contextmanager
     def open(
         self, path: Path, limits: Limits, warn: Warn, careful: bool = False, cameras: bool = True

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
+
 from rollstore.errors import SourceError
 from rollstore.logs.containers import npy
 from rollstore.logs.layouts.helpers.vocabulary import TIERS, is_name_of, plain, twin_stem
@@ -46,7 +48,20 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 tree[key] = stack.enter_context(npy.open_tree(path / name, allowance))
             except SourceError as error:
                 raise SourceError(f"Its NPY file '{name}' cannot be read. {error}") from error
+            if _is_whole_log(tree[key]):
+                del tree[key]
+                allowance.warn(
+                    f"Its NPY files are the fields of one log, so '{name}', which is a log of its "
+                    "own, was not read. Move it to another folder."
+                )
         yield tree
+
+
+def _is_whole_log(node: Tree) -> bool:
+    """Whether a file holds a dict of fields, or a list of such dicts."""
+    while isinstance(node, np.ndarray) and node.dtype == object and node.size:
+        node = node.flat[0]
+    return isinstance(node, dict) and _are_fields(list(map(str, node)))
 
 
 def _are_fields(keys: list[str]) -> bool:

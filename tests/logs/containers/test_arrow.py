@@ -79,3 +79,12 @@ def test_imitation_has_a_row_for_each_episode(work, lengths, action_shape):
     assert work.column("length") == lengths
     assert np.array_equal(actions(work), np.concatenate(columns["acts"]))
     assert [end in ("done", "terminated") for end in work.column("ending")] == columns["terminal"]
+
+
+def test_the_splits_of_a_dataset_are_kept_by_the_setting_that_a_warning_names(work):
+    logs = {"train": LOG, "validation": flat(episodes(4, first=3))}
+    splits = {name: datasets.Dataset(table(log)) for name, log in logs.items()}
+    datasets.DatasetDict(splits).save_to_disk(work.logs / "set")
+    assert 'split.fixed = "own"' in "".join(work.ingest()["warnings"])
+    work.ingest('split.fixed = "own"')
+    assert work.column("split") == ["train"] * 3 + ["val"]

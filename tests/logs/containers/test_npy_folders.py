@@ -42,3 +42,12 @@ def test_a_broken_file_is_named(work):
     work.save("rewards.npy", (work.logs / "rewards.npy").read_bytes()[:-4])
     with pytest.raises(rollstore.IngestError, match=r"'rewards\.npy'.*truncated"):
         work.ingest()
+
+
+def test_a_whole_log_among_the_fields_is_not_taken_for_one(work):
+    log = flat(episodes(3, 5))
+    for key, values in log.items():
+        np.save(work.logs / key, values)
+    np.save(work.logs / "other", flat(episodes(4, 4, first=2)))
+    assert "'other.npy', which is a log of its own" in "".join(work.ingest()["warnings"])
+    assert work.store.read(0).keys() == {"observation", "action", "reward", *list(log)[-2:]}

@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from rollstore.logs.layouts.helpers.columns import flatten
 from rollstore.logs.tree import Opaque
 from tests.logs.containers.trees import tree_of
 from tests.support import episodes, flat
@@ -50,7 +51,7 @@ def test_gaps_are_nan_among_floats_and_leave_out_other_columns(tmp_path):
     }
     tree = pickled(tmp_path, pd.DataFrame(columns))
     np.testing.assert_array_equal(tree.pop("float"), np.array([1, np.nan], "f4"), strict=True)
-    assert [type(column) for column in tree.values()] == [Opaque] * 4
+    assert [type(column) for column in flatten(tree).values()] == [Opaque] * 4
 
 
 def test_levels_of_columns_are_dotted_and_those_of_the_index_are_columns(tmp_path):
@@ -87,3 +88,10 @@ def test_episodes_are_read(work, log):
     found = work.read(log)
     assert work.column("length") == [3, 5, 2]
     assert np.array_equal(np.concatenate([each["action"] for each in found]), LOG["actions"])
+
+
+def test_a_pickle_in_zstd_is_read(work):
+    with pa.output_stream(work.logs / "frame.pkl.zst") as file:
+        pd.DataFrame({"obs": [0.5, 1.5], "action": [1, 2]}).to_pickle(file)
+    work.ingest()
+    assert work.store.read(0)["action"].tolist() == [1, 2]

@@ -154,3 +154,10 @@ def test_copying_features_json_is_remedy_enough(work, features):
     shutil.copy(DATASET / "features.json", work.logs)
     work.ingest()
     assert_as_written(work)
+
+
+def test_the_splits_are_kept_by_the_setting_that_a_warning_names(work):
+    copy_dataset(work)
+    assert 'split.fixed = "own"' in "".join(work.ingest()["warnings"])
+    work.ingest('split.fixed = "own"')
+    assert work.column("split") == [split for split, _ in WRITTEN]

@@ -17,6 +17,7 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import AGAIN, Tree, natural_key, refusing
 
 _STATE = "state.json"  # It lists a dataset's files. Others beside them are caches.
+_SPLITS = "dataset_dict.json"  # It lies beside a folder for each split.
 HUGGING_FACE_MARKS = (_STATE, "dataset_info.json")
 _OWN_SUFFIXES = (".arrow", ".json", ".md")
 _MESSAGE_MARK = b"\xff\xff\xff\xff"
@@ -63,7 +64,8 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 f"It is a Hugging Face dataset, so {listing(others)} in it was not read. "
                 "Move any other logs out of it."
             )
-        yield _read_files(_listed_files(path), "The Hugging Face dataset", allowance)
+        split = {"split": path.name} if path.with_name(_SPLITS).is_file() else {}
+        yield split | _read_files(_listed_files(path), "The Hugging Face dataset", allowance)
     else:
         yield read_shards(path, parts(path), allowance, _read_file)
 

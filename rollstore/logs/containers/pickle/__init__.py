@@ -22,11 +22,12 @@ _WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
-# joblib's other codecs. Their marks are short or common, so only a pickle inside them counts.
-_JOBLIB_WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
+# Codecs of joblib and pandas. Their marks are short or common, so only a pickle inside them counts.
+_OTHER_WRAPPERS: dict[bytes, Callable[[Path], Any]] = {
     b"x": partial(pa.input_stream, compression="gzip"),  # zlib, which this decoder takes too.
     b"]\x00": lzma.open,
     b"\x04\x22\x4d\x18": partial(pa.input_stream, compression="lz4"),
+    b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
 }
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 # The opcodes that can begin a container or an object in protocols 0 and 1, which have no header.
@@ -39,7 +40,7 @@ _FEWEST_OPCODES_BEFORE_ERROR = 6
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    if (opener := _opener(head, _JOBLIB_WRAPPERS)) is None:
+    if (opener := _opener(head, _OTHER_WRAPPERS)) is None:
         return head.startswith(tuple(_WRAPPERS)) or _is_pickle(head)
     try:
         with opener(path) as file:
@@ -48,12 +49,17 @@ def recognises(path: Path, head: bytes) -> bool:
         return path.suffix == ".joblib"  # It is damaged, so only its name can tell.
 
 
+def has_other_codec(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _opener(file.read(_HEAD_BYTES), _OTHER_WRAPPERS) is not None
+
+
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     with ExitStack() as stack, refusing_pickle():
         file: Any = stack.enter_context(path.open("rb"))
         size = allowance.stored_bytes
-        if opener := _opener(file.read(_HEAD_BYTES), _WRAPPERS | _JOBLIB_WRAPPERS):
+        if opener := _opener(file.read(_HEAD_BYTES), _WRAPPERS | _OTHER_WRAPPERS):
             file = stack.enter_context(tempfile.TemporaryFile())
             size = _decompress(stack.enter_context(opener(path)), file, allowance)
         trees = load_appended(file, size)
