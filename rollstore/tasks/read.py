@@ -124,7 +124,7 @@ def _check_own_splits(splits: set[str | None], recipe: Recipe, findings: Finding
             f'The recipe\'s split.fixed = "own" has no effect: no episode of it has a '
             f"{META}{OWN_SPLIT} such as 'train'. They are split by the fractions."
         )
-    elif len(splits) > 1 and not (recipe.split.fixed or recipe.split.group):
+    elif splits - {"train"} and not (recipe.split.fixed or recipe.split.group):
         findings.warn(
             f"It has splits of its own, which are stored as {META}{OWN_SPLIT} but were not used. "
             'To keep them, set split.fixed = "own" in a recipe.',

@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from rollstore.cameras.decoding import can_resize
-from rollstore.episode import under
+from rollstore.episode import CORE_ROLES, under
 from rollstore.errors import SourceError, UsageError, is_transient
 from rollstore.logs.findings import Findings
 from rollstore.progress import meter
@@ -155,6 +155,8 @@ class _Visit:
         if recipe.read.multi_agent is None and _has_rewards_by_name(self._batch.base.manifest):
             recipe = recipe.changed("read", multi_agent=False)
         findings = Findings(state.path, recipe.checks)
+        if state.recipe == self._earlier_recipe:  # A new recipe may change the schema.
+            findings.absent_roles = _absent_roles(self._batch.base.manifest)
         return Reading(state, reader(recipe, self._sink.add, findings, self._advance), findings)
 
     def _advance(self, share: float) -> None:
@@ -176,6 +178,11 @@ def _has_rewards_by_name(manifest: Manifest) -> bool:
     """A store with fields for each agent goes on so, or its logs would no longer fit its schema."""
     names = (name.removeprefix("reward.") for name in manifest.schema if name.startswith("reward."))
     return any(under(field, f"action.{name}") for name in names for field in manifest.schema)
+
+
+def _absent_roles(manifest: Manifest) -> frozenset[str]:
+    present = {name.partition(".")[0] for name in manifest.schema}
+    return frozenset(CORE_ROLES) - present if present else frozenset()
 
 
 def _digest(source: Path, files: list[Path]) -> str:

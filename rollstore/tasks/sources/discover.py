@@ -17,6 +17,7 @@ from rollstore.logs.tree import natural_key
 from rollstore.recipe import Recipe
 from rollstore.storage.backends import is_remote
 from rollstore.tasks.sources import s3
+from rollstore.tasks.sources.other_uses import marked_if_alone
 from rollstore.tasks.sources.sidecars import with_sidecars
 from rollstore.tasks.sources.source import Source, SourceVerdict
 from rollstore.tasks.sources.stores import NOT_NAMED, examine_store, is_store
@@ -49,7 +50,7 @@ def discover(
         each._replace(given=each.location) if each.is_folder and each.location in walked else each
         for each in (*_gather_datasets(found), *in_s3.values())
     ]
-    return in_natural_order(with_sidecars(sources, recipe, walked))
+    return in_natural_order(marked_if_alone(with_sidecars(sources, recipe, walked)))
 
 
 def covers(patterns: Iterable[str]) -> Callable[[str], bool]:

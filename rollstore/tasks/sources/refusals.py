@@ -11,6 +11,7 @@ from rollstore.logs.tree import MetadataError, NotALogError
 from rollstore.recipe import Recipe
 from rollstore.summary import Status
 from rollstore.tasks.sources.discover import cannot_open
+from rollstore.tasks.sources.other_uses import PassedOverError, failing_no_run
 from rollstore.tasks.sources.source import Source
 from rollstore.tasks.sources.stores import UnreadableStoreError
 from rollstore.tasks.sources.strays import PASSED_OVER, is_text, only_on_evidence
@@ -34,6 +35,9 @@ class Refusal(NamedTuple):
 def container_of(source: Source, path: Path, recipe: Recipe) -> Container:
     if (container := recognise(path)) is None:
         raise NotALogError(_UNKNOWN if source.size else "empty")
+    is_sought = source.alone or source.given == source.location
+    if source.may_be_stray and not is_sought and container.has_other_uses:
+        return failing_no_run(container)
     if not (container.is_text and source.may_be_stray):
         return container
     if not is_text(source.path):
@@ -48,6 +52,8 @@ def refusal_for(source: Source, error: Exception) -> Refusal:
             return Refusal("ignored", f"It is {error}.")
         remedy = _SAVE_AS if source.size else "Check that it was written and copied in full."
         return Refusal("refused", f"It is {error}. {remedy}")
+    if isinstance(error, PassedOverError):
+        return Refusal("ignored", str(error), not isinstance(error.__cause__, MetadataError))
     if isinstance(error, MetadataError):
         is_stray = error.may_be_stray and not source.named
         return Refusal("ignored" if is_stray else "refused", str(error), lasting=False)

@@ -41,6 +41,7 @@ class Source(NamedTuple):
     is_store: bool = False
     sidecars: SidecarList = SidecarList()
     given: str = ""  # The folder that the user gave, if `root` is not that.
+    alone: bool = False  # The run found only RLDS or Arrow files, so they are what it is for.
 
     @property
     def location(self) -> str:

@@ -45,6 +45,7 @@ def with_column_roles(tree: Tree, recipe: Recipe, findings: Findings) -> Recipe:
     named = [table for table in tables if names_steps(table, recipe)]
     for table in named[:1] or tables:
         said = Findings(findings.source, dropped=dict.fromkeys(recipe.fields.drop, ""))
+        said.absent_roles = findings.absent_roles
         roles = _column_roles(table, recipe, said)
         for message in said.warnings:
             findings.doubt(message)
@@ -80,7 +81,8 @@ def _column_roles(table: dict[Any, Tree], recipe: Recipe, findings: Findings) ->
         for role in CORE_ROLES
         if getattr(recipe.roles, role) is not None or any(is_name_of(role, n) for n in names)
     }
-    found = {role: _columns(role, given) for role in CORE_ROLES if role not in held}
+    skipped = held | findings.absent_roles
+    found = {role: _columns(role, given) for role in CORE_ROLES if role not in skipped}
     found = {role: setting for role, setting in found.items() if setting}
     if not found or len(held | found.keys()) < 2:  # Statistics and settings are numbered too.
         return {}
