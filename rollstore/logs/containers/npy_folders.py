@@ -3,19 +3,22 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
+from rollstore.episode import Values
 from rollstore.errors import SourceError
+from rollstore.logs.arrays import Computed
 from rollstore.logs.containers import npy
 from rollstore.logs.layouts.helpers.vocabulary import TIERS, is_name_of, plain, twin_stem
 from rollstore.logs.limits import Allowance, over_limit
 from rollstore.logs.tree import Tree
 
 _SUFFIX = ".npy"
+_NUMBER = re.compile(r"[_-]?(\d+)[_-]?")
 _LEADING = ("observation", "action")
 
 
@@ -23,13 +26,25 @@ def fields(names: Iterable[str]) -> dict[str, str]:
     """The key for each NPY file among a folder's names. Empty unless they are fields of one log.
 
     They are if an observation and an action are among them, after any words that all share.
+    Numbered sets, such as `obs_3.npy` and `act_3.npy`, have keys such as `episode_3/obs`.
     """
     files = sorted(n for n in names if n.endswith(_SUFFIX) and n[0] != "." and "/" not in n)
     stems = [name.removesuffix(_SUFFIX) for name in files]
     for keys in (stems, _without_shared_words(stems)):
         if _are_fields(keys):
             return dict(zip(files, keys, strict=True))
-    return {}
+    sets: dict[str, dict[str, str]] = {}
+    for name, stem in zip(files, stems, strict=True):
+        if not (numbers := _NUMBER.findall(stem)):
+            return {}
+        sets.setdefault(numbers[-1], {})[name] = stem
+    found: dict[str, str] = {}
+    for number, own in sets.items():
+        keys = _without_shared_words([_NUMBER.sub("_", stem).strip("_") for stem in own.values()])
+        if not _are_fields(keys) or len(set(keys)) < len(keys):
+            return {}
+        found |= {name: f"episode_{number}/{key}" for name, key in zip(own, keys, strict=True)}
+    return found
 
 
 def members(folder: Path) -> list[Path]:
@@ -39,22 +54,35 @@ def members(folder: Path) -> list[Path]:
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     keys = fields(os.listdir(path))
-    if len(keys) > allowance.limits.fields:
-        raise over_limit("fields", f"It has {len(keys):,} NPY files")
-    with ExitStack() as stack:
-        tree = {}
-        for name, key in keys.items():
-            try:
-                tree[key] = stack.enter_context(npy.open_tree(path / name, allowance))
-            except SourceError as error:
-                raise SourceError(f"Its NPY file '{name}' cannot be read. {error}") from error
-            if _is_whole_log(tree[key]):
-                del tree[key]
-                allowance.warn(
-                    f"Its NPY files are the fields of one log, so '{name}', which is a log of its "
-                    "own, was not read. Move it to another folder."
-                )
-        yield tree
+    if (count := len({key.rpartition("/")[2] for key in keys.values()})) > allowance.limits.fields:
+        raise over_limit("fields", f"It has NPY files for {count:,} fields")
+    whole: dict[str, Tree] = {}
+    for name, place in keys.items():
+        try:
+            field = _unmapped(path / name, allowance)
+        except SourceError as error:
+            raise SourceError(f"Its NPY file '{name}' cannot be read. {error}") from error
+        group, _, key = place.rpartition("/")
+        if _is_whole_log(field):
+            allowance.warn(
+                f"Its NPY files are the fields of one log, so '{name}', which is a log of its "
+                "own, was not read. Move it to another folder."
+            )
+        else:
+            (whole.setdefault(group, {}) if group else whole)[key] = field
+    yield whole
+
+
+def _unmapped(path: Path, allowance: Allowance) -> Tree:
+    """A file's content. An array is mapped only while it is read, as a map takes a descriptor."""
+
+    def rows(start: int, stop: int) -> Values:
+        with npy.open_tree(path, allowance) as array:
+            return np.array(array[start:stop])
+
+    with npy.open_tree(path, allowance) as tree:
+        is_mapped = isinstance(tree, np.ndarray) and tree.ndim and tree.dtype.kind in "biufc"
+        return Computed(tree.shape, tree.dtype, rows) if is_mapped else tree
 
 
 def _is_whole_log(node: Tree) -> bool:

@@ -88,3 +88,20 @@ def test_the_splits_of_a_dataset_are_kept_by_the_setting_that_a_warning_names(wo
     assert 'split.fixed = "own"' in "".join(work.ingest()["warnings"])
     work.ingest('split.fixed = "own"')
     assert work.column("split") == ["train"] * 3 + ["val"]
+
+
+@pytest.mark.parametrize("save", ["to_parquet", "save_to_disk"])
+def test_a_row_may_be_an_episode_with_a_list_of_steps(work, save):
+    def row(number, length):
+        steps = [
+            {"observation": {"x": [number, t]}, "action": 10 * number + t} for t in range(length)
+        ]
+        return {"episode_id": number, "task": f"task {number}", "steps": steps}
+
+    for name, rows in {"a": [row(0, 3), row(1, 2)], "b": [row(2, 4)]}.items():
+        getattr(datasets.Dataset.from_list(rows), save)(work.logs / f"{name}.parquet")
+    work.ingest()
+    assert work.column("length") == [3, 2, 4]
+    assert work.column("meta.task") == ["task 0", "task 1", "task 2"]
+    assert actions(work).tolist() == [0, 1, 2, 10, 11, 20, 21, 22, 23]
+    assert work.store.read(1)["observation.x"].tolist() == [[1, 0], [1, 1]]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rollstore
-from tests.support import episodes, flat
+from tests.support import assert_episodes, episodes, flat
 
 LOG = flat(episodes(3, 5, 2))
 
@@ -51,3 +51,13 @@ def test_a_whole_log_among_the_fields_is_not_taken_for_one(work):
     np.save(work.logs / "other", flat(episodes(4, 4, first=2)))
     assert "'other.npy', which is a log of its own" in "".join(work.ingest()["warnings"])
     assert work.store.read(0).keys() == {"observation", "action", "reward", *list(log)[-2:]}
+
+
+@pytest.mark.parametrize("name", ["{key}_{n}", "ep{n}_{key}", "walker2d-{key}-{n:04}"])
+def test_numbered_sets_of_files_are_episodes(work, name):
+    pieces = episodes(*range(2, 14))
+    for number, piece in enumerate(pieces):
+        for key, values in flat([piece]).items():
+            np.save(work.logs / name.format(key=key, n=number), values)
+    work.ingest()
+    assert_episodes(work, pieces, finals=False)

@@ -16,6 +16,7 @@ from rollstore.episode import Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import LazyArray, StreamedArray
 from rollstore.logs.cameras import as_camera
+from rollstore.logs.layouts.helpers.vocabulary import is_name_of
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
 
@@ -47,8 +48,13 @@ def read_columns(path: Path, allowance: Allowance) -> dict[str, Tree]:
             if not names[0].startswith(_ROW_NUMBERS):
                 read = partial(_parquet_batches, path, metadata, names)
                 leaf = _Leaf(subject, metadata.num_rows, values, read)
-                columns[".".join(names)] = _column(leaf, kind, gaps, allowance.careful)
-    return _with_pictures(columns)
+                if _holds_steps(schema.field(names[0]).type):
+                    columns[names[0]] = pa.chunked_array(
+                        leaf.batches(), schema.field(names[0]).type
+                    )
+                else:
+                    columns[".".join(names)] = _column(leaf, kind, gaps, allowance.careful)
+        return _with_pictures(_with_steps(columns, subject, allowance))
 
 
 def table_columns(table: pa.Table, subject: str, allowance: Allowance) -> dict[str, Tree]:
@@ -60,8 +66,32 @@ def table_columns(table: pa.Table, subject: str, allowance: Allowance) -> dict[s
                 raise SourceError(f"Two of its columns are named '{key}'. Rename one.")
             if not key.startswith(_ROW_NUMBERS):
                 allowance.check_size(len(whole))
-                columns[key] = arrow_column(_field_at(whole, names[1:]), subject)
-    return _with_pictures(columns)
+                column = _field_at(whole, names[1:])
+                columns[key] = column if _holds_steps(field.type) else arrow_column(column, subject)
+    return _with_pictures(_with_steps(columns, subject, allowance))
+
+
+def _holds_steps(kind: Any) -> bool:
+    """Whether each row of a column is a list of steps, as where RLDS was converted to a table."""
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+        return False
+    step = kind.value_type
+    return pa.types.is_struct(step) and any(is_name_of("action", each.name) for each in step)
+
+
+def _with_steps(columns: dict[str, Tree], subject: str, allowance: Allowance) -> dict[str, Tree]:
+    """The columns, with one that holds lists of steps laid out as a flat log.
+
+    The others then have a value for each episode. Beside an action they are steps themselves.
+    """
+    nested = [key for key, column in columns.items() if isinstance(column, pa.ChunkedArray)]
+    if len(nested) != 1 or any(is_name_of("action", key) for key in columns):
+        return columns | dict.fromkeys(nested, Opaque("lists of structs"))
+    episodes = columns.pop(nested[0])
+    steps = pa.Table.from_struct_array(pc.list_flatten(episodes))
+    flat = table_columns(steps, subject, allowance)
+    flat["episode_lengths"] = pc.list_value_length(episodes).fill_null(0).to_numpy()
+    return flat | {f"episode_{key}" if key in flat else key: each for key, each in columns.items()}
 
 
 def arrow_column(column: pa.ChunkedArray, subject: str) -> Tree:
