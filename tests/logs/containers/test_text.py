@@ -55,6 +55,11 @@ SAME = {
     "numpy str": printed(str),
     "numpy repr": printed(repr),
     "tuple of scalars": printed(lambda row: str(tuple(row))),
+    "unquoted arrays": printed(lambda row: row.tolist()).replace('"[', "[").replace(']"', "]"),
+    "no brackets": printed(lambda row: ";".join(map(str, row))),
+    "with the info of reset": CSV.replace("[0.5, 1.25]", "(array([0.5, 1.25]), {})"),
+    "header again": FRAME[:2].to_csv(index=False) + FRAME[2:].to_csv(index=False),
+    "arrays as strings": FRAME.assign(obs=FRAME.obs.map(json.dumps)).to_json(orient="records"),
     "gzip": gzip.compress(CSV.encode()),
     "bz2": bz2.compress(LINES.encode()),
     "xz": lzma.compress(CSV.encode()),
@@ -90,6 +95,16 @@ def test_blanks_are_nan(work, text):
     np.testing.assert_equal(columns(save(work, text))["action"], [[1, 2], [np.nan, np.nan]])
 
 
+def test_spaces_may_lie_between_numbers(work):
+    np.savetxt(path := work.logs / "log.txt", [[0.5, 1], [-1.5, 0]], header="obs action")
+    assert columns(path) == {"obs": [0.5, -1.5], "action": [1, 0]}
+
+
+def test_thousands_are_no_array(work):
+    found = columns(save(work, 'obs,cost\n1,"1,234,567"\n2,"2,000,000"\n'))
+    assert found["cost"] == ["1,234,567", "2,000,000"]
+
+
 def test_cells_may_hold_matrices_and_dicts(work):
     frame = pd.DataFrame({"obs": [np.eye(2)] * 2, "info": [{"ok": True}, {"ok": False}]})
     found = columns(save(work, frame.to_csv(index=False)))
@@ -107,6 +122,8 @@ def test_cells_may_hold_matrices_and_dicts(work):
         ("obs,action\n[1 ... 2],1\n", "left out in printing"),
         ('obs,action\n"1,2\n', "Check its quotes"),
         ("obs,action\n", "no rows"),
+        ("a.jpg,0.5,1\nb.jpg,1.5,0\n", "no header"),
+        ("{'obs': 1}\n{'obs': 2}", "json.dumps"),
         ('{"obs": 1}\n{"obs": ', "not valid JSON in line 2"),
         ('{"obs": 1, "obs": 2}', "'obs' twice"),
         pytest.param("[" * 5000 + "]" * 5000, "nested too deeply", id="deep"),

@@ -25,6 +25,8 @@ _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)"
 _WITH_COMMA = r"[+-]?\d*,\d+(e[+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # A thousand or so in one country, and one in another.
 _ARRAY = r"(\w+\.)?(array|tensor|float\d+|u?int\d+|bool_?)\(.*\)|\[.*\]|\(.*\)"
+_BARE_ARRAY = rf"{_NUMBER}((\s*[,;|]\s*|\s+){_NUMBER})+"
+_THOUSANDS = r"[+-]?\d{1,3}([, ]\d{3})+([.,]\d+)?"
 _VALUE = re.compile(
     "|".join([_BLANK, _FLAG, _NUMBER, _WITH_COMMA, r"\[.*\]", r"\{.*\}"]), re.I | re.S
 )
@@ -105,6 +107,14 @@ def _typed(column: TextColumn, allowance: Allowance) -> Tree:
     with suppress(ValueError, SyntaxError, TypeError, RecursionError):
         if (blank | _are(cells, r"\{.*\}")).all():
             return [{} if b else _dict(c) for b, c in zip(blank, cells.to_pylist(), strict=True)]
+    if (blank | _are(cells, _BARE_ARRAY)).all() and not (blank | _are(cells, _THOUSANDS)).all():
+        listed = pc.replace_substring_regex(cells, r"\s*[,;|]\s*|\s+", ",")
+        cells = pc.if_else(blank, cells, pc.replace_substring_regex(listed, "^(.+)$", r"[\1]"))
+    # Gymnasium's `reset` gives an observation and an empty dict, and many loops log the pair.
+    cells = pc.replace_substring_regex(cells, r"(?s)^\((.*), \{\}\)$", r"\1")
+    if (values := _numbers(cells)) is not None:
+        return values
+    column = column._replace(cells=cells)
     is_bracketed = (blank | _are(cells, _ARRAY)).all()
     if is_bracketed and (arrays := _arrays(column, blank, allowance)) is not None:
         return arrays

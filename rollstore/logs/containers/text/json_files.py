@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rollstore.errors import SourceError
@@ -16,6 +16,7 @@ from rollstore.logs.limits import Allowance, over_limit
 from rollstore.logs.tree import Tree
 
 _OPENING = re.compile(r"""\{\s*(["'}]|$)|\[\s*([\[\]{"\d-]|$)""")
+_QUOTED_ARRAY = re.compile(r"\[[-+.\deE\s\[\]]+,[-+.\deE\s\[\],]+\]")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -33,8 +34,8 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 tree = rllib.join_batches(documents, allowance)
             else:
                 tree = _from_pandas(documents[0]) if len(documents) == 1 else documents
-                tree = list(map(_dotted, tree)) if isinstance(tree, list) else tree
-                tree = _filled(tree, allowance) if "null" in text else tree
+                tree = list(map(dotted, tree)) if isinstance(tree, list) else tree
+                tree = _filled(tree, allowance) if "null" in text or '"[' in text else tree
     except RecursionError:
         raise over_limit("depth", "The JSON is nested too deeply") from None
     del text, documents
@@ -50,9 +51,12 @@ def _documents(text: str) -> Iterator[Tree]:
     except json.JSONDecodeError as error:
         is_last = not text[error.pos :].strip().count("\n")
         remedy = "If that line is still being written, run again later. Otherwise mend it."
+        remedy = remedy if is_last else "Mend that line."
+        if text.startswith(("'", "True", "False", "None"), error.pos):
+            remedy = "That is how Python prints values. Write them with json.dumps instead."
         raise SourceError(
             f"It is not valid JSON in line {error.lineno}, column {error.colno}: {error.msg}. "
-            + (remedy if is_last else "Mend that line.")
+            + remedy
         ) from None
     except ValueError as error:
         raise SourceError(f"The JSON has a number that is too long ({error}). Mend it.") from None
@@ -66,7 +70,7 @@ def _object(pairs: list[tuple[str, Tree]]) -> dict[str, Tree]:
     return found
 
 
-def _dotted(row: Tree) -> Tree:
+def dotted(row: Tree) -> Tree:
     """A row with keys such as `user/angle` spelled as a recipe and the store spell them."""
     if not isinstance(row, dict) or "/" not in "".join(row):
         return row
@@ -94,7 +98,10 @@ def _from_pandas(document: Tree) -> Tree:
 
 
 def _filled(node: Tree, allowance: Allowance) -> Tree:
-    """The node with NaN for each null among numbers, which is how most writers spell NaN."""
+    """The node with NaN for each null among numbers, and arrays for those written as strings."""
+    if isinstance(node, str) and _QUOTED_ARRAY.fullmatch(node):
+        with suppress(ValueError):
+            return json.loads(node)
     if isinstance(node, dict):
         return {key: _filled(value, allowance) for key, value in node.items()}
     if not isinstance(node, list):

@@ -25,6 +25,8 @@ _DELIMITERS = ",;\t|"
 _DELIMITER = re.compile(f"[{_DELIMITERS}]")
 # Protocol 0 is text too. Its first line is a few opcodes, or the name of a module.
 _OLD_PICKLE = re.compile(rf"\(+[dl]p\d+\r?\n|\(*[ci][\w.]+\n[\w.]+\n|\([^{_DELIMITERS} ]*\n")
+_SPACED = re.compile(r"^ *([-+.\deE]+ +)+[-+.\deE]+ *\r?$", re.M)  # As np.savetxt writes a row.
+_OPENS_ARRAY = re.compile(r"[\w.]*[\[({]")
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")  # How pandas writes its index, and reads it back.
 _TOP_ROWS = 50  # The header is among these.
 _SAMPLE_CHARACTERS = 1 << 14
@@ -34,14 +36,17 @@ _LONGEST_CELL = 2**31 - 1
 
 def recognises(path: Path, head: bytes) -> bool:
     text = opening(path, head)
-    return bool(_DELIMITER.search(text)) and not _OLD_PICKLE.match(text)
+    return bool(_DELIMITER.search(text) or _SPACED.search(text)) and not _OLD_PICKLE.match(text)
 
 
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
-    text = read_text(path, allowance)
+    text = read_text(path, allowance).removeprefix("# ")  # As np.savetxt writes a header.
     delimiter = delimiter_of(text)
-    names, rows = _split_header(rows_of(text, delimiter))
+    rows = rows_of(text, delimiter)
+    if re.search(r"[\[({]", text):
+        rows = ((line, _with_whole_arrays(cells, delimiter)) for line, cells in rows)
+    names, rows = _split_header(rows, allowance)
     if len(names) > allowance.limits.fields:
         raise over_limit("fields", f"The CSV table has {len(names):,} columns")
     columns = _columns(names, rows)
@@ -56,6 +61,8 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
 
 def delimiter_of(text: str) -> str:
     sample = text[:_SAMPLE_CHARACTERS]
+    if _SPACED.search(sample) and not _DELIMITER.search(sample):
+        return " "
     dialect = clevercsv.Detector().detect(
         sample, delimiters=list(_DELIMITERS), method="consistency"
     )
@@ -75,7 +82,20 @@ def rows_of(text: str, delimiter: str) -> Iterator[Row]:
         ) from None
 
 
-def _split_header(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
+def _with_whole_arrays(cells: list[str], delimiter: str) -> list[str]:
+    """The cells, with each array in one. An f-string puts no quotes around `[1, 2]`."""
+    whole: list[list[str]] = []
+    depth = 0
+    for cell in cells:
+        if not depth:
+            whole.append([])
+        whole[-1].append(cell)
+        if depth or _OPENS_ARRAY.match(cell):
+            depth += sum(map(cell.count, "[({")) - sum(map(cell.count, "])}"))
+    return cells if depth else list(map(delimiter.join, whole))
+
+
+def _split_header(rows: Iterator[Row], allowance: Allowance) -> tuple[list[str], Iterator[Row]]:
     """The names and the rows below them. The header is the first row with the most words."""
     top = list(islice(rows, _TOP_ROWS))
     filled = [[cell for cell in map(str.strip, cells) if cell] for _, cells in top]
@@ -83,7 +103,9 @@ def _split_header(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
     if not top:
         return [], rows
     is_numbered = filled[0] == list(map(str, range(len(filled[0]))))  # As pandas names columns.
-    if not (any(words) or is_numbered):
+    # Rows of values may each have some text too, such as the name of a picture.
+    are_alike = len(set(words)) == 1 and words[0] < len(filled[0]) and len(top) > 1
+    if (are_alike or not any(words)) and not is_numbered:
         return [""] * len(top[0][1]), chain(top, rows)
     at = words.index(max(words))
     line, cells = top[at]
@@ -93,8 +115,18 @@ def _split_header(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
             "Name the columns in the first row, and delete any rows that are not steps."
         )
     names = [cell.strip() for cell in cells]
-    names[0] = names[0].removeprefix("#").strip()  # As np.savetxt writes a header.
-    return names, chain(top[at + 1 :], rows)
+    names[0] = names[0].removeprefix("#").strip()
+    below = chain(top[at + 1 :], rows)
+    return names, below if is_numbered else _without_header(below, cells, allowance)
+
+
+def _without_header(rows: Iterator[Row], header: list[str], allowance: Allowance) -> Iterator[Row]:
+    """A table that is appended to often gets its header each time."""
+    for row in rows:
+        if row[1] == header:
+            allowance.warn("Its header is repeated. Those lines were left out, and end no episode.")
+        else:
+            yield row
 
 
 def _columns(names: list[str], rows: Iterator[Row]) -> list[TextColumn]:
