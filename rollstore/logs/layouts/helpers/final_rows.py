@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rollstore.episode import Bools, Values
-from rollstore.logs.arrays import all_in_row
+from rollstore.logs.arrays import Array, all_in_row
 from rollstore.logs.layouts.helpers.evidence import following, marking, passing
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
@@ -44,6 +44,12 @@ def with_blank_flags_unset(tape: Tape) -> Tape:
             steps[key] = flag = np.array(array[:])
             flag[lacking(tape, "action", blank)] = tape.roles.role[key] == "not_done"
     return replace(tape, steps=steps)
+
+
+def are_mostly_blank(following: Array, last: Bools) -> bool:
+    """Whether most final values are only NaN, as where `next_state` is None at a termination."""
+    is_float = following.dtype.kind == "f"
+    return is_float and bool(2 * passing([following], last, _is_nan).sum() > last.sum())
 
 
 def _is_nan(values: Values, before: Values | None = None) -> Bools:

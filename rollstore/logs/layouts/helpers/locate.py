@@ -20,6 +20,7 @@ from rollstore.logs.layouts.helpers.columns import (
     unbox,
 )
 from rollstore.logs.layouts.helpers.roles import names_steps
+from rollstore.logs.layouts.helpers.step_records import as_groups, as_step_list
 from rollstore.logs.layouts.helpers.unnamed import tuples_in
 from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
 from rollstore.logs.layouts.helpers.wrappers import EACH, children, is_settings, is_step, way_in
@@ -33,6 +34,10 @@ _MOST_PATHS_SHOWN = 5
 _WEIGHTS = re.compile(r"(.*[._])?(weights?|bias|kernel|w|state_dict)(:0)?", re.I)
 
 
+class NoStepsError(SourceError):
+    """Nothing in a file was taken for steps, so it may well be no log."""
+
+
 def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[str, Tree]]:
     """The node that holds the steps, and what else the tree holds."""
     node = _nest(_group_by_suffix(unbox(tree)), recipe)
@@ -40,6 +45,8 @@ def locate(tree: Tree, recipe: Recipe, findings: Findings) -> tuple[Tree, dict[s
     if path:
         findings.decided("read.key", ".".join(path))
     node, around = _follow(node, path, recipe, findings)
+    node = as_groups(node, recipe) if isinstance(node, dict) else node
+    node = as_step_list(node, recipe, findings)
     if isinstance(node, dict) and not groups.recognises(node, recipe):
         rest = _without_settings(node, recipe)
         if not names_steps(node, recipe) and groups.recognises(rest, recipe):
@@ -122,12 +129,13 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
         return "It holds nothing. Check the program that wrote it."
     first = unbox(node[0]) if isinstance(node, list | tuple) else node
     if isinstance(first, dict):
-        keys = listing(leaves(first), _MOST_KEYS_SHOWN)
+        keys = listing(_keys_to_offer(node), _MOST_KEYS_SHOWN)
         if any(map(_WEIGHTS.fullmatch, _all_keys(first, _DEEPEST_WEIGHTS))):
             return f"It holds model weights, not episodes (its keys are {keys}). Leave it out."
         return (
             f"None of its keys names an observation or an action. They are {keys}. "
-            'Name them in a recipe: roles.observation = "KEY" and roles.action = "KEY".'
+            'Name them in a recipe: roles.observation = "KEY" and roles.action = "KEY". For a '
+            'vector that is spread over several keys, give a list: ["KEY", "KEY"].'
         )
     if isinstance(first, ARRAYS) and isinstance(node, tuple):
         return (
@@ -138,10 +146,20 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
         return (
             f"It holds numbers with no names, in the shape {first.shape}. Give their columns in a "
             'recipe, as in roles.observation = "[0:2]" and roles.action = "[2]". If it is one '
-            "field of a log in several files, join them with np.savez."
+            "field of a log in several files, join them with np.savez. A table can instead name "
+            "its columns in a first row."
         )
     what = first.what if isinstance(first, Opaque) else f"{type(first).__name__} values"
     return f"It holds {what}, and no steps. Save a dict of named arrays, or a list of such dicts."
+
+
+def _keys_to_offer(node: Tree) -> list[str]:
+    """The keys that a recipe could name. For a list of dicts, those are the keys inside it."""
+    node = unbox(node)
+    if isinstance(node, list | tuple):  # Its first element may be a header.
+        return list(dict.fromkeys(key for each in node[:2] for key in _keys_to_offer(each)))
+    found = leaves(node) if isinstance(node, dict) else {}
+    return [inner for key, value in found.items() for inner in _keys_to_offer(value) or [key]]
 
 
 def _warn_of_buffer(node: Tree, recipe: Recipe, findings: Findings) -> None:
@@ -161,7 +179,9 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
             layouts = (groups.recognises, ring.recognises)
             if names_steps(node, recipe) or any(test(node, recipe) for test in layouts):
                 return True
-            return bool(groups.recognises(_without_settings(node, recipe), recipe))
+            return bool(
+                groups.recognises(as_groups(_without_settings(node, recipe), recipe), recipe)
+            )
         return isinstance(node, list | tuple) and bool(episode_list.recognises(node, recipe))
 
     def rows(node: Tree) -> bool:
@@ -185,9 +205,13 @@ def _find(node: Tree, recipe: Recipe) -> list[str]:
         return paths[0][:-1]
     if len(paths) > 1:
         keys = [".".join(path) for path in paths]
+        are_groups = len({tuple(path[:-1]) for path in paths}) == 1 and not tuples_in(
+            _follow(node, paths[0], recipe, Findings(""))[0]
+        )
+        other = ', or set read.layout = "groups" if each is an episode' if are_groups else ""
         raise SourceError(
             f"It holds steps under each of {listing(keys, _MOST_PATHS_SHOWN)}. In a recipe, choose "
-            f'one with read.key = "{keys[0]}", or set read.layout = "groups" if each is an episode.'
+            f'one with read.key = "{keys[0]}"{other}.'
         )
     path = paths[0] if paths else []
     for name in path:

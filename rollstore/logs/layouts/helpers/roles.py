@@ -21,6 +21,7 @@ from rollstore.logs.layouts.helpers.vocabulary import (
     END_FLAGS,
     SIGNALS,
     TIERS,
+    is_earlier_twin,
     is_gym_timeout,
     is_name_of,
     numbered,
@@ -65,6 +66,9 @@ class Roles:
         self.twins |= zip(
             parts.get("next_observation", ()), parts.get("observation", ()), strict=False
         )
+        seen = self.key.get("observation", "")
+        is_open = not settled & {"observation", "next_observation"} and not self.twins
+        self._earlier = [head for head in _heads(keys) if is_open and is_earlier_twin(head, seen)]
         if chosen.next_observation is False:
             self.twins = {k: v for k, v in self.twins.items() if self.role.get(v) != "observation"}
 
@@ -92,6 +96,13 @@ class Roles:
             # A recipe need not name the others, which are found again in the same way.
             if role in (*CORE_ROLES, "next_observation") and key != "next":
                 findings.decided(f"roles.{role}", key)
+        for key in self._earlier:
+            seen = self.key["observation"]
+            findings.doubt(
+                f"'{seen}' was taken for the observation before the action. If that is '{key}', "
+                f'set roles.observation = "{key}" and roles.next_observation = "{seen}" in a '
+                f'recipe; if not, roles.observation = "{seen}".'
+            )
         if "observation" not in self.key:
             findings.warn("No key was taken for the observation. roles.observation can name one.")
 

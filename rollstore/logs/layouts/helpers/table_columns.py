@@ -58,9 +58,9 @@ def with_column_roles(tree: Tree, recipe: Recipe, findings: Findings) -> Recipe:
 def _dicts(
     node: Tree, recipe: Recipe, depth: int, in_list: bool = False
 ) -> Iterator[dict[Any, Tree]]:
-    """The dicts that could hold steps. The first element of a list stands for the others."""
+    """The dicts that could hold steps. A list's first two stand for all, as one may be a header."""
     node = unbox(node)
-    children = node[:1] if isinstance(node, list | tuple) else []
+    children = node[:2] if isinstance(node, list | tuple) else []
     if isinstance(node, dict):
         # Outside a list, a dict of single values holds settings, such as `action_low`.
         if in_list or any(isinstance(value, (*ARRAYS, list, tuple)) for value in node.values()):
@@ -74,7 +74,8 @@ def _column_roles(table: dict[Any, Tree], recipe: Recipe, findings: Findings) ->
     given = {as_text(key).replace("/", "."): value for key, value in table.items()}
     given = {key: value for key, value in given.items() if not matches_any(key, recipe.fields.drop)}
     # Only a `Table` cannot nest. Elsewhere a dot makes a group, whose keys are separate fields.
-    names = {plain(key if isinstance(table, Table) else key.partition(".")[0]) for key in given}
+    keys = [key for key in given if not _is_one_of_several(key, given)]
+    names = {plain(key if isinstance(table, Table) else key.partition(".")[0]) for key in keys}
     held = {
         role
         for role in CORE_ROLES
@@ -106,9 +107,12 @@ def _column_roles(table: dict[Any, Tree], recipe: Recipe, findings: Findings) ->
         if isinstance(setting, tuple):
             warn_of_gaps(role, list(setting), findings)
             if not all("." in key for key in setting):
+                start = f"{prefix_of(setting[0])}_"
+                apart = [k for k in given if k.lower().startswith(start) and k not in setting]
+                but = f", but for {listing(apart)}" if apart else ""
                 findings.warn(
-                    f"The {role} was joined from columns that begin alike. In a recipe, confirm "
-                    f"or correct that with {as_setting(role, setting)}."
+                    f"The {role} was joined from columns that begin alike{but}. In a recipe, "
+                    f"confirm or correct that with {as_setting(role, setting)}."
                 )
     if "observation" in roles and recipe.roles.next_observation is None:
         twins = [
@@ -117,6 +121,13 @@ def _column_roles(table: dict[Any, Tree], recipe: Recipe, findings: Findings) ->
         if len(twins) == 1 and len(parts_of(twins[0], given)) == len(columns["observation"]):
             roles["next_observation"] = twins[0]
     return roles
+
+
+def _is_one_of_several(key: str, keys: Iterable[str]) -> bool:
+    """Whether the end of a key is a word and no decoration, as in `obs_memory` beside `obs_cpu`."""
+    if plain(key) != (prefix := prefix_of(key)):
+        return False
+    return any(prefix_of(k) == prefix and not k.endswith(key[len(prefix) :]) for k in keys)
 
 
 def _stems(keys: Iterable[str]) -> set[str]:

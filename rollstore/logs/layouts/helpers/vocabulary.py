@@ -10,15 +10,16 @@ from functools import lru_cache
 # the role: beside `obs`, a `state` is just another field, and an `end` that is a time is no flag.
 _NAMES = {
     "observation": "observation observations obs ob obss obses | state states s o"
-    " | image images img imgs pixels rgb frames",
-    "action": "action actions act acts ac acs | a u",
+    " | image images img imgs pixels rgb frames"
+    " | currentstate currstate currentobs currentobservation",
+    "action": "action actions act acts ac acs | a u | actiontaken chosenaction selectedaction",
     "reward": "reward rewards rew rews | r",
     # Flags, one per step.
     "terminated": "terminated terminateds termination terminations isterminated",
     "terminal": "terminal terminals isterminal isterminals | end ends",
     "truncated": "truncated truncateds truncation truncations timeout timeouts istruncated"
     " trunc truncs timedout istimeout",
-    "done": "done dones isdone donesfloat | d",
+    "done": "done dones isdone donesfloat | d | gameover episodedone",
     "not_done": "notdone notdones nonterminal nonterminals",
     "episode_terminal": "episodeterminal episodeterminals",
     "first": "isfirst episodestart episodestarts | first firsts reset resets",
@@ -30,7 +31,7 @@ _NAMES = {
     " seqlens | lengths length lens",
     "indices": "indices",
     "episode_id": "episodeid episodeids episodeindex episodeidx epsid epid trajid trajids"
-    " trajectoryid | episode",
+    " trajectoryid | episode | episodenum episodenumber episodeno",
     "env_id": "envid envids envidx envindex envnum | env worker workerid actor actorid rank",
     "time": "timestamp timestamps | time times timestep timesteps frameindex",
 }
@@ -45,6 +46,7 @@ VAGUE_MASKS = ("mask", "masks", "valid", "valids")
 DAC_MASKS = ("mask", "masks")
 AVAILABLE_ACTIONS = ("avactions", "availactions", "availableactions", "actionmask", "actionmasks")
 ALL_AGENTS = ".__all__"  # How a key ends that speaks for all the agents of its group.
+STEP_COUNTERS = ("step", "t", "timestep", "stepindex", "stepidx", "stepnum", "episodestep", "frame")
 ENVIRONMENT_COUNTS = ("nenvs", "numenvs")
 
 # Keys that show which program wrote a log, and so which of its rows are dummies.
@@ -71,6 +73,7 @@ _CLOCK = re.compile(r"stamp|(?<![a-z])(times?|ts?)(?![a-z])")
 _DECORATION = re.compile(r"^(expert|demo|all)_|_(buf|buffer|memory|list|batch)$")
 _TWIN = re.compile(r"_?(?:next|new)[_ -]?(.+)|(.+?)(?:[_ -]?(?:next|tp1|prime)|_)|(obs|s|o)2")
 _NEXT = re.compile(r"^next|(?<![a-z])(next|new|tp1|prime)(?![a-z])")
+_EARLIER = re.compile(r"(?:previous|prev|old)(.+)")
 _NUMBERED = re.compile(r"(.*?[^\W\d_])(?:[_ .-]?(\d{1,9})|\[(\d{1,9})\])")
 _COMPONENT = re.compile(r"[_ .-]?(features?|feat|dim|vec|vector)$", re.I)
 _PREFIXED = re.compile(r"([a-z]{3,})[_ .-](.+)")
@@ -91,6 +94,12 @@ def twin_stem(name: str) -> str | None:
     """The name that a twin such as `next_obs` holds the next values of. None for other keys."""
     match = _TWIN.fullmatch(_DECORATION.sub("", name.lower()))
     return plain(match[match.lastindex or 0]) if match else None
+
+
+def is_earlier_twin(key: str, other: str) -> bool:
+    """Whether a key is named as the value before another's, as `prev_obs` is for `obs`."""
+    match = _EARLIER.fullmatch(plain(key))
+    return bool(match and match[1] == plain(other))
 
 
 @lru_cache(maxsize=4096)

@@ -1,0 +1,37 @@
+"""Episode ends that only show in a column such as `step`, where it starts to count again."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.flags import flagged_ends
+from rollstore.logs.layouts.helpers.tape import Tape
+from rollstore.logs.layouts.helpers.vocabulary import STEP_COUNTERS, plain
+from rollstore.recipe import Recipe
+
+
+def with_counted_ends(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
+    """The tape cut where its counter restarts, if that adds to its flags and agrees with them."""
+    is_settled = recipe.roles.first is not None or recipe.cut.boundary != "auto"
+    if is_settled or tape.ends is not None or tape.later or tape.observation_twins():
+        return tape
+    for key, array in tape.steps.items():
+        if plain(key) not in STEP_COUNTERS or array.ndim != 1 or array.dtype.kind not in "iuf":
+            continue
+        counts = array[:]
+        starts = np.flatnonzero(counts[1:] != counts[:-1] + 1) + 1
+        if set(counts[starts].tolist()) not in ({0}, {1}):
+            continue
+        ends, flagged = np.append(starts, tape.rows), flagged_ends(tape, recipe)
+        unflagged = np.setdiff1d(starts, flagged)
+        # A counter that stands still is in padding, or in the rows of several agents.
+        stands_still = (counts[unflagged] >= counts[unflagged - 1]).any()
+        if len(unflagged) and np.isin(flagged, ends).all() and not stands_still:
+            findings.warn(
+                f"Episodes were cut where '{key}' starts to count again. If it counts something "
+                "else, set roles.first = false in a recipe.",
+                "missing_flags",
+            )
+            return replace(tape, ends=ends)
+    return tape
