@@ -15,6 +15,7 @@ import xxhash
 
 from rollstore.errors import DamagedStoreError, SourceError, StoreError, TransientError
 from rollstore.logs.containers import arrow, dreamer, minari, npy_folders, rlds, tensordicts
+from rollstore.logs.containers.text import donkeycar
 from rollstore.logs.containers.zarrs import MARKS
 from rollstore.storage.backends.base import Listed
 from rollstore.storage.backends.s3 import SCHEME, S3Backend
@@ -166,6 +167,7 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
             or set(dreamer.chunk_names(names))
             or set(filter(arrow.is_part, names))
             or set(npy_folders.fields(names))
+            or set(donkeycar.member_names(names))
         )
 
     groups = defaultdict(list)

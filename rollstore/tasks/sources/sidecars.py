@@ -13,7 +13,7 @@ from functools import cache
 import xxhash
 
 from rollstore.logs.containers import arrow, minari
-from rollstore.logs.containers.text import TEXT_SUFFIXES
+from rollstore.logs.containers.text import TEXT_SUFFIXES, donkeycar
 from rollstore.logs.sidecars import names
 from rollstore.recipe import Recipe
 from rollstore.storage.backends import is_remote
@@ -92,7 +92,8 @@ class _Finder:
         has_shards = source.is_folder and _stem(name) is None
         if has_shards:  # Its Parquet files are one log, which has the folder to itself.
             inside = self._names(source.location)
-            if not any(each.endswith(".parquet") or arrow.is_part(each) for each in inside):
+            has_tables = any(each.endswith(".parquet") or arrow.is_part(each) for each in inside)
+            if not (has_tables or donkeycar.member_names(inside)):
                 return None
             folder = source.location
         is_text = not has_shards and _stem(name) is None
