@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rollstore.errors import SourceError
 from rollstore.logs.containers import Container, recognise
+from rollstore.logs.layouts.helpers.locate import NoStepsError
 from rollstore.logs.plugins import PluginError
 from rollstore.logs.tree import MetadataError, NotALogError
 from rollstore.recipe import Recipe
@@ -13,12 +14,17 @@ from rollstore.summary import Status
 from rollstore.tasks.sources.discover import cannot_open
 from rollstore.tasks.sources.source import Source
 from rollstore.tasks.sources.stores import UnreadableStoreError
-from rollstore.tasks.sources.strays import PASSED_OVER, is_text, only_on_evidence
+from rollstore.tasks.sources.strays import (
+    PASSED_OVER,
+    is_often_stray,
+    is_text,
+    only_on_evidence,
+    without_refusal,
+)
 
 # Whatever a log holds, the readers should raise none of these. So each is a bug in rollstore.
 _BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 FAULTS = (NotALogError, SourceError, OSError, MemoryError, *_BUGS)
-_OF_MODELS_TOO = (".joblib", ".jblb", ".z", ".lz4", ".lzma", ".arrows")
 _UNKNOWN = "in no format that rollstore reads"
 _SAVE_AS = "Save the steps as NPZ, HDF5, Parquet, Arrow, JSON or CSV, or leave the file out."
 
@@ -36,6 +42,8 @@ def container_of(source: Source, path: Path, recipe: Recipe) -> Container:
         raise NotALogError(_UNKNOWN if source.size else "empty")
     if not (container.is_text and source.may_be_stray):
         return container
+    if source.is_folder:
+        return without_refusal(container)
     if not is_text(source.path):
         raise NotALogError("text that is not named as a log is. If it is one, give its own path")
     return only_on_evidence(container, recipe)
@@ -52,10 +60,10 @@ def refusal_for(source: Source, error: Exception) -> Refusal:
         is_stray = error.may_be_stray and not source.named
         return Refusal("ignored" if is_stray else "refused", str(error), lasting=False)
     refusal = _refusal(error)
-    is_often_stray = is_text(source.path) or source.path.lower().endswith(_OF_MODELS_TOO)
-    if is_often_stray and source.may_be_stray and not isinstance(error, OSError):
+    if is_often_stray(source.path) and source.may_be_stray and not isinstance(error, OSError):
         # These lie beside logs for many reasons, so they fail no run that did not ask for them.
-        return Refusal("ignored", f"{PASSED_OVER} {refusal.reason}", refusal.lasting)
+        doubt = "" if isinstance(error, NoStepsError) else f"{PASSED_OVER} "
+        return Refusal("ignored", doubt + refusal.reason, refusal.lasting)
     return refusal
 
 

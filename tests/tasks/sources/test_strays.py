@@ -17,6 +17,12 @@ STRAYS = {
     "config.json": json.dumps({"observation": {"size": 3}, "action": [-1, 1], "reward": "dense"}),
     "stats.json": json.dumps({"state": STATISTICS, "actions": STATISTICS}),
     "result.json": '{"episode_reward_mean": 1}\n{"episode_rew',
+    "gaps.csv": "step,obs_rms,action_gap,reward\n" + "1,2,3,4\n" * 5,
+    "q_table.csv": "state,action,value\n" + "1,2,0.5\n" * 5,
+    "policy.json": json.dumps([{"state": i, "action": 1} for i in range(5)]),
+    "sweep.json": json.dumps([{"obs": "rgb", "act": "relu", "reward": 1}] * 5),
+    "norm.json": json.dumps({"mean": {"state": [0.5] * 7, "action": [0.5] * 7}}),
+    "env_config.json": json.dumps({"obs": [2, 8, 8, 3], "action": [0, 1, 0, 1], "reward": [1]}),
     "train.py": "obs, action = 1, 2\n",
 }
 
@@ -32,6 +38,32 @@ def test_metrics_and_settings_are_ignored_quietly(work):
     summary = work.ingest()
     assert statuses(summary) == dict.fromkeys(STRAYS, "ignored") | {"log.pkl": "ingested"}
     assert [each for each in summary["warnings"] if each.startswith(tuple(STRAYS))] == []
+
+
+def test_a_model_is_ignored_quietly(work):
+    work.save("log.pkl", episodes(3))
+    work.save("model.joblib", {"coef": np.zeros(3)})
+    summary = work.ingest()
+    assert statuses(summary)["model.joblib"] == "ignored"
+    assert "model.joblib" not in "".join(summary["warnings"])
+
+
+@pytest.mark.parametrize("recipe", [None, 'checks.schema = "refuse"'])
+def test_text_with_another_schema_is_passed_over(work, recipe):
+    work.save("log.pkl", episodes(3))
+    work.save("export.csv", LOG)
+    report = rollstore.inspect(work.logs, recipe=work.recipe(recipe))
+    summary = work.ingest(recipe)
+    assert statuses(summary)["export.csv"] == statuses(report)["export.csv"] == "ignored"
+    assert not summary["quarantine"]
+    assert any(each.startswith("export.csv") and "schema" in each for each in summary["warnings"])
+
+
+def test_tuples_in_json_are_no_stray(work):
+    steps = [[[t, 0.5], t % 2, t / 4, [t + 1, 0.5], t == 5] for t in range(6)]
+    work.save("buffer.json", json.dumps(steps).encode())
+    work.ingest()
+    assert work.column("length") == [6]
 
 
 def test_a_broken_text_log_is_refused_only_if_it_was_named(work):
