@@ -60,6 +60,9 @@ SAME = {
     "with the info of reset": CSV.replace("[0.5, 1.25]", "(array([0.5, 1.25]), {})"),
     "header again": FRAME[:2].to_csv(index=False) + FRAME[2:].to_csv(index=False),
     "arrays as strings": FRAME.assign(obs=FRAME.obs.map(json.dumps)).to_json(orient="records"),
+    "default=str": json.dumps(
+        COLUMNS | {key: list(np.float32(COLUMNS[key])) for key in ("obs", "reward")}, default=str
+    ),
     "gzip": gzip.compress(CSV.encode()),
     "bz2": bz2.compress(LINES.encode()),
     "xz": lzma.compress(CSV.encode()),
@@ -100,6 +103,11 @@ def test_spaces_may_lie_between_numbers(work):
     assert columns(path) == {"obs": [0.5, -1.5], "action": [1, 0]}
 
 
+def test_utf_8_is_never_taken_for_another_encoding(work):
+    found = columns(save(work, "obs,note\n" + "0.5,\u22120.314\n" * 40))
+    assert found["note"][0] == "\u22120.314"
+
+
 def test_thousands_are_no_array(work):
     found = columns(save(work, 'obs,cost\n1,"1,234,567"\n2,"2,000,000"\n'))
     assert found["cost"] == ["1,234,567", "2,000,000"]
@@ -122,6 +130,7 @@ def test_cells_may_hold_matrices_and_dicts(work):
         ("obs,action\n[1 ... 2],1\n", "left out in printing"),
         ('obs,action\n"1,2\n', "Check its quotes"),
         ("obs,action\n", "no rows"),
+        ('// Run 7\n{"obs": 1, "action": 2}\n', "not valid JSON in line 1"),
         ("a.jpg,0.5,1\nb.jpg,1.5,0\n", "no header"),
         ("{'obs': 1}\n{'obs': 2}", "json.dumps"),
         ('{"obs": 1}\n{"obs": ', "not valid JSON in line 2"),

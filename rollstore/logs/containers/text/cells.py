@@ -61,6 +61,16 @@ def typed_columns(columns: list[TextColumn], delimiter: str, allowance: Allowanc
     return [_typed(each, allowance) for each in _with_decimal_points(columns, delimiter, allowance)]
 
 
+def as_numbers(text: str) -> Tree:
+    """The number or the nested list that some text spells, or else the text."""
+    bare = _bare(text)
+    with suppress(ValueError, OverflowError):
+        numbers = [int(t) if re.fullmatch(_WHOLE, t) else float(t) for t in _TOKEN.findall(bare)]
+        if (shape := _shape(_TOKEN.sub("0", bare))) is not None:
+            return np.reshape(numbers, shape).tolist()
+    return text
+
+
 def _are(cells: pa.Array, pattern: str) -> Bools:
     found = pc.match_substring_regex(cells, f"(?is)^({pattern})$")
     return np.asarray(found.to_numpy(zero_copy_only=False))

@@ -79,10 +79,12 @@ def decode(data: bytes) -> str:
     # Numbers and brackets look like noise to the library, so no amount of that rules a reading out.
     found = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
-    ).best()
-    if found is None:
+    )
+    if not found:
         raise SourceError('Its text is in no known encoding. Save it as UTF-8 ("CSV UTF-8").')
-    return str(found).removeprefix("\ufeff")
+    # The library may rate UTF-8 with a rare sign as better text in Windows-1252.
+    first = min(found, key=lambda reading: _ENCODINGS.index(reading.encoding))
+    return str(first).removeprefix("\ufeff")
 
 
 def _opened(path: Path, head: bytes) -> Any:

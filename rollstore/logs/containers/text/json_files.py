@@ -4,19 +4,22 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from rollstore.errors import SourceError
 from rollstore.garbage_collector import collector_paused
 from rollstore.logs.containers.text import rllib
+from rollstore.logs.containers.text.cells import as_numbers
 from rollstore.logs.containers.text.decoding import opening, read_text
 from rollstore.logs.containers.text.gaps import without_gaps
 from rollstore.logs.limits import Allowance, over_limit
 from rollstore.logs.tree import Tree
 
-_OPENING = re.compile(r"""\{\s*(["'}]|$)|\[\s*([\[\]{"\d-]|$)""")
-_QUOTED_ARRAY = re.compile(r"\[[-+.\deE\s\[\]]+,[-+.\deE\s\[\],]+\]")
+_OPENING = re.compile(r"""((//|```).*\n)*(\{\s*(["'}]|$)|\[\s*([\[\]{"\d-]|$))""")
+# `default=str` writes NumPy's numbers and arrays as strings. Under other keys, "007" stays text.
+_NUMERIC_KEY = re.compile(r"(next_?|new_?)?(obs|observation|state|action|reward)s?", re.I)
+_QUOTED = re.compile(rf'"{_NUMERIC_KEY.pattern}"\s*:[\s\[]*"', re.I)
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -35,7 +38,8 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
             else:
                 tree = _from_pandas(documents[0]) if len(documents) == 1 else documents
                 tree = list(map(dotted, tree)) if isinstance(tree, list) else tree
-                tree = _filled(tree, allowance) if "null" in text or '"[' in text else tree
+                tree = _unquoted(tree, False) if _QUOTED.search(text) else tree
+                tree = _filled(tree, allowance) if "null" in text else tree
     except RecursionError:
         raise over_limit("depth", "The JSON is nested too deeply") from None
     del text, documents
@@ -97,11 +101,16 @@ def _from_pandas(document: Tree) -> Tree:
     return listed if has_scalars else document
 
 
+def _unquoted(node: Tree, is_numeric: bool) -> Tree:
+    if isinstance(node, dict):
+        return {k: _unquoted(v, bool(_NUMERIC_KEY.fullmatch(k))) for k, v in node.items()}
+    if isinstance(node, list):
+        return [_unquoted(each, is_numeric) for each in node]
+    return as_numbers(node) if is_numeric and isinstance(node, str) else node
+
+
 def _filled(node: Tree, allowance: Allowance) -> Tree:
-    """The node with NaN for each null among numbers, and arrays for those written as strings."""
-    if isinstance(node, str) and _QUOTED_ARRAY.fullmatch(node):
-        with suppress(ValueError):
-            return json.loads(node)
+    """The node with NaN for each null among numbers, which is how most writers spell NaN."""
     if isinstance(node, dict):
         return {key: _filled(value, allowance) for key, value in node.items()}
     if not isinstance(node, list):
