@@ -63,6 +63,7 @@ SAME = {
     "default=str": json.dumps(
         COLUMNS | {key: list(np.float32(COLUMNS[key])) for key in ("obs", "reward")}, default=str
     ),
+    "yes and no": CSV.replace("True", "yes").replace("False", "no"),
     "gzip": gzip.compress(CSV.encode()),
     "bz2": bz2.compress(LINES.encode()),
     "xz": lzma.compress(CSV.encode()),

@@ -5,6 +5,8 @@ import json
 import pandas as pd
 import pytest
 
+import rollstore
+
 EPISODES = [
     [{"obs": [10.0 * e + t, 0.5], "action": t % 2, "reward": t + 1.5} for t in range(length)]
     for e, length in enumerate((4, 3, 5))
@@ -68,6 +70,24 @@ def test_other_records_are_warned_of(work):
 def test_a_counter_cuts_only_on_evidence(work, counts, recipe):
     rows = [step | {"step": count} for step, count in zip(COUNTED, counts, strict=True)]
     assert len(work.read(table(rows), recipe, name="log.csv")) == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "advice", "lengths"),
+    [
+        ([s | {"episode": 0} for s in COUNTED], "roles.episode_id = false", [4, 3, 5]),
+        (
+            [s | {"agent": name, "reward": len(name)} for s in STEPS for name in ("red", "blue")],
+            'roles.env_id = "agent"',
+            [4, 3, 5] * 2,
+        ),
+    ],
+)
+def test_joined_episodes_get_advice_that_works(work, rows, advice, lengths):
+    path = work.save("log.csv", table(rows))
+    assert advice in "".join(rollstore.inspect(path)["sources"][0]["warnings"])
+    work.ingest(advice)
+    assert work.column("length") == lengths
 
 
 def test_a_column_for_memory_is_part_of_the_observation(work):

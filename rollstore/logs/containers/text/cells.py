@@ -19,7 +19,7 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
 
 _BLANK = r"|na|n/a|#n/a|<na>|null|none"
-_FLAG = r"true|false"
+_FLAG = r"true|false|yes|no"
 _WHOLE = r"[+-]?\d+"
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)"
 _WITH_COMMA = r"[+-]?\d*,\d+(e[+-]?\d+)?"
@@ -147,7 +147,7 @@ def _numbers(cells: pa.Array) -> Values | None:
             return None
     if not _are(cells, f"{_NUMBER}|{_FLAG}|{_BLANK}").all():
         return None
-    flags, true = _are(cells, _FLAG), _are(cells, "true")
+    flags, true = _are(cells, _FLAG), _are(cells, "true|yes")
     if flags.all():
         return true
     others = pc.if_else(flags | _are(cells, _BLANK), pa.scalar("nan", cells.type), cells)

@@ -177,6 +177,7 @@ def _names_steps(keys: tuple[str, ...], chosen: RoleSettings) -> bool:
     # Numbered keys whose stem the recipe names.
     if any(parts[0] in vectors for parts in map(numbered, keys) if parts):
         return True
+    heads = [head for head in heads if plain(head) != "agent"]  # Checkpoints have one too.
     found = [pair for head in heads for pair in _roles_named(plain(head))]
     roles = {role for role, _ in found if role != "time"}
     strongly_named = {role for role, weak in found if not weak}

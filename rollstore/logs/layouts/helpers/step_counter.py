@@ -14,7 +14,9 @@ from rollstore.recipe import Recipe
 def with_counted_ends(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
     """The tape cut where its counter restarts, if that adds to its flags and agrees with them."""
     is_settled = recipe.roles.first is not None or recipe.cut.boundary != "auto"
-    if is_settled or tape.ends is not None or tape.later or tape.observation_twins():
+    id_key = tape.roles.key.get("episode_id")
+    is_indexed = tape.ends is not None and id_key not in tape.steps
+    if is_settled or is_indexed or tape.later or tape.observation_twins():
         return tape
     for key, array in tape.steps.items():
         if plain(key) not in STEP_COUNTERS or array.ndim != 1 or array.dtype.kind not in "iuf":
@@ -27,11 +29,18 @@ def with_counted_ends(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
         unflagged = np.setdiff1d(starts, flagged)
         # A counter that stands still is in padding, or in the rows of several agents.
         stands_still = (counts[unflagged] >= counts[unflagged - 1]).any()
-        if len(unflagged) and np.isin(flagged, ends).all() and not stands_still:
-            findings.warn(
-                f"Episodes were cut where '{key}' starts to count again. If it counts something "
-                "else, set roles.first = false in a recipe.",
-                "missing_flags",
+        if stands_still or not len(unflagged) or not np.isin(flagged, ends).all():
+            continue
+        if tape.ends is not None:
+            findings.doubt(
+                f"'{key}' starts to count again where '{id_key}' stays the same. If episodes start "
+                "there, set roles.episode_id = false in a recipe; if not, roles.first = false."
             )
-            return replace(tape, ends=ends)
+            return tape
+        findings.warn(
+            f"Episodes were cut where '{key}' starts to count again. If it counts something else, "
+            "set roles.first = false in a recipe.",
+            "missing_flags",
+        )
+        return replace(tape, ends=ends)
     return tape

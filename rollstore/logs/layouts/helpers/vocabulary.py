@@ -32,7 +32,8 @@ _NAMES = {
     "indices": "indices",
     "episode_id": "episodeid episodeids episodeindex episodeidx epsid epid trajid trajids"
     " trajectoryid | episode | episodenum episodenumber episodeno",
-    "env_id": "envid envids envidx envindex envnum | env worker workerid actor actorid rank",
+    "env_id": "envid envids envidx envindex envnum | env worker workerid actor actorid rank"
+    " | agent agentid agentname",
     "time": "timestamp timestamps | time times timestep timesteps frameindex",
 }
 # For each role, its lists of names from the strongest to the weakest.
