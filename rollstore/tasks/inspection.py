@@ -30,7 +30,7 @@ from rollstore.tasks.sources.discover import (
 from rollstore.tasks.sources.refusals import FAULTS, container_of, refusal_for
 from rollstore.tasks.sources.source import Source, SourceVerdict
 from rollstore.tasks.sources.stores import newest
-from rollstore.tasks.sources.strays import is_text
+from rollstore.tasks.sources.strays import is_text, require_fit
 
 
 class Report(TypedDict):
@@ -99,6 +99,7 @@ class _Visit:
         findings = self._findings
         try:
             episodes = conforming(self.episodes, schema, self._signatures, findings)
+            require_fit(self._source, len(episodes), findings)
         except FAULTS as error:
             self._refuse(error)
         if self._verdict:  # What was counted before the refusal means nothing.

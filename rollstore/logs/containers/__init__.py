@@ -26,7 +26,7 @@ from rollstore.logs.containers import (
     torch_files,
     zarrs,
 )
-from rollstore.logs.containers.text import json_files, tables
+from rollstore.logs.containers.text import donkeycar, json_files, tables
 from rollstore.logs.holes import Warn
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
@@ -56,6 +56,7 @@ _FOLDERS = {
     "dreamer": dreamer,
     "arrow": arrow,
     "npy": npy_folders,
+    "donkeycar": donkeycar,
 }
 _HEAD_BYTES = 4096
 _REFUSALS = {
@@ -77,7 +78,7 @@ class Container(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        return self.name in ("json", "csv")
+        return self.name in ("json", "csv", "donkeycar")
 
     @property
     def has_other_uses(self) -> bool:
@@ -119,12 +120,19 @@ def recognise(path: Path) -> Container | None:
 
 def may_be_shard(path: str) -> bool:
     """Whether a file could belong to a source with others in its folder, going by its name."""
-    return parquet.may_be_shard(path) or dreamer.is_chunk_name(path) or path.endswith(".npy")
+    tests = (parquet.may_be_shard, dreamer.is_chunk_name, donkeycar.may_be_member)
+    return any(test(path) for test in tests) or path.endswith(".npy")
 
 
 def shards_in(folder: Path) -> list[Path]:
     """The Parquet or Arrow files, DreamerV3 chunks or NPY fields that make a folder one source."""
-    finders = (parquet.members, dreamer.members, arrow.parts, npy_folders.members)
+    finders = (
+        parquet.members,
+        dreamer.members,
+        arrow.parts,
+        npy_folders.members,
+        donkeycar.members,
+    )
     return next((files for find in finders if (files := find(folder))), [])
 
 

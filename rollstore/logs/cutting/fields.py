@@ -7,6 +7,7 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import Array, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.findings import Findings
+from rollstore.logs.layouts.helpers.final_rows import are_mostly_blank
 from rollstore.logs.layouts.helpers.flags import ALIVE, GOES_ON, Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
@@ -81,6 +82,13 @@ def choose_finals(
         elif breaks is None:
             if twin is not None:
                 continue
+        elif twin is not None and are_mostly_blank(following, ~within):
+            findings.warn(
+                f"'{twin}' is blank where episodes end, so no final observations were stored.",
+                "missing_final",
+            )
+            derived.add(twin)
+            continue
         elif joins.any() and np.mean(~breaks[joins]) >= NEARLY_ALL:
             findings.warn(
                 "After each episode's last step it holds the next episode's first observation. "

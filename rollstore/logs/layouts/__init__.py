@@ -18,7 +18,7 @@ from rollstore.logs.layouts.helpers.dataset_writers import (
     with_known_dummy_row,
 )
 from rollstore.logs.layouts.helpers.dummy_rows import realign
-from rollstore.logs.layouts.helpers.locate import locate, why_no_log
+from rollstore.logs.layouts.helpers.locate import NoStepsError, locate, why_no_log
 from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.padding import drop_padding
 from rollstore.logs.layouts.helpers.rlds_steps import with_rlds_dummy_row
@@ -100,4 +100,4 @@ def _choose(node: Tree, recipe: Recipe, findings: Findings, excluded: tuple[str,
         if reason:
             findings.decided("read.layout", name, reason)
             return name
-    raise SourceError(why_no_log(stored_steps(node), recipe))
+    raise NoStepsError(why_no_log(stored_steps(node), recipe))

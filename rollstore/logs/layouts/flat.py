@@ -15,6 +15,7 @@ from rollstore.logs.layouts.helpers.episode_index import read_index
 from rollstore.logs.layouts.helpers.flags import flagged_ends
 from rollstore.logs.layouts.helpers.interleaving import by_environment
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
+from rollstore.logs.layouts.helpers.step_counter import with_counted_ends
 from rollstore.logs.layouts.helpers.streams import align
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array, require_numbers
 from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
@@ -53,7 +54,7 @@ def _tape(log: dict[str, LogValue], roles: Roles, recipe: Recipe, findings: Find
     steps = {key: array for key, array in arrays.items() if len(array) == rows}
     tape = Tape(rows, roles, steps, ends=ends, first_row=first_row, constants=constants)
     tape = _place_others(tape, {k: a for k, a in arrays.items() if k not in steps}, recipe)
-    return _drop_empty_pieces(tape, findings)
+    return _drop_empty_pieces(with_counted_ends(tape, recipe, findings), findings)
 
 
 def _sort(

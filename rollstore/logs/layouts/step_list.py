@@ -26,7 +26,7 @@ def recognises(node: Tree, recipe: Recipe) -> str | None:
     sample = [flatten(e) for e in elements if names_steps(e, recipe)]
     if not sample:
         return None
-    roles = roles_of(sample[0], recipe)
+    roles = roles_of(max(sample[:2], key=len), recipe)  # The first may be a reset, with no action.
 
     def shapes(*wanted: str) -> list[tuple[int, ...]]:
         """The different shapes that the first key with one of these roles has in the sample."""

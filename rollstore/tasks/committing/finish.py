@@ -8,7 +8,7 @@ from rollstore.summary import Summary, empty_summary, explain
 from rollstore.tasks.committing.reconcile import reconcile
 from rollstore.tasks.plan import REFUSED_BEFORE, STILL_CHANGING, Plan
 from rollstore.tasks.sources.stores import NOT_NAMED
-from rollstore.tasks.sources.strays import PASSED_OVER, is_text, passed_over
+from rollstore.tasks.sources.strays import PASSED_OVER, is_often_stray, passed_over
 from rollstore.tasks.worker import Receipt, parts_of
 
 _LISTED = 5  # Reasons in an error's message. Its summary has them all.
@@ -66,4 +66,4 @@ def _require_something_read(summary: Summary, change: Change | None, watching: b
 
 def _may_be_meant(path: str, reason: str | None) -> bool:
     """Whether an ignored file is of a kind that can hold logs, so that its reason is of use."""
-    return is_text(path) or ".tfrecord" in path or (reason or "").startswith(PASSED_OVER)
+    return is_often_stray(path) or ".tfrecord" in path or (reason or "").startswith(PASSED_OVER)

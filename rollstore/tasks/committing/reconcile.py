@@ -38,6 +38,9 @@ from rollstore.tasks.matching.result import Result
 from rollstore.tasks.matching.stitching import written_rows
 from rollstore.tasks.matching.warnings import chance_repeats, clashing_splits, conflicts
 from rollstore.tasks.plan import Plan, is_intact
+from rollstore.tasks.sources.refusals import refusal_for
+from rollstore.tasks.sources.source import Source
+from rollstore.tasks.sources.strays import require_fit
 from rollstore.tasks.worker import Reading, Receipt
 from rollstore.tasks.write import EpisodeSink
 
@@ -57,7 +60,7 @@ def reconcile(
     run = _Run(plan, head, readings, RunParts(plan.base, head, written))
     for source in plan.sources:
         if source.verdict is None:
-            run.record(readings[source.location])
+            run.record(source, readings[source.location])
         else:
             run.summary_builder.source(source.path, *source.verdict)
     return run.conclude()
@@ -89,7 +92,7 @@ class _Run:
         self._warnings = list(plan.warnings)
         self.summary_builder = SummaryBuilder(head.manifest.version)
 
-    def record(self, reading: Reading) -> None:
+    def record(self, source: Source, reading: Reading) -> None:
         state = self._sources.named(reading.state)
         if self._sources.overtaken(state):
             self.summary_builder.source(state.path, "unchanged", "Another run ingested it first.")
@@ -97,9 +100,10 @@ class _Run:
         same = self._sources.claim(state, reading.same_as)
         if reading.episodes is not None:
             try:
-                self._record_episodes(replace(reading, state=state), same)
+                self._record_episodes(source, replace(reading, state=state), same)
             except SourceError as error:  # The recipe refuses a source with another schema.
-                self.record(Reading(replace(state, status="refused", reason=str(error))))
+                status, reason, _ = refusal_for(source, error)
+                self.record(source, Reading(replace(state, status=status, reason=reason)))
         elif same is not None:
             moved = same.location != state.location
             self.summary_builder.source(
@@ -158,11 +162,12 @@ class _Run:
         self._carried.add(same.location)
         return same.outcome
 
-    def _record_episodes(self, reading: Reading, same: SourceState | None) -> None:
+    def _record_episodes(self, source: Source, reading: Reading, same: SourceState | None) -> None:
         state = reading.state
         findings = deepcopy(reading.findings)
         findings.rename(state.path)
         found = conforming(reading.episodes, self._schema, self._signatures, findings)
+        require_fit(source, len(found), findings)
         arrival = Arrival(state, found, same or self._sources.ledger.ingested.get(state.location))
         if (earlier := reading.catch_up) is not None:
             schema = self._head.manifest.schema

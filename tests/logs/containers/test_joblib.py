@@ -55,4 +55,4 @@ def test_a_model_beside_the_logs_fails_no_run(work):
     joblib.dump({"coef_": np.ones(3)}, work.logs / "model.joblib", compress=3)
     work.read(LOG)
     assert [each["status"] for each in work.summary["sources"]] == ["ingested", "ignored"]
-    assert "model.joblib" in work.warnings
+    assert "model.joblib" not in work.warnings
