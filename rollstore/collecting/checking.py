@@ -25,7 +25,7 @@ from rollstore.logs.checks import validate
 from rollstore.logs.checks.base import CheckInput
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.meta import LARGEST_META
-from rollstore.logs.layouts.helpers.vocabulary import TIERS, plain
+from rollstore.logs.vocabulary import TIERS, plain
 from rollstore.recipe import Recipe
 from rollstore.steps import arrays_of, as_array, leaves, whole_episode
 from rollstore.storage.catalog.digests import content_columns, digests

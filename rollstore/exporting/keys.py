@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from rollstore.episode import CORE_ROLES, FLAGS, NEXT, under
 from rollstore.exporting.column import ExportColumn
 from rollstore.exporting.contents import ExportContents
-from rollstore.logs.layouts.helpers.vocabulary import SIGNALS, TIERS, is_name_of, plain, twin_stem
+from rollstore.logs.vocabulary import SIGNALS, TIERS, is_name_of, plain, twin_stem
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]")
 _LONGEST = 200  # In bytes. A key may become a file's name.

@@ -7,7 +7,7 @@ import numpy as np
 from rollstore.episode import Bools, Floats, Values
 from rollstore.logs.arrays import any_in_row, flat_rows, is_text
 from rollstore.logs.checks.base import CheckInput, Failure, first_rows
-from rollstore.logs.layouts.helpers.vocabulary import AVAILABLE_ACTIONS, is_time_stamp, plain
+from rollstore.logs.vocabulary import AVAILABLE_ACTIONS, is_time_stamp, plain
 
 # A `time` that falls at this share of steps or more is a duration or a countdown, and no clock.
 _MOST_BACKWARDS = 0.25

@@ -39,6 +39,7 @@ _FILES = {
     "torch": torch_files,
     "zarr": zarrs,
     "dreamer": dreamer,
+    "donkeycar": donkeycar,
     "json": json_files,
     "csv": tables,
     "npz": npz,

@@ -13,9 +13,9 @@ from rollstore.episode import Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import Computed
 from rollstore.logs.containers import npy
-from rollstore.logs.layouts.helpers.vocabulary import TIERS, is_name_of, plain, twin_stem
 from rollstore.logs.limits import Allowance, over_limit
 from rollstore.logs.tree import Tree
+from rollstore.logs.vocabulary import TIERS, is_name_of, plain, twin_stem
 
 _SUFFIX = ".npy"
 _NUMBER = re.compile(r"[_-]?(\d+)[_-]?")

@@ -18,9 +18,9 @@ import numpy as np
 from rollstore.episode import Values
 from rollstore.errors import SourceError, listing
 from rollstore.logs.containers.zip_archives import map_file
-from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import NotALogError, Opaque, Tree, refusing
+from rollstore.logs.vocabulary import is_name_of, plain
 
 _META = "meta.json"
 _STORAGE = "storage_metadata.json"

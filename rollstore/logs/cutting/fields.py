@@ -10,7 +10,7 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.final_rows import are_mostly_blank
 from rollstore.logs.layouts.helpers.flags import ALIVE, GOES_ON, Flags
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
+from rollstore.logs.vocabulary import END_FLAGS, SIGNALS
 from rollstore.recipe import Recipe
 
 # When this share of ends runs straight on into the next episode, resets were recorded.

@@ -16,9 +16,9 @@ from rollstore.logs.layouts.helpers.planned_actions import without_untaken_actio
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.streams import UNMATCHED, align
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, require_numbers
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.logs.limits import over_limit
 from rollstore.logs.tree import Opaque, RldsEpisodes, Tree
+from rollstore.logs.vocabulary import END_FLAGS, SIGNALS
 from rollstore.recipe import Recipe
 
 NODE = (list, tuple)

@@ -18,8 +18,8 @@ from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.step_counter import with_counted_ends
 from rollstore.logs.layouts.helpers.streams import align
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array, require_numbers
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS
 from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.vocabulary import END_FLAGS, SIGNALS
 from rollstore.recipe import Recipe
 
 NODE = dict

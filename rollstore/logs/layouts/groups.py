@@ -16,8 +16,8 @@ from rollstore.logs.layouts.helpers.columns import as_text, flatten, unbox
 from rollstore.logs.layouts.helpers.meta import shared_meta
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import names_episode
 from rollstore.logs.tree import Tree, natural_key
+from rollstore.logs.vocabulary import names_episode
 from rollstore.recipe import Recipe
 
 NODE = dict

@@ -16,9 +16,9 @@ from rollstore.logs.layouts.helpers import torchrl_buffers, write_pointer
 from rollstore.logs.layouts.helpers.columns import LogValue, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array
-from rollstore.logs.layouts.helpers.vocabulary import plain
 from rollstore.logs.layouts.helpers.write_pointer import Written
 from rollstore.logs.tree import Tree
+from rollstore.logs.vocabulary import plain
 from rollstore.recipe import Recipe
 
 NODE = dict

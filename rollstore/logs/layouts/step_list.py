@@ -8,8 +8,8 @@ from rollstore.logs.layouts import flat
 from rollstore.logs.layouts.helpers.columns import LogValue, by_key, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tape import Tape, first_array, twin_arrays
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
 from rollstore.logs.tree import Tree
+from rollstore.logs.vocabulary import END_FLAGS
 from rollstore.recipe import Recipe
 
 NODE = (list, tuple)

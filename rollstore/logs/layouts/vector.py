@@ -14,14 +14,14 @@ from rollstore.logs.layouts.helpers.columns import as_text, by_key, flatten
 from rollstore.logs.layouts.helpers.roles import names_steps, roles_of
 from rollstore.logs.layouts.helpers.scaled_actions import unscaled
 from rollstore.logs.layouts.helpers.tape import Tape, lead_array
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.tree import Tree
+from rollstore.logs.vocabulary import (
     CLEANRL_KEYS,
     ENVIRONMENT_COUNTS,
     RECORDS_TIMEOUTS,
     SHARES_OBSERVATIONS,
     plain,
 )
-from rollstore.logs.tree import Tree
 from rollstore.recipe import Recipe
 
 NODE = (dict, list, tuple)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from rollstore.errors import listing
 from rollstore.logs.cutting.cut import NO_BOUNDARIES
-from rollstore.logs.layouts.helpers.vocabulary import names_episode
+from rollstore.logs.vocabulary import names_episode
 
 _MOST_ALIKE = 3  # More warnings than this that differ only in names and numbers become one.
 _FEWEST_DEMOS = 3  # So many logs without boundaries are taken for an episode each.

@@ -7,7 +7,7 @@ from rollstore.episode import FLAGS, Edge, Ints, Values, ranges
 from rollstore.logs.arrays import Array, Computed, Spliced
 from rollstore.logs.cutting.endings import Endings
 from rollstore.logs.cutting.spans import Cut
-from rollstore.logs.layouts.helpers.vocabulary import is_time_stamp
+from rollstore.logs.vocabulary import is_time_stamp
 from rollstore.storage.catalog.tables import META
 from rollstore.storage.parts.images import FrameRows, stored_rows
 from rollstore.storage.parts.rows import PartRows

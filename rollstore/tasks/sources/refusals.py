@@ -20,7 +20,6 @@ from rollstore.tasks.sources.strays import (
     is_often_stray,
     is_text,
     only_on_evidence,
-    without_refusal,
 )
 
 # Whatever a log holds, the readers should raise none of these. So each is a bug in rollstore.
@@ -47,7 +46,7 @@ def container_of(source: Source, path: Path, recipe: Recipe) -> Container:
     if not (container.is_text and source.may_be_stray):
         return container
     if source.is_folder:
-        return without_refusal(container)
+        return failing_no_run(container)
     if not is_text(source.path):
         raise NotALogError("text that is not named as a log is. If it is one, give its own path")
     return only_on_evidence(container, recipe)

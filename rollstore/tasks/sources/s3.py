@@ -168,6 +168,7 @@ def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:
             or set(filter(arrow.is_part, names))
             or set(npy_folders.fields(names))
             or set(donkeycar.member_names(names))
+            or set(donkeycar.member_names(names))
         )
 
     groups = defaultdict(list)

@@ -13,16 +13,16 @@ from rollstore.logs.containers import Container
 from rollstore.logs.containers.text import TEXT_SUFFIXES
 from rollstore.logs.containers.text.decoding import opening
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.layouts.helpers.wrappers import is_settings, is_step
+from rollstore.logs.limits import Allowance
+from rollstore.logs.tree import NotALogError, Tree
+from rollstore.logs.vocabulary import (
     SIGNALS,
     STEP_COUNTERS,
     TIERS,
     is_name_of,
     plain,
 )
-from rollstore.logs.layouts.helpers.wrappers import is_settings, is_step
-from rollstore.logs.limits import Allowance
-from rollstore.logs.tree import MetadataError, NotALogError, Tree
 from rollstore.recipe import Recipe
 from rollstore.summary import Summary, explain
 from rollstore.tasks.sources.source import Source
@@ -89,20 +89,6 @@ def only_on_evidence(container: Container, recipe: Recipe) -> Container:
             if is_open or _mentions_steps(path, recipe):
                 raise
             raise stray from None
-
-    return container._replace(open_tree=open_tree)
-
-
-def without_refusal(container: Container) -> Container:
-    """A container whose source is passed over, with a warning, where another would be refused."""
-
-    @contextmanager
-    def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
-        try:
-            with container.open_tree(path, allowance) as tree:
-                yield tree
-        except SourceError as error:
-            raise MetadataError(f"{PASSED_OVER} {error}", may_be_stray=True) from error
 
     return container._replace(open_tree=open_tree)
 

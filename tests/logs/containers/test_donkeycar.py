@@ -71,3 +71,11 @@ def test_a_tub_fails_no_run_that_has_other_logs(work):
         work.ingest()
     work.save("log.pkl", episodes(3))
     assert [source["status"] for source in work.ingest()["sources"]] == ["ingested", "ignored"]
+
+
+def test_the_manifest_applies_to_a_catalog_that_is_named_alone(work):
+    save_tub(work, deleted=[1])
+    recipe = work.recipe(RECIPE)
+    summary = rollstore.ingest(work.logs / "tub/catalog_0.catalog", work.path, recipe=recipe)
+    assert record_numbers(work) == [[0], [2]]
+    assert "1 of its 3 records as deleted" in "".join(summary["warnings"])

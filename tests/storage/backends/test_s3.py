@@ -26,7 +26,7 @@ from rollstore.loaders import SegmentLoader
 from rollstore.upkeep import verify
 from tests.cameras import films, test_sidecars
 from tests.loaders.reference import PLACEMENTS, assert_same
-from tests.logs.containers import test_npy_folders, test_tensordicts
+from tests.logs.containers import test_donkeycar, test_npy_folders, test_tensordicts
 from tests.logs.containers.test_minari import write_minari
 from tests.logs.containers.writers import table
 from tests.logs.writers import test_dreamer, test_rlds
@@ -229,6 +229,14 @@ def test_dreamer_s_chunks_are_one_source(work, bucket):
     summary = rollstore.ingest(f"{bucket.url}/logs", work.path)
     assert [source["path"] for source in summary["sources"]] == ["replay"]
     assert work.column("length") == [8, 13]
+
+
+def test_a_tub_is_one_source(work, bucket):
+    test_donkeycar.save_tub(work, deleted=[2, 3])
+    bucket.upload(work.logs)
+    recipe = work.recipe('roles.observation = false\nroles.action = ["user/angle"]')
+    rollstore.ingest(f"{bucket.url}/logs", work.path, recipe=recipe)
+    assert test_donkeycar.record_numbers(work) == [[0, 1], [4, 5, 6], [7, 8, 9]]
 
 
 def test_sidecars_are_fetched_with_their_log(work, bucket):

@@ -16,9 +16,9 @@ from rollstore.episode import Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import LazyArray, StreamedArray
 from rollstore.logs.cameras import as_camera
-from rollstore.logs.layouts.helpers.vocabulary import is_name_of
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Opaque, Tree, refusing
+from rollstore.logs.vocabulary import is_name_of
 
 _BATCH_VALUES = 1 << 18  # Batches are sized in values, because one row may be a whole image.
 _BATCH_FILES = 64

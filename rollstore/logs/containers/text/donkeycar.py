@@ -13,6 +13,11 @@ from rollstore.logs.tree import Tree, natural_key
 _MANIFEST = "manifest.json"
 
 
+def recognises(path: Path, head: bytes) -> bool:
+    """Whether a file is one of a tub's catalogs, whose manifest applies even if it comes alone."""
+    return path.suffix == ".catalog" and path.with_name(_MANIFEST).is_file()
+
+
 def may_be_member(path: str) -> bool:
     return path.endswith((".catalog", f"/{_MANIFEST}"))
 
@@ -31,7 +36,7 @@ def members(folder: Path) -> list[Path]:
 @contextmanager
 def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     """The records. An episode ends with its session, and before deleted or missing records."""
-    manifest, *catalogs = members(path)
+    manifest, *catalogs = members(path) if path.is_dir() else [path.with_name(_MANIFEST), path]
     index = (_records(manifest, allowance) or [{}])[-1]
     records = [record for catalog in catalogs for record in _records(catalog, allowance)]
     try:
@@ -42,9 +47,9 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
     except (KeyError, TypeError, AttributeError):
         raise SourceError(
             f"It is like a Donkeycar tub, but its {_MANIFEST} or its records are not as Donkeycar "
-            "writes them. Give the path of a catalog to read that alone."
+            "writes them. Move that file away to read each catalog alone."
         ) from None
-    if absent := absent - {catalog.name for catalog in catalogs}:
+    if absent := absent - set(os.listdir(manifest.parent)):
         allowance.warn(f"Its manifest lists {listing(sorted(map(str, absent)))}, which it lacks.")
     if len(kept) < len(records):
         allowance.warn(

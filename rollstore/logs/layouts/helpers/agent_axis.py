@@ -14,8 +14,8 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, as_text, flatten, is_camera
 from rollstore.logs.layouts.helpers.flags import ALIVE, GOES_ON
 from rollstore.logs.layouts.helpers.roles import Roles
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
 from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.vocabulary import END_FLAGS
 
 ALL = "__all__"  # RLlib's name for the flag that speaks for all agents.
 _ENDING = tuple(role for role in END_FLAGS if role != "not_done")

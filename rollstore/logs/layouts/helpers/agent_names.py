@@ -19,10 +19,10 @@ from rollstore.logs.layouts.helpers.agent_axis import ALL, AgentLog, names_in, s
 from rollstore.logs.layouts.helpers.columns import EMPTY, as_text, by_key, flatten, unbox
 from rollstore.logs.layouts.helpers.roles import Roles, named_keys, names_steps, roles_of
 from rollstore.logs.layouts.helpers.tuple_order import infer_order
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, names_episode
 from rollstore.logs.layouts.helpers.wrappers import is_step
 from rollstore.logs.limits import over_limit
 from rollstore.logs.tree import Tree, natural_key
+from rollstore.logs.vocabulary import END_FLAGS, names_episode
 from rollstore.recipe import Recipe
 
 _DEEPEST = 5  # How many levels of wrapping and of episodes are searched.

@@ -14,14 +14,14 @@ from rollstore.logs.arrays import ARRAYS, Array, Computed, LazyArray
 from rollstore.logs.cameras import as_camera
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.joined_keys import join_keys
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.limits import over_limit
+from rollstore.logs.tree import Opaque, Tree, check_text
+from rollstore.logs.vocabulary import (
     is_gym_timeout,
     is_name_of,
     may_be_blank,
     plain,
 )
-from rollstore.logs.limits import over_limit
-from rollstore.logs.tree import Opaque, Tree, check_text
 from rollstore.recipe import Recipe
 
 Constant = bool | int | float | str

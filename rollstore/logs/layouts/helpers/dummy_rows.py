@@ -26,7 +26,7 @@ from rollstore.logs.layouts.helpers.final_rows import final_rows, with_blank_fla
 from rollstore.logs.layouts.helpers.flags import Flags, read_flags
 from rollstore.logs.layouts.helpers.roles import roles_of
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.vocabulary import (
     DISCOUNT,
     END_FLAGS,
     SIGNALS,

@@ -17,7 +17,7 @@ from rollstore.logs.layouts.helpers.evidence import WILD, following, is_zero, pa
 from rollstore.logs.layouts.helpers.final_rows import final_rows, lacking
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.vocabulary import (
     DISCOUNT,
     DRQ_KEYS,
     IS_FIRST,

@@ -13,7 +13,7 @@ from rollstore.episode import CORE_ROLES, Bools, Ints, Values
 from rollstore.logs.arrays import Array, all_in_row, flat_rows, is_text, row_bytes, slabs
 from rollstore.logs.compare import rows_differ
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import DISCOUNT, MASKS, SIGNALS, VAGUE_MASKS, plain
+from rollstore.logs.vocabulary import DISCOUNT, MASKS, SIGNALS, VAGUE_MASKS, plain
 
 # Takes some rows and the row before each, and says which pass.
 Test = Callable[[Values, Values], Bools]

@@ -12,7 +12,7 @@ from rollstore.logs.arrays import Array, all_in_row
 from rollstore.logs.layouts.helpers.evidence import following, marking, passing
 from rollstore.logs.layouts.helpers.flags import Flags
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import SIGNALS
+from rollstore.logs.vocabulary import SIGNALS
 
 
 def lacking(tape: Tape, role: str, rows: Bools) -> Bools:

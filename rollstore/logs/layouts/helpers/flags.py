@@ -9,7 +9,7 @@ from rollstore.episode import Bools, Ints, Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import all_in_row, any_in_row
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.vocabulary import (
     ALL_AGENTS,
     DAC_MASKS,
     END_FLAGS,

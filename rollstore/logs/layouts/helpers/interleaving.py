@@ -10,7 +10,7 @@ from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.evidence import runs
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import lead_array
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, TIERS, plain
+from rollstore.logs.vocabulary import END_FLAGS, TIERS, plain
 from rollstore.recipe import Recipe
 
 FlatLog = dict[str, LogValue]

@@ -12,8 +12,8 @@ from rollstore.episode import Values, under
 from rollstore.errors import SourceError, listing
 from rollstore.logs.arrays import ARRAYS, Array, Computed, is_text
 from rollstore.logs.findings import Findings
-from rollstore.logs.layouts.helpers.vocabulary import is_name_of, numbered, plain, without_next
 from rollstore.logs.tree import Opaque
+from rollstore.logs.vocabulary import is_name_of, numbered, plain, without_next
 from rollstore.recipe import JOINABLE, Recipe, RoleSettings
 
 Setting = str | tuple[str, ...]

@@ -22,9 +22,9 @@ from rollstore.logs.layouts.helpers.columns import (
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.step_records import as_groups, as_step_list
 from rollstore.logs.layouts.helpers.unnamed import tuples_in
-from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
 from rollstore.logs.layouts.helpers.wrappers import EACH, children, is_settings, is_step, way_in
 from rollstore.logs.tree import Opaque, Tree
+from rollstore.logs.vocabulary import is_name_of, plain
 from rollstore.recipe import Recipe
 
 _DEEPEST = 4  # How many levels of wrapping are searched for steps.

@@ -13,7 +13,7 @@ from rollstore.logs.layouts.helpers.columns import LogValue
 from rollstore.logs.layouts.helpers.evidence import has_few_states
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.layouts.helpers.tape import first_array, lead_array, twin_arrays
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.vocabulary import (
     END_FLAGS,
     MASKS,
     SIGNALS,

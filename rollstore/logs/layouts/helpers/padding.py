@@ -29,7 +29,7 @@ from rollstore.logs.layouts.helpers.evidence import (
     stretching_back,
 )
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, MASKS, VAGUE_MASKS, plain
+from rollstore.logs.vocabulary import END_FLAGS, MASKS, VAGUE_MASKS, plain
 from rollstore.recipe import Recipe
 
 _BLANK, _FILLER = 'read.padding = "blank"', 'read.padding = "filler"'

@@ -17,7 +17,7 @@ from rollstore.logs.layouts.helpers.joined_keys import (
     listed,
     parts_of,
 )
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.vocabulary import (
     END_FLAGS,
     SIGNALS,
     TIERS,

@@ -9,7 +9,7 @@ from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, mapped, slabs
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue
-from rollstore.logs.layouts.helpers.vocabulary import SHARES_OBSERVATIONS, plain
+from rollstore.logs.vocabulary import SHARES_OBSERVATIONS, plain
 from rollstore.recipe import Recipe
 
 NOTHING_TO_UNSCALE = (

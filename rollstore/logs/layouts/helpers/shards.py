@@ -10,8 +10,8 @@ from rollstore.logs.compare import rows_differ
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, flatten
 from rollstore.logs.layouts.helpers.roles import Roles, names_steps, roles_of
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS
 from rollstore.logs.tree import AGAIN, Shards, Tree
+from rollstore.logs.vocabulary import END_FLAGS
 from rollstore.recipe import Recipe
 
 FlatLog = dict[str, LogValue]

@@ -5,10 +5,10 @@ from contextlib import suppress
 from rollstore.cameras.frames import FrameError
 from rollstore.logs.layouts.helpers.columns import flatten, leaves
 from rollstore.logs.layouts.helpers.streams import clocks_of
-from rollstore.logs.layouts.helpers.vocabulary import is_clock
 from rollstore.logs.sidecars import names
 from rollstore.logs.sidecars.files import Sidecars
 from rollstore.logs.tree import Tree
+from rollstore.logs.vocabulary import is_clock
 from rollstore.recipe import Recipe
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import flagged_ends
 from rollstore.logs.layouts.helpers.tape import Tape
-from rollstore.logs.layouts.helpers.vocabulary import STEP_COUNTERS, plain
+from rollstore.logs.vocabulary import STEP_COUNTERS, plain
 from rollstore.recipe import Recipe
 
 

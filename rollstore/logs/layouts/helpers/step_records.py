@@ -9,8 +9,8 @@ from rollstore.logs.findings import Findings
 from rollstore.logs.layouts import groups, step_list
 from rollstore.logs.layouts.helpers.columns import as_text, by_key
 from rollstore.logs.layouts.helpers.roles import names_steps
-from rollstore.logs.layouts.helpers.vocabulary import is_name_of, names_episode, plain
 from rollstore.logs.tree import Tree, natural_key
+from rollstore.logs.vocabulary import is_name_of, names_episode, plain
 from rollstore.recipe import Recipe
 
 _STEP_KEY = re.compile(r"((time)?step|frame|t)?[_ -]?\d+", re.I)

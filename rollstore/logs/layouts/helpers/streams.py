@@ -14,7 +14,7 @@ from rollstore.logs.cameras import lost_frames
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, is_camera
 from rollstore.logs.layouts.helpers.roles import Roles
-from rollstore.logs.layouts.helpers.vocabulary import END_FLAGS, SIGNALS, is_clock
+from rollstore.logs.vocabulary import END_FLAGS, SIGNALS, is_clock
 from rollstore.recipe import Recipe
 
 # Before a clock's key, it names a column of the steps for which that stream has no recent row.

@@ -22,7 +22,8 @@ from rollstore.logs.layouts.helpers.joined_keys import (
     warn_of_gaps,
 )
 from rollstore.logs.layouts.helpers.roles import names_steps
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.tree import Table, Tree
+from rollstore.logs.vocabulary import (
     TIERS,
     is_name_of,
     numbered,
@@ -31,7 +32,6 @@ from rollstore.logs.layouts.helpers.vocabulary import (
     twin_stem,
     vector_name,
 )
-from rollstore.logs.tree import Table, Tree
 from rollstore.recipe import Recipe
 
 _DEEPEST = 5  # How many levels of dicts and lists are searched for a table.

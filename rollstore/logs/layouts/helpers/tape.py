@@ -12,8 +12,8 @@ from rollstore.logs.arrays import ARRAYS, Array, Spliced, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.layouts.helpers.columns import EMPTY, LogValue
 from rollstore.logs.layouts.helpers.roles import Roles
-from rollstore.logs.layouts.helpers.vocabulary import SIGNALS
 from rollstore.logs.tree import Opaque
+from rollstore.logs.vocabulary import SIGNALS
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from rollstore.logs.arrays import ARRAYS, is_text
 from rollstore.logs.layouts.helpers.columns import as_text, leaves, unbox
 from rollstore.logs.layouts.helpers.roles import named_keys, names_steps
 from rollstore.logs.layouts.helpers.unnamed import LONGEST_TUPLE
-from rollstore.logs.layouts.helpers.vocabulary import is_name_of, plain
 from rollstore.logs.tree import Tree
+from rollstore.logs.vocabulary import is_name_of, plain
 from rollstore.recipe import Recipe
 
 EACH = "*"  # In `read.key`, it stands for every element of a list.

@@ -21,7 +21,7 @@ from rollstore.logs.layouts.helpers.evidence import (
 )
 from rollstore.logs.layouts.helpers.roles import Roles, roles_of
 from rollstore.logs.layouts.helpers.tape import lead_array, twin_arrays
-from rollstore.logs.layouts.helpers.vocabulary import plain
+from rollstore.logs.vocabulary import plain
 from rollstore.recipe import Recipe
 
 _COUNTERS = ("memcntr",)  # These count every step, and writers take the remainder.
