@@ -79,3 +79,29 @@ def test_imitation_has_a_row_for_each_episode(work, lengths, action_shape):
     assert work.column("length") == lengths
     assert np.array_equal(actions(work), np.concatenate(columns["acts"]))
     assert [end in ("done", "terminated") for end in work.column("ending")] == columns["terminal"]
+
+
+def test_the_splits_of_a_dataset_are_kept_by_the_setting_that_a_warning_names(work):
+    logs = {"train": LOG, "validation": flat(episodes(4, first=3))}
+    splits = {name: datasets.Dataset(table(log)) for name, log in logs.items()}
+    datasets.DatasetDict(splits).save_to_disk(work.logs / "set")
+    assert 'split.fixed = "own"' in "".join(work.ingest()["warnings"])
+    work.ingest('split.fixed = "own"')
+    assert work.column("split") == ["train"] * 3 + ["val"]
+
+
+@pytest.mark.parametrize("save", ["to_parquet", "save_to_disk"])
+def test_a_row_may_be_an_episode_with_a_list_of_steps(work, save):
+    def row(number, length):
+        steps = [
+            {"observation": {"x": [number, t]}, "action": 10 * number + t} for t in range(length)
+        ]
+        return {"episode_id": number, "task": f"task {number}", "steps": steps}
+
+    for name, rows in {"a": [row(0, 3), row(1, 2)], "b": [row(2, 4)]}.items():
+        getattr(datasets.Dataset.from_list(rows), save)(work.logs / f"{name}.parquet")
+    work.ingest()
+    assert work.column("length") == [3, 2, 4]
+    assert work.column("meta.task") == ["task 0", "task 1", "task 2"]
+    assert actions(work).tolist() == [0, 1, 2, 10, 11, 20, 21, 22, 23]
+    assert work.store.read(1)["observation.x"].tolist() == [[1, 0], [1, 1]]

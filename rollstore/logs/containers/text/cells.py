@@ -19,12 +19,14 @@ from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import Tree
 
 _BLANK = r"|na|n/a|#n/a|<na>|null|none"
-_FLAG = r"true|false"
+_FLAG = r"true|false|yes|no"
 _WHOLE = r"[+-]?\d+"
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)"
 _WITH_COMMA = r"[+-]?\d*,\d+(e[+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # A thousand or so in one country, and one in another.
 _ARRAY = r"(\w+\.)?(array|tensor|float\d+|u?int\d+|bool_?)\(.*\)|\[.*\]|\(.*\)"
+_BARE_ARRAY = rf"{_NUMBER}((\s*[,;|]\s*|\s+){_NUMBER})+"
+_THOUSANDS = r"[+-]?\d{1,3}([, ]\d{3})+([.,]\d+)?"
 _VALUE = re.compile(
     "|".join([_BLANK, _FLAG, _NUMBER, _WITH_COMMA, r"\[.*\]", r"\{.*\}"]), re.I | re.S
 )
@@ -59,6 +61,16 @@ def typed_columns(columns: list[TextColumn], delimiter: str, allowance: Allowanc
     return [_typed(each, allowance) for each in _with_decimal_points(columns, delimiter, allowance)]
 
 
+def as_numbers(text: str) -> Tree:
+    """The number or the nested list that some text spells, or else the text."""
+    bare = _bare(text)
+    with suppress(ValueError, OverflowError):
+        numbers = [int(t) if re.fullmatch(_WHOLE, t) else float(t) for t in _TOKEN.findall(bare)]
+        if (shape := _shape(_TOKEN.sub("0", bare))) is not None:
+            return np.reshape(numbers, shape).tolist()
+    return text
+
+
 def _are(cells: pa.Array, pattern: str) -> Bools:
     found = pc.match_substring_regex(cells, f"(?is)^({pattern})$")
     return np.asarray(found.to_numpy(zero_copy_only=False))
@@ -68,7 +80,8 @@ def _with_decimal_points(
     columns: list[TextColumn], delimiter: str, allowance: Allowance
 ) -> list[TextColumn]:
     """The columns without decimal commas. One number that can be read only so speaks for all."""
-    commas = {i: at for i, c in enumerate(columns) if (at := _are(c.cells, _WITH_COMMA)).any()}
+    some = (i for i, c in enumerate(columns) if pc.any(pc.match_substring(c.cells, ",")).as_py())
+    commas = {i: at for i in some if (at := _are(columns[i].cells, _WITH_COMMA)).any()}
     numeric = "|".join([_BLANK, _NUMBER, _WITH_COMMA])
     commas = {i: at for i, at in commas.items() if _are(columns[i].cells, numeric).mean() > 0.5}
     if not commas:
@@ -105,6 +118,14 @@ def _typed(column: TextColumn, allowance: Allowance) -> Tree:
     with suppress(ValueError, SyntaxError, TypeError, RecursionError):
         if (blank | _are(cells, r"\{.*\}")).all():
             return [{} if b else _dict(c) for b, c in zip(blank, cells.to_pylist(), strict=True)]
+    if (blank | _are(cells, _BARE_ARRAY)).all() and not (blank | _are(cells, _THOUSANDS)).all():
+        listed = pc.replace_substring_regex(cells, r"\s*[,;|]\s*|\s+", ",")
+        cells = pc.if_else(blank, cells, pc.replace_substring_regex(listed, "^(.+)$", r"[\1]"))
+    # Gymnasium's `reset` gives an observation and an empty dict, and many loops log the pair.
+    cells = pc.replace_substring_regex(cells, r"(?s)^\((.*), \{\}\)$", r"\1")
+    if (values := _numbers(cells)) is not None:
+        return values
+    column = column._replace(cells=cells)
     is_bracketed = (blank | _are(cells, _ARRAY)).all()
     if is_bracketed and (arrays := _arrays(column, blank, allowance)) is not None:
         return arrays
@@ -120,6 +141,10 @@ def _typed(column: TextColumn, allowance: Allowance) -> Tree:
 
 def _numbers(cells: pa.Array) -> Values | None:
     """The cells as flags, integers or floats. None if any is text, or no integer can hold it."""
+    with suppress(pa.ArrowInvalid):  # Most columns are plain floats, and patterns are slow.
+        floats = np.asarray(cells.cast(pa.float64()))
+        if np.isfinite(floats).all() and (floats % 1).any():
+            return floats
     if _are(cells, _WHOLE).all():
         try:
             return np.asarray(pc.utf8_ltrim(cells, "+").cast(pa.int64()))
@@ -127,7 +152,7 @@ def _numbers(cells: pa.Array) -> Values | None:
             return None
     if not _are(cells, f"{_NUMBER}|{_FLAG}|{_BLANK}").all():
         return None
-    flags, true = _are(cells, _FLAG), _are(cells, "true")
+    flags, true = _are(cells, _FLAG), _are(cells, "true|yes")
     if flags.all():
         return true
     others = pc.if_else(flags | _are(cells, _BLANK), pa.scalar("nan", cells.type), cells)

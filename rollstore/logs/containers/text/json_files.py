@@ -10,12 +10,16 @@ from pathlib import Path
 from rollstore.errors import SourceError
 from rollstore.garbage_collector import collector_paused
 from rollstore.logs.containers.text import rllib
+from rollstore.logs.containers.text.cells import as_numbers
 from rollstore.logs.containers.text.decoding import opening, read_text
 from rollstore.logs.containers.text.gaps import without_gaps
 from rollstore.logs.limits import Allowance, over_limit
 from rollstore.logs.tree import Tree
 
-_OPENING = re.compile(r"""\{\s*(["'}]|$)|\[\s*([\[\]{"\d-]|$)""")
+_OPENING = re.compile(r"""((//|```).*\n)*(\{\s*(["'}]|$)|\[\s*([\[\]{"\d-]|$))""")
+# `default=str` writes NumPy's numbers and arrays as strings. Under other keys, "007" stays text.
+_NUMERIC_KEY = re.compile(r"(next_?|new_?)?(obs|observation|state|action|reward)s?", re.I)
+_QUOTED = re.compile(rf'"{_NUMERIC_KEY.pattern}"\s*:[\s\[]*"', re.I)
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -33,7 +37,8 @@ def open_tree(path: Path, allowance: Allowance) -> Iterator[Tree]:
                 tree = rllib.join_batches(documents, allowance)
             else:
                 tree = _from_pandas(documents[0]) if len(documents) == 1 else documents
-                tree = list(map(_dotted, tree)) if isinstance(tree, list) else tree
+                tree = list(map(dotted, tree)) if isinstance(tree, list) else tree
+                tree = _unquoted(tree, False) if _QUOTED.search(text) else tree
                 tree = _filled(tree, allowance) if "null" in text else tree
     except RecursionError:
         raise over_limit("depth", "The JSON is nested too deeply") from None
@@ -50,9 +55,12 @@ def _documents(text: str) -> Iterator[Tree]:
     except json.JSONDecodeError as error:
         is_last = not text[error.pos :].strip().count("\n")
         remedy = "If that line is still being written, run again later. Otherwise mend it."
+        remedy = remedy if is_last else "Mend that line."
+        if text.startswith(("'", "True", "False", "None"), error.pos):
+            remedy = "That is how Python prints values. Write them with json.dumps instead."
         raise SourceError(
             f"It is not valid JSON in line {error.lineno}, column {error.colno}: {error.msg}. "
-            + (remedy if is_last else "Mend that line.")
+            + remedy
         ) from None
     except ValueError as error:
         raise SourceError(f"The JSON has a number that is too long ({error}). Mend it.") from None
@@ -66,7 +74,7 @@ def _object(pairs: list[tuple[str, Tree]]) -> dict[str, Tree]:
     return found
 
 
-def _dotted(row: Tree) -> Tree:
+def dotted(row: Tree) -> Tree:
     """A row with keys such as `user/angle` spelled as a recipe and the store spell them."""
     if not isinstance(row, dict) or "/" not in "".join(row):
         return row
@@ -91,6 +99,14 @@ def _from_pandas(document: Tree) -> Tree:
     # Numbered lists alone could as well be episodes or agents.
     has_scalars = any(c and isinstance(c[0], int | float) for c in listed.values())
     return listed if has_scalars else document
+
+
+def _unquoted(node: Tree, is_numeric: bool) -> Tree:
+    if isinstance(node, dict):
+        return {k: _unquoted(v, bool(_NUMERIC_KEY.fullmatch(k))) for k, v in node.items()}
+    if isinstance(node, list):
+        return [_unquoted(each, is_numeric) for each in node]
+    return as_numbers(node) if is_numeric and isinstance(node, str) else node
 
 
 def _filled(node: Tree, allowance: Allowance) -> Tree:

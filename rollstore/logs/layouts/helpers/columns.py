@@ -14,14 +14,14 @@ from rollstore.logs.arrays import ARRAYS, Array, Computed, LazyArray
 from rollstore.logs.cameras import as_camera
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.joined_keys import join_keys
-from rollstore.logs.layouts.helpers.vocabulary import (
+from rollstore.logs.limits import over_limit
+from rollstore.logs.tree import Opaque, Tree, check_text
+from rollstore.logs.vocabulary import (
     is_gym_timeout,
     is_name_of,
     may_be_blank,
     plain,
 )
-from rollstore.logs.limits import over_limit
-from rollstore.logs.tree import Opaque, Tree, check_text
 from rollstore.recipe import Recipe
 
 Constant = bool | int | float | str
@@ -83,7 +83,7 @@ def wanted_values(
         del log[key]
     if len(log) > recipe.limits.fields:
         raise over_limit("fields", f"It has {len(log):,} keys")
-    return join_keys(log, recipe.roles, findings)
+    return join_keys(log, recipe, findings)
 
 
 def matches_any(key: str, patterns: Iterable[str]) -> bool:
@@ -199,7 +199,7 @@ def _from_rows(rows: Sequence[Tree]) -> LogValue | dict[Any, Tree] | None:
     if all(issubclass(kind, (*_NUMBERS, np.ndarray, LazyArray, list, tuple)) for kind in kinds):
         return _stack(rows)
     odd = next((row for row in rows if isinstance(row, Opaque)), None)
-    return odd or Opaque("rows of mixed types")
+    return odd or Opaque("missing values" if type(None) in kinds else "rows of mixed types")
 
 
 def _has_none(rows: Tree) -> bool:
