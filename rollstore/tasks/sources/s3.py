@@ -28,12 +28,12 @@ def expand(pattern: str, store: str | None) -> list[Source]:
     """The sources at an object, a prefix or a glob. A prefix with nothing under it gives none."""
     bucket, key = _divide(pattern.rstrip("/"))
     fixed = re.split(r"[*?[]", key)[0]
-    objects = bucket.starting_with(fixed)
-    if exact := [each for each in objects if each.key == key]:
-        return [_source(bucket, posixpath.dirname(key), key, exact, named=True)]
-    under = [each for each in objects if not key or each.key.startswith(f"{key}/")]
+    under = bucket.walk(key) if pattern.endswith("/") else bucket.at(key)
+    if under and under[0].key == key:
+        return [_source(bucket, posixpath.dirname(key), key, under, named=True)]
     root = key if under or not glob.has_magic(key) else posixpath.dirname(fixed)
     if root != key:
+        objects = bucket.starting_with(fixed)
         under = [each for each in objects if matches(each.key.split("/"), key.split("/"))]
     found = (_source(bucket, root, name, members) for name, members in _group(under, root).items())
     return [each for each in found if not f"{each.location}/".startswith(f"{store}/")]
@@ -64,12 +64,12 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
-def statuses(prefix: str) -> dict[str, tuple[int, int, str]]:
-    """The size, time and tag of each object whose location begins so."""
-    bucket, key = _divide(prefix)
+def statuses(location: str) -> dict[str, tuple[int, int, str]]:
+    """The size, time and tag of the object at a location, or of each one under it."""
+    bucket, key = _divide(location)
     return {
         f"{bucket.location}/{each.key}": (each.size, int(each.modified) * 10**9, each.tag)
-        for each in bucket.starting_with(key)
+        for each in bucket.at(key)
     }
 
 
@@ -88,7 +88,7 @@ def fetched(source: Source) -> Iterator[Path]:
             _download(bucket, each.key, copy.joinpath(*steps))
         if minari.may_have_metadata(copy.name):
             beside = posixpath.join(posixpath.dirname(key), minari.METADATA)
-            if any(each.key == beside for each in bucket.starting_with(beside)):
+            if any(each.key == beside for each in bucket.at(beside)):
                 _download(bucket, beside, copy.with_name(minari.METADATA))
         if not source.is_folder and rlds.is_shard_name(copy.name):
             _fetch_beside_shard(bucket, posixpath.dirname(key), copy.parent)
@@ -103,7 +103,7 @@ def fetched(source: Source) -> Iterator[Path]:
 def _fetch_beside_shard(bucket: S3Backend, folder: str, copy: Path) -> None:
     """Fetch an RLDS dataset's metadata. Empty files show which of its other shards exist."""
     prefix = f"{folder}/" if folder else ""
-    for each in bucket.starting_with(prefix):
+    for each in bucket.walk(folder):
         name = each.key.removeprefix(prefix)
         if name in rlds.METADATA:
             _download(bucket, each.key, copy / name)
@@ -137,9 +137,8 @@ def matches(names: list[str], patterns: list[str]) -> bool:
 
 
 def _members(bucket: S3Backend, key: str) -> list[Listed]:
-    objects = bucket.starting_with(key)
-    under = [each for each in objects if not key or each.key.startswith(f"{key}/")]
-    return [each for each in objects if each.key == key] or _group(under, key).get(key, [])
+    objects = bucket.at(key)
+    return objects if objects and objects[0].key == key else _group(objects, key).get(key, [])
 
 
 def _group(objects: list[Listed], root: str) -> dict[str, list[Listed]]:

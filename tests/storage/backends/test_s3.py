@@ -1,16 +1,8 @@
-"""Stores and sources in S3. The server is moto, or the one on loopback port `TEST_S3_PORT`."""
+"""Stores and sources in S3."""
 
-import http.client
 import os
 import socket
-import subprocess
-import sys
-import threading
-import uuid
-from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
-import boto3
 import datasets
 import numpy as np
 import pyarrow as pa
@@ -30,89 +22,8 @@ from tests.logs.containers import test_donkeycar, test_npy_folders, test_tensord
 from tests.logs.containers.test_minari import write_minari
 from tests.logs.containers.writers import table
 from tests.logs.writers import test_dreamer, test_rlds
-from tests.support import episodes, flat, free_port, wait_for
+from tests.support import episodes, flat
 from tests.test_durability import assert_each_episode_once, race, save_overlapping
-
-
-class Relay(BaseHTTPRequestHandler):
-    """Passes requests on, and can misbehave as networks and servers do."""
-
-    protocol_version = "HTTP/1.1"
-
-    def relay(self):
-        server, headers = self.server, dict(self.headers)
-        body = self.rfile.read(int(headers.get("Content-Length", 0)))
-        headers.pop("Expect", None)
-        if server.fault == "ignore the condition":
-            headers.pop("If-None-Match", None)
-        with closing(http.client.HTTPConnection("127.0.0.1", server.behind)) as upstream:
-            upstream.request(self.command, self.path, body, headers)
-            reply = upstream.getresponse()
-            data = reply.read()
-        self.close_connection = True
-        if (
-            server.fault == "lose a commit's reply"
-            and self.command == "PUT"
-            and ".json" in self.path
-            and "/versions/" in self.path
-        ):
-            server.fault = None
-            return
-        self.send_response_only(reply.status)
-        for name, value in reply.getheaders():
-            if name.lower() not in ("connection", "transfer-encoding"):
-                self.send_header(name, value)
-        self.send_header("Connection", "close")
-        self.end_headers()
-        self.wfile.write(data)
-
-    do_GET = do_PUT = do_HEAD = do_DELETE = relay
-
-
-@pytest.fixture(scope="module")
-def relay():
-    own, moto = os.environ.get("TEST_S3_PORT"), None
-    port = int(own or free_port())
-    if not own:
-        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-        moto = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    # Moto checks the condition and writes in two steps, so it gets one request at a time.
-    with (ThreadingHTTPServer if own else HTTPServer)(("127.0.0.1", 0), Relay) as server:
-        server.behind = port
-        server.socket.listen(128)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            wait_for(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
-            yield server
-        finally:
-            server.shutdown()
-            if moto:
-                moto.kill()
-                moto.wait()
-
-
-class Bucket:
-    def __init__(self):
-        self.name, self.client = uuid.uuid4().hex, boto3.Session().client("s3")
-        self.url, self.store = f"s3://{self.name}", f"s3://{self.name}/a store"
-        self.client.create_bucket(Bucket=self.name)
-
-    def upload(self, folder, prefix="logs"):
-        for path in filter(os.path.isfile, folder.rglob("*")):
-            key = f"{prefix}/{path.relative_to(folder)}"
-            self.client.put_object(Bucket=self.name, Key=key, Body=path.read_bytes())
-
-    def keys(self, prefix):
-        listed = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix)
-        return [each["Key"] for each in listed.get("Contents", [])]
-
-
-@pytest.fixture
-def bucket(relay, monkeypatch):
-    """The credentials are the dummy ones that all the tests have."""
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.server_port}")
-    relay.fault = None
-    return Bucket()
 
 
 def test_sources_and_a_store_in_s3_give_what_local_ones_do(work, bucket):
