@@ -67,8 +67,8 @@ class DamagedStoreError(StoreError):
     def __str__(self) -> str:
         return (
             f"The store at {self.store} is damaged: {self.key} {self.problem}. "
-            "Restore it from a backup, or ingest the logs into a new store. "
-            "`rollstore verify` lists all the damage."
+            "`rollstore verify` lists all the damage. `rollstore repair` restores episodes from "
+            "their logs, and anything else needs a backup."
         )
 
 

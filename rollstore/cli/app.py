@@ -16,7 +16,7 @@ from rollstore.cli.label import label
 from rollstore.cli.report import report
 from rollstore.cli.serve import serve
 from rollstore.cli.space import compact, gc
-from rollstore.cli.verify import verify
+from rollstore.cli.verify import repair, verify
 from rollstore.release import __version__
 
 app = typer.Typer(
@@ -29,7 +29,7 @@ app = typer.Typer(
 )
 for command in (
     *(inspect, ingest, serve),
-    *(info, report, export, verify),
+    *(info, report, export, verify, repair),
     *(quarantine, exclude, restore, label, derive),
     *(versions, diff, rollback, tag),
     *(compact, gc, cache),

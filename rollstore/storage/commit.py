@@ -115,7 +115,7 @@ def commit(
         if (manifest := _try_publish(head, change)) is not None:
             after = Snapshot(head.backend, manifest)
             break
-        head = after = Snapshot.head(head.backend, of_buffer=BUFFER in change.append)
+        head = after = Snapshot.head(head.backend, head.is_checkpoint or BUFFER in change.append)
     discard_unlisted(base, written)
     return Outcome(head, after)
 

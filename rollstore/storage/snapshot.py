@@ -102,6 +102,11 @@ class Snapshot:
             )
         return cls(backend, Manifest())
 
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether it is a replay buffer's."""
+        return BUFFER in self.manifest.catalog
+
     def lease(self) -> Lease:
         """Take a lease that stops `gc` from removing this version."""
         lease = Lease(self.backend, "reader", self.manifest.version)

@@ -17,7 +17,7 @@ from rollstore.storage.backends import open_backend
 from rollstore.storage.catalog.derivations import DERIVED
 from rollstore.storage.catalog.digest_index import digest_bytes
 from rollstore.storage.catalog.digests import DIGEST_BYTES
-from rollstore.storage.catalog.tables import BUFFER, META
+from rollstore.storage.catalog.tables import META
 from rollstore.storage.conditions import Choice, as_flags
 from rollstore.storage.manifest import is_in_history
 from rollstore.storage.parts.part import Part, Place
@@ -195,7 +195,7 @@ def newest(store: Store) -> Store:
             f"A copy of the store has replaced {backend.location}, and it lacks version "
             f"{store.version} as it was opened. Its ids may mean other episodes, so open it afresh."
         )
-    if BUFFER in snapshot.manifest.catalog:
+    if snapshot.is_checkpoint:
         raise UsageError(
             f"{backend.location} holds a buffer's checkpoints, whose episodes change under their "
             "ids. Open the newest one afresh, or collect through `rollstore.writer`."

@@ -21,12 +21,13 @@ from rollstore.storage.catalog.ledger import SourceState
 from rollstore.storage.manifest import Manifest
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
-from rollstore.storage.snapshot import stored_recipe
+from rollstore.storage.snapshot import Snapshot, stored_recipe
 from rollstore.tasks.merging.reading import read_store
 from rollstore.tasks.plan import SourceBatch, code_name, cost, is_current, is_intact, reader_name
-from rollstore.tasks.read import Reader, read_source
-from rollstore.tasks.sources.discover import on_disk, sidecars_on_disk
+from rollstore.tasks.read import Reader, Sink, read_source
+from rollstore.tasks.sources.discover import examine, on_disk, sidecars_on_disk
 from rollstore.tasks.sources.refusals import FAULTS, Refusal, container_of, refusal_for
+from rollstore.tasks.sources.sidecars import with_sidecars
 from rollstore.tasks.sources.source import Source
 from rollstore.tasks.sources.stores import measure, newest
 from rollstore.tasks.write import EpisodeSink
@@ -72,7 +73,7 @@ def read_batch(batch: SourceBatch) -> Receipt:
     recipe_for = batch.recipe.readings()
     earlier_for = stored_recipe(batch.base).readings() if batch.base.manifest.schema else recipe_for
     with EpisodeWriter(batch.base.backend) as writer:
-        sink = EpisodeSink(batch.base, writer)
+        sink = EpisodeSink(batch.base, writer).add
         readings = [
             _Visit(s, batch, sink, recipe_for(s.root, s.path), earlier_for(s.root, s.path)).run()
             for s in batch.sources
@@ -80,11 +81,21 @@ def read_batch(batch: SourceBatch) -> Receipt:
     return Receipt(readings, writer.parts)
 
 
+def read_again(base: Snapshot, state: SourceState, sink: Sink) -> str | None:
+    """Read a source into a sink as it was ingested. Gives the reason if it cannot be read."""
+    recipe = stored_recipe(base)
+    [source] = with_sidecars([examine(state.root, state.path)._replace(named=True)], recipe, ())
+    if source.verdict:
+        return source.verdict.reason
+    batch = SourceBatch(base, recipe, [source], previous={}, vacated={}, reread=frozenset())
+    return _Visit(source, batch, sink, state.recipe, state.recipe).run().state.reason
+
+
 class _Visit:
     """The reading of one source."""
 
     def __init__(
-        self, source: Source, batch: SourceBatch, sink: EpisodeSink, recipe: str, earlier: str
+        self, source: Source, batch: SourceBatch, sink: Sink, recipe: str, earlier: str
     ) -> None:
         """`recipe` is the source's own settings, and `earlier` those that the store would give."""
         self._source, self._batch, self._sink = source, batch, sink
@@ -157,7 +168,7 @@ class _Visit:
         findings = Findings(state.path, recipe.checks)
         if state.recipe == self._earlier_recipe:  # A new recipe may change the schema.
             findings.absent_roles = _absent_roles(self._batch.base.manifest)
-        return Reading(state, reader(recipe, self._sink.add, findings, self._advance), findings)
+        return Reading(state, reader(recipe, self._sink, findings, self._advance), findings)
 
     def _advance(self, share: float) -> None:
         share = min(share, self._share_left)

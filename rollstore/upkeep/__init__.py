@@ -6,6 +6,7 @@ from rollstore.upkeep.exclusion import exclude, restore
 from rollstore.upkeep.garbage_collection import gc
 from rollstore.upkeep.history import diff, rollback, tag, untag, versions
 from rollstore.upkeep.labelling import label
+from rollstore.upkeep.repairing import repair
 from rollstore.upkeep.verification import verify
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "exclude",
     "gc",
     "label",
+    "repair",
     "restore",
     "rollback",
     "tag",

@@ -1,31 +1,26 @@
 """Merging small parts, and rewriting those that are mostly unused. No episode changes."""
 
 from collections import defaultdict
+from functools import partial
 from typing import TypedDict
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollstore.episode import step_bytes
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.catalog.tables import (
-    place_columns,
     places_of,
-    with_column,
 )
-from rollstore.storage.commit import Change, commit
+from rollstore.storage.commit import commit
 from rollstore.storage.parts.blocks import layered_blocks
 from rollstore.storage.parts.part import Part, PartInfo, Place
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.units import counted
+from rollstore.upkeep.relocation import Moves, relocation
 
 # Before compression. A merged part is merged again until it has this size, and then left alone.
 SMALL_BYTES = 64 << 20
 _LEAST_IN_USE = 0.5  # A part with a smaller share of its rows in use is rewritten.
-
-Moves = dict[Place, Place]
 
 
 class Compaction(TypedDict):
@@ -39,11 +34,11 @@ class Compaction(TypedDict):
 
 def compact(store: Location) -> Compaction:
     """Commit a version with the same episodes and ids in fewer parts. `gc` then frees the old."""
-    backend = Snapshot.open(open_backend(store)).backend
-    with writer_lease(backend), metering(lines=False):
-        base = Snapshot.head(backend)
+    opened = Snapshot.open(open_backend(store))
+    with writer_lease(opened.backend, opened.is_checkpoint), metering(lines=False):
+        base = Snapshot.head(opened.backend, opened.is_checkpoint)
         moves, written = _rewrite(base, _worth_rewriting(base))
-        outcome = commit(base, lambda head: _relocation(head, moves, written), written)
+        outcome = commit(base, partial(relocation, "compact", moves, written, {}), written)
         return Compaction(
             version=outcome.version,
             committed=outcome.committed,
@@ -101,24 +96,3 @@ def _rewrite(head: Snapshot, chosen: list[list[Place]]) -> tuple[Moves, list[Par
                 moves.update(zip(places[which], writer.append(logged, layers), strict=True))
                 meter().advance(len(logged))
     return moves, writer.parts
-
-
-def _relocation(head: Snapshot, moves: Moves, written: list[PartInfo]) -> Change | None:
-    """The change that points episodes to their new places.
-
-    It applies to any newer version too, so a lost race costs no rewriting.
-    """
-    old_parts = pa.array({place.part for place in moves}, pa.string())
-
-    def edit(table: pa.Table) -> pa.Table:
-        if not pc.any(pc.is_in(table["part"], old_parts)).as_py():
-            return table
-        places = [moves.get(place, place) for place in places_of(table)]
-        for name, column in place_columns(places).items():
-            table = with_column(table, name, pa.array(column))
-        return table
-
-    used = set(edit(head.table("episodes"))["part"].unique().to_pylist())
-    if used.isdisjoint(part.name for part in written):
-        return None
-    return Change.of(head, "compact", edit={"episodes": edit}, parts=written)

@@ -14,7 +14,6 @@ from rollstore.storage.backends import Location, open_backend
 from rollstore.storage.backends.base import Backend
 from rollstore.storage.backends.checksums import read_sealed
 from rollstore.storage.catalog.digests import digests
-from rollstore.storage.catalog.tables import BUFFER
 from rollstore.storage.manifest import list_versions, read_manifest
 from rollstore.storage.parts.part import Part, Place, part_key
 from rollstore.storage.recordings.lookup import KnownTakes
@@ -90,7 +89,7 @@ def describe_verdict(verdict: Verdict) -> str:
         [
             "The store is damaged:",
             *(f"  {problem['object']} {problem['problem']}" for problem in verdict["problems"]),
-            "Restore these from a backup, or ingest the logs into a new store.",
+            "`rollstore repair` restores parts from their logs. Anything else needs a backup.",
         ]
     )
 
@@ -108,7 +107,7 @@ def _recording_damage(problems: list[Problem]) -> Iterator[None]:
 
 def _leaks(snapshot: Snapshot) -> list[str]:
     """Warn of recordings that are served in two splits, as release 0.1.0 could leave them."""
-    if BUFFER in snapshot.manifest.catalog:
+    if snapshot.is_checkpoint:
         return []
     episodes = KnownTakes(snapshot, {}).episodes
     served = episodes.select(["recording", "split", "id"]).filter(episodes["excluded"].is_null())

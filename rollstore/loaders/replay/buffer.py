@@ -14,7 +14,7 @@ from rollstore.arguments import whole_number
 from rollstore.episode import NEXT, Field, Ints, Values, shifted
 from rollstore.errors import BoundsError, UsageError
 from rollstore.loaders.replay.capacity import Capacity
-from rollstore.loaders.replay.checkpointing import Checkpointer
+from rollstore.loaders.replay.checkpointing import Checkpointer, LoaderStates
 from rollstore.loaders.replay.contents import BufferContents
 from rollstore.loaders.replay.incoming import Incoming
 from rollstore.loaders.replay.restoring import fill_from_store, restore_state
@@ -29,6 +29,9 @@ from rollstore.units import counted
 
 class _Stateful(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
+
+
+_Loaders = _Stateful | Sequence[_Stateful] | Mapping[str, _Stateful] | None
 
 
 class ReplayBuffer:
@@ -60,8 +63,8 @@ class ReplayBuffer:
         self._state = BufferState(Capacity.of(capacity, unit, usable), bool(ring), usable)
         self._lock = threading.RLock()
         self._checkpointer = Checkpointer()
-        self.loader_state: dict[str, Any] | None = None
-        """After `restore`, the state of the loader that was given to `checkpoint`."""
+        self.loader_state: LoaderStates = None
+        """After `restore`, the state of what `checkpoint` got: a loader, a list or a dict."""
 
     @classmethod
     def from_store(
@@ -92,16 +95,15 @@ class ReplayBuffer:
         buffer.loader_state = restored.loader_state
         return buffer
 
-    def checkpoint(self, path: str | os.PathLike[str], loader: _Stateful | None = None) -> int:
+    def checkpoint(self, path: str | os.PathLike[str], loader: _Loaders = None) -> int:
         """Commit the buffer, and a loader's state with it, as a version of the store at `path`.
 
-        Only episodes that changed since the last checkpoint are written. Returns the version.
+        `loader` may also be a list of loaders, or a dict of them by name. Only episodes that
+        changed since the last checkpoint are written. Returns the version.
         """
-        if loader is not None and not hasattr(loader, "state_dict"):
-            raise UsageError(f"loader must be a SegmentLoader, not {loader!r:.80}.")
         with self._lock:
-            loader_state = None if loader is None else loader.state_dict()
-            return self._checkpointer.save(self._state, path, loader_state)
+            states = None if loader is None else _states_of(loader)
+            return self._checkpointer.save(self._state, path, states)
 
     def add(self, episode: Mapping[str, Any]) -> int:
         """Add a whole episode, and give its id.
@@ -287,3 +289,16 @@ def _envs(envs: Sequence[Env] | None, rows: int) -> Sequence[Env]:
             f"{envs!r:.80}. For several steps of one environment, use `extend`."
         )
     return listed
+
+
+def _states_of(loaders: object) -> LoaderStates:
+    if isinstance(loaders, list | tuple):
+        return list(map(_states_of, loaders))
+    if isinstance(loaders, Mapping) and all(isinstance(name, str) for name in loaders):
+        return {name: _states_of(each) for name, each in loaders.items()}
+    if not hasattr(loaders, "state_dict"):
+        raise UsageError(
+            "loader must be a SegmentLoader, a list of them or a dict of them by name, not "
+            f"{loaders!r:.80}."
+        )
+    return loaders.state_dict()

@@ -21,6 +21,7 @@ from rollstore.storage.catalog.digests import content_columns, digests
 from rollstore.storage.catalog.splits import split_key, splits
 from rollstore.storage.catalog.tables import BUFFER, as_rows, place_columns
 from rollstore.storage.commit import Change, commit
+from rollstore.storage.manifest import CatalogFile
 from rollstore.storage.parts.part import PartInfo
 from rollstore.storage.parts.writer import EpisodeWriter
 from rollstore.storage.snapshot import Snapshot, writer_lease
@@ -29,11 +30,13 @@ from rollstore.storage.snapshot import Snapshot, writer_lease
 _BLOCK_BYTES = 16 << 20
 _SOURCE = "(buffer)"
 
+LoaderStates = Any  # None, a loader's state, or a list or dict of states.
+
 
 class LastCheckpoint(NamedTuple):
     """A buffer's last checkpoint in one store."""
 
-    commit_id: str
+    files: list[CatalogFile]  # Of its table `buffer`, which `compact` and `repair` leave alone.
     entries: Entries
 
 
@@ -43,13 +46,11 @@ class Checkpointer:
     def __init__(self) -> None:
         self.saved: dict[str, LastCheckpoint] = {}  # By store id.
 
-    def save(
-        self, state: BufferState, path: str | os.PathLike[str], loader: dict[str, Any] | None
-    ) -> int:
+    def save(self, state: BufferState, path: str | os.PathLike[str], loader: LoaderStates) -> int:
         with writer_lease(backend := open_backend(path), of_buffer=True):
             return self._commit(state, Snapshot.head(backend, of_buffer=True), loader)
 
-    def _commit(self, state: BufferState, head: Snapshot, loader: dict[str, Any] | None) -> int:
+    def _commit(self, state: BufferState, head: Snapshot, loader: LoaderStates) -> int:
         last = self.saved.get(head.manifest.store_id)
         if head.manifest.version and last is None:
             raise UsageError(
@@ -58,38 +59,35 @@ class Checkpointer:
             )
         entries = state.view().entries
         old, same = np.zeros(len(entries.id), np.int64), np.zeros(len(entries.id), bool)
-        if last and last.commit_id == head.manifest.commit_id and len(last.entries.id):
+        if last and last.files == head.manifest.catalog.get(BUFFER) and len(last.entries.id):
             old, same = find(last.entries.id, entries.id)
             for name in ("length", "origin", "ending"):
                 same &= getattr(last.entries, name)[old] == getattr(entries, name)
 
-        kept = head.table("episodes").take(old[same])
         added, parts = _write(state, np.flatnonzero(~same), head.backend)
-        change = Change(
-            operation="checkpoint",
-            schema={name: field for name, field in state.fields.items() if is_core(name)},
-            recipe={},
-            next_episode_id=max(state.contents.next_id, head.manifest.next_episode_id),
-            append={
-                "episodes": pa.concat_tables([kept, *added]).sort_by("id"),
-                BUFFER: state_to_table(
-                    {**state.checkpoint_state(), "loader": swap_arrays_and_tensors(loader)}
-                ),
-            },
-            parts=[*head.parts.values(), *parts],
-            catalog={},
+        rest = state_to_table(
+            {**state.checkpoint_state(), "loader": swap_arrays_and_tensors(loader)}
         )
 
-        def unless_raced(newest: Snapshot) -> Change:
-            if newest is not head:
+        def change_of(newest: Snapshot) -> Change:
+            if newest.manifest.catalog.get(BUFFER) != head.manifest.catalog.get(BUFFER):
                 raise StoreError(
                     f"Another process wrote to {head.backend.location} at the same time, so this "
                     "checkpoint was not made. Give each buffer a folder of its own."
                 )
-            return change
+            kept = newest.table("episodes").take(old[same])
+            return Change(
+                operation="checkpoint",
+                schema={name: field for name, field in state.fields.items() if is_core(name)},
+                recipe={},
+                next_episode_id=max(state.contents.next_id, head.manifest.next_episode_id),
+                append={"episodes": pa.concat_tables([kept, *added]).sort_by("id"), BUFFER: rest},
+                parts=[*newest.parts.values(), *parts],
+                catalog={},
+            )
 
-        manifest = commit(head, unless_raced, parts).after.manifest
-        self.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, entries)
+        manifest = commit(head, change_of, parts).after.manifest
+        self.saved[manifest.store_id] = LastCheckpoint(manifest.catalog[BUFFER], entries)
         return manifest.version
 
 

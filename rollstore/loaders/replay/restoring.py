@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from rollstore.episode import (
 from rollstore.errors import UsageError
 from rollstore.loaders.fields.output import Available
 from rollstore.loaders.replay.capacity import Capacity, Usage
-from rollstore.loaders.replay.checkpointing import Checkpointer, LastCheckpoint
+from rollstore.loaders.replay.checkpointing import Checkpointer, LastCheckpoint, LoaderStates
 from rollstore.loaders.replay.state import BufferState
 from rollstore.loaders.sources.store import StoreSource
 from rollstore.loaders.tensors import swap_arrays_and_tensors
@@ -38,7 +38,7 @@ _BLOCK_BYTES = 16 << 20
 class Restored(NamedTuple):
     state: BufferState
     checkpointer: Checkpointer
-    loader_state: dict[str, Any] | None
+    loader_state: LoaderStates
 
 
 class _EmptyEpisode(NamedTuple):
@@ -109,7 +109,9 @@ def restore_state(
     state.open_episodes = {each["env"]: each["id"] for each in saved["open"]}
     table.held["next_id"] = saved["next_id"]
     checkpointer = Checkpointer()
-    checkpointer.saved[manifest.store_id] = LastCheckpoint(manifest.commit_id, state.view().entries)
+    checkpointer.saved[manifest.store_id] = LastCheckpoint(
+        manifest.catalog[BUFFER], state.view().entries
+    )
     return Restored(state, checkpointer, swap_arrays_and_tensors(saved["loader"]))
 
 

@@ -18,7 +18,7 @@ from rollstore.logs.limits import over_limit
 from rollstore.recipe import Limits, Recipe, SplitSettings
 from rollstore.storage.catalog.derivations import done_by_name
 from rollstore.storage.catalog.ledger import Ledger
-from rollstore.storage.catalog.tables import BUFFER, with_column
+from rollstore.storage.catalog.tables import with_column
 from rollstore.storage.recordings.lookup import KnownTakes
 from rollstore.storage.snapshot import Snapshot, require_known
 from rollstore.tasks.merging.cuts import cuts_of
@@ -42,7 +42,7 @@ def read_store(
 
     The rows also have their labels, exclusions and splits. Derived values come as if logged.
     """
-    if BUFFER in snapshot.manifest.catalog:
+    if snapshot.is_checkpoint:
         raise SourceError(
             "It holds a replay buffer's checkpoints, whose episodes are parts of longer ones that "
             "change with each version. Write one out with `rollstore export`, and ingest that."
