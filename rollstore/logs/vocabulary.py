@@ -78,6 +78,8 @@ _EARLIER = re.compile(r"(?:previous|prev|old)(.+)")
 _NUMBERED = re.compile(r"(.*?[^\W\d_])(?:[_ .-]?(\d{1,9})|\[(\d{1,9})\])")
 _COMPONENT = re.compile(r"[_ .-]?(features?|feat|dim|vec|vector)$", re.I)
 _PREFIXED = re.compile(r"([a-z]{3,})[_ .-](.+)")
+# A word and a name, unless the word makes it a sum, a mask or the value of another step.
+_QUALIFIED = re.compile(r"(?!total|cum|sum|ep|prev|last|next|av|legal|num)([a-z]{3,})[_ -]([a-z]+)")
 # A column with one of these words tells of an observation or an action, and is no part of it.
 _ABOUT = re.compile(
     r"(?<![a-z])(mean|avg|std|var|min|max|(log_?)?prob[a-z]*|logits?|logp|mask|values?|entropy"
@@ -138,6 +140,12 @@ def may_be_blank(key: str) -> bool:
 
 def is_name_of(role: str, name: str) -> bool:
     return any(name in tier for tier in TIERS[role])
+
+
+def may_have_role(role: str, key: str) -> bool:
+    """Whether a key is a role's name after one more word, as `current_action` is."""
+    match = _QUALIFIED.fullmatch(key.lower())
+    return bool(match and match[2] in TIERS[role][0] and not _ABOUT.search(match[1]))
 
 
 def is_time_stamp(key: str) -> bool:

@@ -30,8 +30,9 @@ from rollstore.recipe import Recipe
 _MOST_PIECES_UNFINISHED = 10
 NO_BOUNDARIES = (
     "Nothing in it marks where episodes end, so it was read as one episode. If a key does, name it "
-    "in a recipe with roles.episode_id, roles.done, roles.not_done or roles.first. If none does, "
-    "cut.max_length makes several episodes of it."
+    "in a recipe with roles.episode_id, roles.done, roles.not_done or roles.first, or with "
+    "roles.time if it counts each episode's steps. If none does, cut.max_length makes several "
+    "episodes of it."
 )
 
 

@@ -18,8 +18,10 @@ from rollstore.logs.layouts.helpers.dataset_writers import (
     with_known_dummy_row,
 )
 from rollstore.logs.layouts.helpers.dummy_rows import realign
+from rollstore.logs.layouts.helpers.flags import warn_of_unnamed_flag
 from rollstore.logs.layouts.helpers.locate import NoStepsError, locate, why_no_log
 from rollstore.logs.layouts.helpers.meta import shared_meta
+from rollstore.logs.layouts.helpers.numbered_episodes import with_numbered_episodes
 from rollstore.logs.layouts.helpers.padding import drop_padding
 from rollstore.logs.layouts.helpers.rlds_steps import with_rlds_dummy_row
 from rollstore.logs.layouts.helpers.scaled_actions import NOTHING_TO_UNSCALE
@@ -59,6 +61,7 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
         name, tree = custom
         findings.decided("read.layout", name, "a plugin recognised it")
         recipe = recipe.changed("read", layout="auto", key=None)
+    tree = with_numbered_episodes(tree, recipe)
     recipe = with_column_roles(tree, recipe, findings)
     if recipe.read.key is None and not way_in(unbox(tree), recipe):
         tree, recipe, agents = stack_agents(tree, recipe, findings)
@@ -80,6 +83,7 @@ def read_tapes(tree: Tree, recipe: Recipe, findings: Findings) -> list[Tape]:
     for tape in LAYOUTS[name].read(node, recipe, findings):
         if tape.rows:
             tape = replace(tape, layout=name, constants={**meta, **tape.constants, **named})
+            warn_of_unnamed_flag(tape, recipe, findings)
             tapes.append(drop_padding(tape, recipe, findings))
     if isinstance(node, RldsEpisodes):
         recipe = with_rlds_dummy_row(tapes, recipe, findings)

@@ -8,6 +8,7 @@ import numpy as np
 from rollstore.episode import Bools, Ints, Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import all_in_row, any_in_row
+from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.vocabulary import (
     ALL_AGENTS,
@@ -237,3 +238,17 @@ def _dac_mask(tape: Tape) -> Values | None:
             if mask.dtype.kind in "if" and (mask == -1).any() and np.isin(mask, (-1, 0, 1)).all():
                 return mask
     return None
+
+
+def warn_of_unnamed_flag(tape: Tape, recipe: Recipe, findings: Findings) -> None:
+    """Warn if a log has no end flag by name, and a boolean is set on just each last row."""
+    is_settled = any(getattr(recipe.roles, role) is not None for role in ("done", "terminated"))
+    if is_settled or tape.ends is None or len(tape.ends) < 2 or tape.roles.keys_of(*SIGNALS):
+        return
+    for key, array in tape.steps.items():
+        may_be_flag = array.dtype == bool and array.ndim == 1 and key not in tape.roles.role
+        if may_be_flag and np.array_equal(np.flatnonzero(array[:]) + 1, tape.ends):
+            findings.doubt(
+                f"'{key}' is set on the last row of each episode. If it is their end flag, set "
+                f'roles.done = "{key}" in a recipe; if not, roles.done = false.'
+            )

@@ -19,6 +19,7 @@ from rollstore.logs.layouts.helpers.columns import (
     leaves,
     unbox,
 )
+from rollstore.logs.layouts.helpers.numbered_episodes import episode_lengths
 from rollstore.logs.layouts.helpers.roles import names_steps
 from rollstore.logs.layouts.helpers.step_records import as_groups, as_step_list
 from rollstore.logs.layouts.helpers.unnamed import tuples_in
@@ -132,9 +133,11 @@ def why_no_log(node: Tree, recipe: Recipe) -> str:
         keys = listing(_keys_to_offer(node), _MOST_KEYS_SHOWN)
         if any(map(_WEIGHTS.fullmatch, _all_keys(first, _DEEPEST_WEIGHTS))):
             return f"It holds model weights, not episodes (its keys are {keys}). Leave it out."
+        episodes = 'If the numbers count episodes, set read.layout = "groups". Otherwise name'
+        name = episodes if episode_lengths(node) else "Name"
         return (
-            f"None of its keys names an observation or an action. They are {keys}. "
-            'Name them in a recipe: roles.observation = "KEY" and roles.action = "KEY". For a '
+            f"None of its keys names an observation or an action. They are {keys}. {name} "
+            'them in a recipe: roles.observation = "KEY" and roles.action = "KEY". For a '
             'vector that is spread over several keys, give a list: ["KEY", "KEY"].'
         )
     if isinstance(first, ARRAYS) and isinstance(node, tuple):

@@ -1,6 +1,6 @@
 """Which key of a log plays which role, judged by its name unless the recipe says."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +24,7 @@ from rollstore.logs.vocabulary import (
     is_earlier_twin,
     is_gym_timeout,
     is_name_of,
+    may_have_role,
     numbered,
     plain,
     twin_stem,
@@ -71,6 +72,8 @@ class Roles:
         self._earlier = [head for head in _heads(keys) if is_open and is_earlier_twin(head, seen)]
         if chosen.next_observation is False:
             self.twins = {k: v for k, v in self.twins.items() if self.role.get(v) != "observation"}
+        self._spare = [key for key in keys if key not in self.role and key not in self.twins]
+        self._unfilled = {*CORE_ROLES, "next_observation"} - settled - self.key.keys()
 
     def name(self, key: str) -> str:
         """What a key is called in the store."""
@@ -104,7 +107,28 @@ class Roles:
                 f'recipe; if not, roles.observation = "{seen}".'
             )
         if "observation" not in self.key:
-            findings.warn("No key was taken for the observation. roles.observation can name one.")
+            heads = _heads(self._spare)
+            spare = f", or list several, of {listing(heads)}" if len(heads) > 1 else ""
+            findings.warn(
+                f"No key was taken for the observation. roles.observation can name one{spare}."
+            )
+        for role, key in self._candidates():
+            findings.doubt(
+                f"No key was taken for the {role.replace('_', ' ')}. If it is '{key}', set "
+                f'roles.{role} = "{key}" in a recipe; if not, roles.{role} = false.'
+            )
+
+    def _candidates(self) -> Iterator[tuple[str, str]]:
+        """Each role that no key has, with a key whose name suggests it without proving it."""
+        for role in ("action", "reward"):
+            likely = [key for key in self._spare if may_have_role(role, key)]
+            if role in self._unfilled and len(likely) == 1:
+                yield role, likely[0]
+        seen = self.key.get("observation", "")
+        following = [key for key in self._spare if key[:-1] == seen[:-1] and numbered(key)]
+        is_pair = seen.endswith("0") and following == [f"{seen[:-1]}1"]
+        if is_pair and "next_observation" in self._unfilled and not self.twins:
+            yield "next_observation", following[0]
 
     def _twin(self, key: str, keys: tuple[str, ...]) -> str | None:
         """The key whose next values this key holds, going by its name. The log may lack it."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.flags import flagged_ends
+from rollstore.logs.layouts.helpers.roles import named_keys
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.vocabulary import STEP_COUNTERS, plain
 from rollstore.recipe import Recipe
@@ -18,8 +19,10 @@ def with_counted_ends(tape: Tape, recipe: Recipe, findings: Findings) -> Tape:
     is_indexed = tape.ends is not None and id_key not in tape.steps
     if is_settled or is_indexed or tape.later or tape.observation_twins():
         return tape
+    named = named_keys(recipe.roles).get("time")
     for key, array in tape.steps.items():
-        if plain(key) not in STEP_COUNTERS or array.ndim != 1 or array.dtype.kind not in "iuf":
+        is_counter = plain(key) in STEP_COUNTERS or key == named
+        if not is_counter or array.ndim != 1 or array.dtype.kind not in "iuf":
             continue
         counts = array[:]
         starts = np.flatnonzero(counts[1:] != counts[:-1] + 1) + 1
