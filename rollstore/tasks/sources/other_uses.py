@@ -7,6 +7,7 @@ from pathlib import Path
 from rollstore.errors import SourceError
 from rollstore.logs.containers import Container
 from rollstore.logs.containers.rlds import is_shard_name
+from rollstore.logs.layouts.helpers.locate import NoStepsError
 from rollstore.logs.limits import Allowance
 from rollstore.logs.tree import MetadataError, Tree
 from rollstore.tasks.sources.source import Source
@@ -39,6 +40,7 @@ def failing_no_run(container: Container) -> Container:
         except SourceError as error:
             if isinstance(error, MetadataError) and error.may_be_stray:
                 raise
-            raise PassedOverError(f"{PASSED_OVER} {error}") from error
+            is_model = isinstance(error, NoStepsError) and container.name == "pickle"
+            raise PassedOverError(error if is_model else f"{PASSED_OVER} {error}") from error
 
     return container._replace(open_tree=open_tree)
