@@ -52,6 +52,7 @@ def test_it_is_refused_only_if_it_was_asked_for(work, write):
     log, stray = work.save("log.npz", flat(episodes(3, 5))), write(work.logs)
     summary = work.ingest()
     assert {each["status"] for each in summary["sources"]} == {"ingested", "ignored"}
-    assert f"{stray.name}: It looks like a log, and was not read." in "".join(summary["warnings"])
+    warning = f"{stray.name}: It looks like a log, and was not read."
+    assert (warning in "".join(summary["warnings"])) == (write is not scaler)
     asked = rollstore.ingest([log, stray], work.folder / "other")["sources"]
     assert {each["status"] for each in asked} == {"ingested", "refused"}
