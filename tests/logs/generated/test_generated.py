@@ -130,6 +130,11 @@ def test_a_blank_row_or_two_do_not_make_agents_into_episodes(seed, tmp_path):
     assert outcome(generate("agents", seed)[1], tmp_path / "log") != WRONG
 
 
+@pytest.mark.parametrize("seed", [217, 272, 273, 438, 589, 829, 1012, 1029, 1197])
+def test_chance_in_a_few_tuples_does_not_hide_their_order(seed, tmp_path):
+    assert outcome(generate("list_of_tuples", seed)[1], tmp_path / "log") != WRONG
+
+
 @pytest.mark.parametrize("name", ["flat_arrays", "list_of_episodes", "vector", "ring"])
 def test_ordinary_logs_need_no_recipe(name, tmp_path):
     """Refusing more is no way to pass the test above."""

@@ -84,12 +84,15 @@ def infer_order(tuples: list[Any], layout: str, findings: Findings) -> Order:
                 + _advice(others, settings)
             )
         return order
+    # So can an action, a reward or a flag. By custom the state comes first.
+    following = [pair for pair in following if 0 in pair or not set(pair) <= set(parts.scalars)]
     if following:
         orders = [order for pair in following for order in readings[pair].orders]
         advice = _advice(orders, settings)
     else:
         # A discrete action can look like a discrete state, and it is more often second.
-        twins = sorted((p for p in pairs if p[0] == 0), key=lambda p: (p[1] == 1, p[1] != 3))
+        twins = [pair for pair in pairs if pair[0] == 0]
+        twins.sort(key=lambda pair: (readings[pair].breaks_off, pair[1] == 1, pair[1] != 3))
         kept = [*settings, 'cut.next_observation = "keep"']  # The tuples may be shuffled.
         offers = [
             _advice(readings[pair].orders, kept if readings[pair].breaks_off else settings)
@@ -176,9 +179,10 @@ def _reading(parts: _Parts, states: tuple[int, ...]) -> _Reading:
     named = dict(zip(("observation", "next_observation"), states, strict=False))
     if settled:
         orders = [choices[0] | each for each in _flag_roles(flags, ended | breaks)]
-        orders += _with_flag_as_reward(parts, choices[0], flags, possible)
+        orders += _with_flag_as_reward(parts, choices[0], flags, possible, breaks)
     else:
-        flags = sorted(flags + _likely_flags(parts, rest, 2 - len(flags)), key=_POSITION)
+        likely = [_likely_flag(parts, i, breaks) for i in reversed(rest[2:]) if i in parts.binary]
+        flags = sorted(flags + likely[: 2 - len(flags)], key=_POSITION)
         ended = _ended(parts, flags)
         choices = _action_and_reward(parts, [i for i in rest if i not in map(_POSITION, flags)])
         orders = [one | each for each in _flag_roles(flags, ended | breaks) for one in choices]
@@ -279,17 +283,23 @@ def _flag_roles(flags: list[_Flag], ends: Bools) -> list[Order]:
 
 
 def _with_flag_as_reward(
-    parts: _Parts, order: Order, flags: list[_Flag], possible: list[_Flag]
+    parts: _Parts, order: Order, flags: list[_Flag], possible: list[_Flag], breaks: Bools
 ) -> list[Order]:
     """The other order, if a lone flag that is no bool could as well be a reward."""
     if len(flags) != 1 or flags[0].position in parts.bools:
         return []
     swapped = order | {"reward": flags[0].position}
-    rival = next((flag for flag in possible if flag.position == order.get("reward")), None)
-    if rival is None:
-        return [] if "reward" in order else [swapped]
-    earlier, later = sorted((rival, flags[0]), key=_POSITION)
-    open_question = earlier.ended.any() and not later.ended.any()
+    if "reward" not in order:
+        return [swapped]
+    if order["reward"] not in parts.binary:
+        return []
+    rival = next((flag for flag in possible if flag.position == order["reward"]), None)
+    if rival is None:  # It fits less well, but by custom the flag comes after the reward.
+        rival = _likely_flag(parts, order["reward"], breaks)
+        open_question = rival.position > flags[0].position
+    else:
+        earlier, later = sorted((rival, flags[0]), key=_POSITION)
+        open_question = bool(earlier.ended.any() and not later.ended.any())
     return [swapped | {rival.role: rival.position}] if open_question else []
 
 
@@ -307,14 +317,17 @@ def _action_and_reward(parts: _Parts, rest: list[int]) -> list[Order]:
     return orders[:1] if customary else orders
 
 
-def _likely_flags(parts: _Parts, rest: list[int], most: int) -> list[_Flag]:
-    """The last positions of 0 and 1. Nothing proves that they are flags, so they are advice."""
-    flags = []
-    for i in [i for i in reversed(rest[2:]) if i in parts.binary][:most]:
-        values = parts.binary[i]
-        is_mask = i not in parts.bools and values.mean() > _MOST_DONE
-        flags.append(_Flag(i, "not_done", ~values) if is_mask else _Flag(i, "done", values))
-    return flags
+def _likely_flag(parts: _Parts, position: int, breaks: Bools) -> _Flag:
+    """A position of 0 and 1 as a flag. Nothing proves that it is one, so it is only advice.
+
+    It marks an end with the value that it has wherever the states break off, or else the rarer one.
+    """
+    values = parts.binary[position]
+    at_breaks = set(values[:-1][breaks[:-1]].tolist())
+    is_mask = at_breaks == {False} if len(at_breaks) == 1 else values.mean() > _MOST_DONE
+    if is_mask and position not in parts.bools:
+        return _Flag(position, "not_done", ~values)
+    return _Flag(position, "done", values)
 
 
 def _describe(item: Any) -> str:
