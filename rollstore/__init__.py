@@ -7,6 +7,7 @@ from rollstore.errors import DamagedStoreError, EpisodeError, IngestError, Rolls
 from rollstore.release import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rollstore.auditing import audit
     from rollstore.collecting.writer import Writer, writer
     from rollstore.exporting import export
     from rollstore.logs.plugins import register_check, register_layout
@@ -23,6 +24,7 @@ __all__ = [
     "RollstoreError",
     "Store",
     "Writer",
+    "audit",
     "export",
     "ingest",
     "inspect",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "Store": "storage.store.Store",
     "Writer": "collecting.writer.Writer",
+    "audit": "auditing.audit",
     "export": "exporting.export",
     "ingest": "tasks.direct.ingest",
     "inspect": "tasks.inspection.inspect",

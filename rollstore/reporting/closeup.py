@@ -5,10 +5,11 @@ from math import prod
 
 import numpy as np
 
+from rollstore.cameras.shapes import is_image
 from rollstore.episode import FLAGS, Field, Kind
 from rollstore.reporting import charts
 from rollstore.reporting.fields import importance
-from rollstore.reporting.frames import is_image, picture, thumbnails
+from rollstore.reporting.frames import picture, thumbnails
 from rollstore.reporting.measures import drawable, real, spaced
 from rollstore.reporting.sampling import LARGEST_STEP, affordable_chunks, read_rows
 from rollstore.storage.parts.part import Part, Place

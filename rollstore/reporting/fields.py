@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
+from rollstore.cameras.shapes import is_image
 from rollstore.episode import CORE_ROLES, FLAGS, Field, Floats, Kind, Values
 from rollstore.progress import meter
 from rollstore.reporting import charts
-from rollstore.reporting.frames import is_image
 from rollstore.reporting.measures import Spread, bin_edges, binned, drawable, finite, real, spread
 from rollstore.reporting.sampling import LARGEST_STEP, FieldSampler, Sample
 from rollstore.storage.selection import Selection

@@ -1,4 +1,4 @@
-"""Telling images from other fields by their shape, and turning them into thumbnails."""
+"""Turning images into thumbnails."""
 
 import io
 from collections.abc import Sequence
@@ -6,37 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.image import imsave
 
-from rollstore.episode import Field, Kind, Values
+from rollstore.cameras.shapes import MOST_CHANNELS, channels_last
+from rollstore.episode import Field, Values
 from rollstore.reporting.charts import data_url
 from rollstore.reporting.measures import drawable, finite
 
 _SIDE = 128  # The most pixels along a thumbnail's side.
 _PNG_BYTES = 10_000  # A thumbnail that is larger as PNG is saved as JPEG.
-_CHANNELS = 16  # A longer axis is not taken for channels.
-_MOST_ASPECT = 4  # A longer and thinner array is not taken for an image.
 _LABEL_LIMIT = 16  # Bytes that are all below this are labels, which would look black.
-
-
-def is_image(field: Field) -> bool:
-    if field.kind is Kind.FRAMES:
-        return True
-    if field.numpy_dtype.kind not in "biuf" or not 2 <= len(field.shape) <= 5:
-        return False
-    shape = field.shape[-3:]
-    if len(shape) == 3:
-        shape = shape[:2] if _channels_last(shape) else shape[1:]
-    return min(shape) >= _least_side(field) and max(shape) <= _MOST_ASPECT * min(shape)
 
 
 def picture(step: Values) -> tuple[Values, bool]:
     """One step of an image field as a small (H, W, 3) array, and whether it is one of a stack."""
     frames = step.reshape(-1, *step.shape[-3:])
     frame = np.atleast_3d(frames[-1])
-    if not _channels_last(frame.shape):
+    if not channels_last(frame.shape):
         frame = np.moveaxis(frame, 0, -1)
     if frame.shape[2] == 4 and _is_alpha(frame):
         frame = frame[..., :3]
-    shown = 1 if frame.shape[2] % 3 or frame.shape[2] > _CHANNELS else 3
+    shown = 1 if frame.shape[2] % 3 or frame.shape[2] > MOST_CHANNELS else 3
     stride = -(-max(frame.shape[:2]) // _SIDE)
     small = drawable(frame[::stride, ::stride, -shown:])
     return np.broadcast_to(small, (*small.shape[:2], 3)), len(frames) > 1 or frame.shape[2] > shown
@@ -51,19 +39,6 @@ def thumbnails(pictures: Sequence[Values], field: Field) -> tuple[list[str], boo
     black, span = (low, high - low or 1) if stretched else (0, white)
     levels = (np.nan_to_num((each - black) / span) * 255 for each in pictures)
     return [_encode(each.round().astype(np.uint8)) for each in levels], stretched
-
-
-def _least_side(field: Field) -> int:
-    """The shortest side, in pixels, with which a field is still taken for an image."""
-    if field.dtype == "uint8":
-        return 7
-    if len(field.shape) == 2:  # A small matrix of floats more likely has a row for each agent.
-        return 32
-    return 16
-
-
-def _channels_last(shape: tuple[int, ...]) -> bool:
-    return shape[2] <= _CHANNELS and (shape[2] < shape[0] or shape[0] == shape[1])
 
 
 def _is_alpha(frame: Values) -> bool:

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from rollstore.cameras.shapes import is_image
 from rollstore.episode import Field
-from rollstore.reporting.frames import is_image, picture, thumbnails
+from rollstore.reporting.frames import picture, thumbnails
 
 RGB = np.random.default_rng(0).integers(0, 256, (32, 40, 3), np.uint8)
 GREY, CHW = RGB[..., :1].repeat(3, axis=2), RGB.transpose(2, 0, 1)
