@@ -20,6 +20,7 @@ from rollstore.cameras.shapes import is_image
 
 MOST_EPISODES = 60  # Of each log, in a trial.
 EPISODES_PER_FAULT = 3
+FEWEST_STEPS = 10  # In a log's average episode.
 LONGEST_SIDE = 128  # Larger frames are thinned out, to save time.
 
 
@@ -129,10 +130,8 @@ def trial(store, folder, rng):
     (recipe := folder / "recipe.toml").write_text("split.val = 0.3")
     with rollstore.writer(folder / "store", recipe=recipe) as writer:
         for episode in episodes:
-            writer.add(
-                episode
-                | {"truncated": np.arange(steps := len(episode[planter.action])) == steps - 1}
-            )
+            steps = len(episode[planter.action])
+            writer.add(episode | {"truncated": np.arange(steps) == steps - 1})
     planted = rollstore.open(folder / "store")
     splits = planted.episodes["split"].to_pylist()
     findings = rollstore.audit(planted)["findings"]
@@ -155,10 +154,8 @@ def main(folder, trials, seed):
         findings, missed = rollstore.audit(store)["findings"], Counter()
         flagged.update({each["id"]: each["check"] for each in reversed(findings)}.values())
         total += len(store)
-        has_numbers = any(
-            n.startswith("action") and f.dtype != "string" for n, f in store.fields.items()
-        )
-        for number in range(trials if has_numbers and store.num_steps >= 10 * len(store) else 0):
+        can_spoil = numbers_under(store, "action") and store.num_steps >= FEWEST_STEPS * len(store)
+        for number in range(trials if can_spoil else 0):
             rng = np.random.default_rng([seed, number, *name.encode()])
             with tempfile.TemporaryDirectory() as scratch:
                 for kind, found, top in trial(store, Path(scratch), rng):

@@ -1,4 +1,4 @@
-"""The public logs beside the repository, each ingested with the recipe that the docs give for it."""
+"""The public logs beside the repository, ingested with the recipes that the docs give."""
 
 import json
 import re

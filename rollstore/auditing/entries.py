@@ -41,7 +41,7 @@ class _Check:
         self._allowance = (all_but(worst, RARE) - ALARM / 2).clip(0)
 
     def scores(self, measures: Measures) -> Floats:
-        return self._norm.score(self._measure(measures)) - self._allowance
+        return np.asarray(self._norm.score(self._measure(measures)) - self._allowance)
 
 
 class EntryChecks:
@@ -90,7 +90,7 @@ class EntryChecks:
 
     def _holding(self, measures: Measures) -> Floats:
         steps = np.maximum(measures["steps"], self._usual["steps"]) + _CHANCE_STEPS
-        return np.log(measures["held"] / steps + _HELD_FLOOR)
+        return np.asarray(np.log(measures["held"] / steps + _HELD_FLOOR))
 
     def _spikiness(self, measures: Measures) -> Floats:
         return np.log(measures["leap"] / self._jump + 1)

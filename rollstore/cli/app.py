@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from rollstore.cli.audit import audit
 from rollstore.cli.cache import cache
 from rollstore.cli.derive import derive
 from rollstore.cli.episodes import exclude, quarantine, restore
@@ -29,7 +30,7 @@ app = typer.Typer(
 )
 for command in (
     *(inspect, ingest, serve),
-    *(info, report, export, verify, repair),
+    *(info, audit, report, export, verify, repair),
     *(quarantine, exclude, restore, label, derive),
     *(versions, diff, rollback, tag),
     *(compact, gc, cache),
