@@ -91,9 +91,9 @@ def manifest_key(version: int) -> str:
 
 
 def list_versions(backend: Backend) -> list[int]:
-    names = backend.names("versions")
-    manifests = (name for name in names if re.fullmatch(r"[0-9]{8}\.json", name))
-    return sorted(int(name.removesuffix(".json")) for name in manifests)
+    """Every commit and refresh asks this, so one search goes through all the names."""
+    names = "/".join(["", *backend.names("versions"), ""])
+    return sorted(map(int, re.findall(r"/([0-9]{8})\.json(?=/)", names)))
 
 
 def read_manifest(backend: Backend, version: int) -> Manifest:
