@@ -1,5 +1,6 @@
 """Registering the ingest deployment, and running it on its schedule until stopped."""
 
+import json
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -31,6 +32,7 @@ _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 # The server is asked for due runs a few times in each interval, but within these bounds.
 _POLLS_PER_INTERVAL = 4
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 10
+_MOST_PARAMETER_BYTES = 500_000  # A Prefect server takes little more, unless it is set to.
 
 
 def schedule_of(every: str | None, cron: str | None) -> Schedule:
@@ -57,6 +59,11 @@ def serve_ingest(
 
     `parameters` are the flow's, with absolute paths. `on_ready` is given the UI's address.
     """
+    if len(json.dumps(parameters)) > _MOST_PARAMETER_BYTES:
+        raise UsageError(
+            f"{len(parameters['sources']):,} sources are more than a deployment can hold. Give "
+            'their folder, or a glob in quotes such as "logs/*.pkl". Those also cover new files.'
+        )
     os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")  # For the runs' processes.
     with prefect_server(scheduling=True, port=port) as address:
         _take_over(name, parameters["into"])

@@ -1,12 +1,20 @@
 """The derive flow: find the episodes that wait, compute batches in parallel, commit once."""
 
-from prefect import flow, get_run_logger
+from prefect.runtime import flow_run
 from prefect.utilities.annotations import quote
 
 from rollstore.arguments import worker_count
 from rollstore.flows.fan_out import fan_out
-from rollstore.flows.reports import DERIVED_EVENT, emit, literal, save_artifact
+from rollstore.flows.reports import (
+    DERIVED_EVENT,
+    emit,
+    literal,
+    log_outcome,
+    log_warnings,
+    save_artifact,
+)
 from rollstore.flows.runners import require_dask
+from rollstore.flows.store_flow import store_flow
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import open_backend
@@ -31,7 +39,7 @@ _compute_task = step("compute", _compute)
 _commit_task = step("commit", publish_derivation)
 
 
-@flow(name="derive", persist_result=False)
+@store_flow
 def derive(
     store: str, function: str, name: str, workers: int | None = None, dask: str | None = None
 ) -> DerivationSummary:
@@ -45,7 +53,10 @@ def derive(
         meter().begin("Deriving", plan.episodes)
         results = fan_out(
             _compute_task,
-            [(batch, function) for batch in plan.batches],
+            [
+                OpaqueBatch((batch, function), f"batch {number} of {flow_run.name}")
+                for number, batch in enumerate(plan.batches, 1)
+            ],
             dask=dask,
             workers=at_once,
             limited=dask is None or workers is not None,
@@ -55,7 +66,8 @@ def derive(
         # `quote` keeps Prefect from searching every result for futures.
         summary: DerivationSummary = _commit_task(quote(plan), quote(results))
     text = describe_derivation(summary)
-    get_run_logger().info("%s", text)
+    log_outcome(text)
+    log_warnings(summary["warnings"])
     if summary["committed"]:
         emit(DERIVED_EVENT, backend, summary["version"], name=name, episodes=summary["episodes"])
     save_artifact("derive", store, *map(literal, text.splitlines()))

@@ -15,7 +15,7 @@ from rollstore.tasks.prefect_tasks import OpaqueBatch
 
 def fan_out(
     task: Task[..., Any],
-    batches: Sequence[object],
+    batches: Sequence[OpaqueBatch[Any]],
     *,
     dask: str | None,
     workers: int,
@@ -51,7 +51,7 @@ def fan_out(
 
 
 def _results(
-    task: Task[..., Any], batches: Sequence[object], runner: Runner, at_once: int
+    task: Task[..., Any], batches: Sequence[OpaqueBatch[Any]], runner: Runner, at_once: int
 ) -> Iterator[Any]:
     running: list[PrefectFuture[Any]] = []
     for batch in batches:
@@ -59,6 +59,6 @@ def _results(
             done = next(as_completed(running))
             running.remove(done)
             yield done.result()
-        running.append(runner.submit(task, {"sealed": OpaqueBatch(batch)}))
+        running.append(runner.submit(task, {"sealed": batch}))
     for done in as_completed(running):
         yield done.result()

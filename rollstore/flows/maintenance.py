@@ -2,12 +2,18 @@
 
 from typing import TypedDict
 
-from prefect import flow, get_run_logger
-
 from rollstore import upkeep
 from rollstore.arguments import whole_number
 from rollstore.errors import StoreError
-from rollstore.flows.reports import literal, save_artifact, table
+from rollstore.flows.reports import (
+    bounded,
+    literal,
+    log_outcome,
+    log_warnings,
+    save_artifact,
+    table,
+)
+from rollstore.flows.store_flow import store_flow
 from rollstore.flows.unattended import prepare_unattended
 from rollstore.tasks.prefect_tasks import step
 from rollstore.units import parse_seconds
@@ -23,19 +29,21 @@ class Maintenance(TypedDict):
     gc: Collection
 
 
-@flow(name="verify", persist_result=False)
+@store_flow
 def verify(store: str) -> Verdict:
     """Check every object and episode of a store's newest version. The run fails on damage."""
     prepare_unattended(store)
     verdict: Verdict = _verify(store)
-    blocks = table("Damage", verdict["problems"]) or [describe_verdict(verdict)]
-    save_artifact("verify", store, *blocks)
+    lines = describe_verdict(verdict).split("\n")
+    log_warnings(verdict["warnings"])
+    save_artifact("verify", store, *table("Damage", verdict["problems"]) or map(literal, lines))
     if verdict["problems"]:
-        raise StoreError(describe_verdict(verdict))
+        *damage, remedy = lines
+        raise StoreError("\n".join([*bounded(damage), remedy]))
     return verdict
 
 
-@flow(name="maintain", persist_result=False)
+@store_flow
 def maintain(
     store: str, keep: int = 1, grace: str | float = "7d", dry_run: bool = False
 ) -> Maintenance:
@@ -47,6 +55,6 @@ def maintain(
     removed = _gc(store, keep=keep, grace=grace, dry_run=dry_run)
     lines = [describe_compaction(merged)] if merged else []
     lines.append(describe_collection(removed))
-    get_run_logger().info("%s", " ".join(lines))
+    log_outcome(" ".join(lines))
     save_artifact("maintain", store, *map(literal, lines))
     return Maintenance(compact=merged, gc=removed)

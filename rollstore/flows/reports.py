@@ -1,49 +1,73 @@
-"""What a run leaves on the Prefect server: artifacts for people, and an event for automations."""
+"""What a run leaves on the Prefect server: logs and artifacts for people, events for automations.
+
+Text from logs stays text in all of them, and none grows with the number of sources.
+"""
 
 import re
 import uuid
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 from prefect import get_run_logger
-from prefect.artifacts import create_markdown_artifact
+from prefect.artifacts import Artifact, create_markdown_artifact
 from prefect.events import emit_event
 
-from rollstore.errors import IngestError
 from rollstore.storage.backends.base import Backend
-from rollstore.storage.manifest import read_manifest
-from rollstore.storage.snapshot import stored_recipe
-from rollstore.summary import Summary, counts, headline
-from rollstore.tasks.plan import Plan
+from rollstore.storage.manifest import Manifest, read_manifest
 from rollstore.text import visible
 
 EVENT = "rollstore.episodes.changed"
 DERIVED_EVENT = "rollstore.episodes.derived"
+SET_ASIDE_EVENT = "rollstore.logs.set-aside"
 _MOST_ROWS = 500  # In one table of an artifact.
+_MOST_LINES = 20  # Of one list in a log or an event.
+_LONGEST_LINE = 1000
+
+_Row = TypeVar("_Row", bound=Mapping[str, Any])
+
+
+def one_line(text: object) -> str:
+    """Text with its control characters spelled out, and without its middle if it is long."""
+    line, half = visible(str(text)), _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} ... {line[-half:]}"
+
+
+def bounded(lines: Sequence[str]) -> list[str]:
+    """The first lines, each cut short, and the number of the others."""
+    return [*map(one_line, lines[:_MOST_LINES]), *_the_rest(lines, _MOST_LINES)]
+
+
+def log_outcome(text: str) -> None:
+    get_run_logger().info("%s", "\n".join(bounded(text.split("\n"))))
+
+
+def log_warnings(warnings: Sequence[str]) -> None:
+    for line in bounded(warnings):
+        get_run_logger().warning("%s", line)
 
 
 def literal(text: object) -> str:
     """Escape text so that Markdown shows it as it is, in a paragraph or in a table's cell."""
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", visible(str(text)))
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", one_line(text))
 
 
 def table(title: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """A heading and a table, as blocks of Markdown. No blocks if there are no rows."""
-
-    def line(cells: Iterable[object]) -> str:
-        return f"| {' | '.join('' if cell is None else literal(cell) for cell in cells)} |"
-
     if not rows:
         return []
-    body = [line(rows[0]), "|" + "---|" * len(rows[0])]
-    body += [line(row.values()) for row in rows[:_MOST_ROWS]]
-    blocks = [f"## {title}", "\n".join(body)]
-    if len(rows) > _MOST_ROWS:
-        blocks.append(f"And {len(rows) - _MOST_ROWS:,} more.")
-    return blocks
+    body = [_table_line(rows[0]), "|" + "---|" * len(rows[0])]
+    body += [_table_line(row.values()) for row in rows[:_MOST_ROWS]]
+    return [f"## {title}", "\n".join(body), *_the_rest(rows, _MOST_ROWS)]
+
+
+def not_shown(rows: Sequence[_Row], markdown: str) -> list[_Row]:
+    """The rows that an earlier `table` did not have. Those that it cut off go by their number."""
+    shown = set(markdown.split("\n"))
+    if shown.issuperset(_the_rest(rows, _MOST_ROWS)):
+        rows = rows[:_MOST_ROWS]
+    return [row for row in rows if _table_line(row.values()) not in shown]
 
 
 def save_artifact(kind: str, store: str, *blocks: str) -> None:
@@ -52,9 +76,14 @@ def save_artifact(kind: str, store: str, *blocks: str) -> None:
     Artifacts of one kind and store share a key, so Prefect shows them as a history.
     """
     with best_effort():
-        key = f"{kind}-{xxhash.xxh32_hexdigest(store.encode())}"
         markdown = "\n\n".join([f"# {literal(store)}", *blocks])
-        create_markdown_artifact(markdown, key=key, description=kind.capitalize())
+        create_markdown_artifact(markdown, key=_key(kind, store), description=kind.capitalize())
+
+
+def last_artifact(kind: str, store: str) -> str:
+    """The Markdown that was last saved for a store, if any."""
+    artifact: Any = Artifact.get(_key(kind, store))
+    return str(artifact.data) if artifact else ""
 
 
 @contextmanager
@@ -63,48 +92,15 @@ def best_effort() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        get_run_logger().warning("A report could not be made: %s", error)
+        log_warnings([f"A report could not be made: {error}"])
 
 
-def report_ingestion(store: str, summary: Summary, error: str | None = None) -> None:
-    sources = summary["sources"]
-    statuses = Counter(each["status"] for each in sources)
-    totals: dict[str, Mapping[Any, Any]] = {
-        "Sources": statuses,
-        "Episodes": summary["episodes"],
-        "Rows": summary["rows"],
+def resource(backend: Backend, manifest: Manifest) -> dict[str, str]:
+    """A store, as the subject of an event."""
+    return {
+        "prefect.resource.id": f"rollstore.store.{manifest.store_id}",
+        "prefect.resource.name": backend.location,
     }
-    save_artifact(
-        "summary",
-        store,
-        literal(error or headline(summary)),
-        "\n".join(f"- {name}: {counts(numbers)}" for name, numbers in totals.items()),
-        *table("Sources", [each for each in sources if each["reason"]]),
-        *table("Warnings", [{"warning": each} for each in summary["warnings"]]),
-    )
-    set_aside = [
-        *table("Refused sources", [each for each in sources if each["status"] == "refused"]),
-        *table("Quarantined episodes", summary["quarantine"]),
-    ]
-    save_artifact("quarantine", store, *set_aside or ["This run set nothing aside."])
-
-
-@contextmanager
-def report_failure(store: str) -> Iterator[None]:
-    try:
-        yield
-    except IngestError as error:
-        report_ingestion(store, error.summary, "No episode could be read.")
-        raise
-
-
-def announce(plan: Plan, summary: Summary) -> None:
-    """Emit `EVENT` if a commit changed what a trainer would see."""
-    episodes, version = summary["episodes"], summary["version"]
-    resplit = plan.recipe.split != stored_recipe(plan.base).split
-    changed = episodes["added"] or episodes["replaced"] or episodes["removed"] or resplit
-    if version and summary["committed"] and changed:
-        emit(EVENT, plan.base.backend, version, episodes=episodes)
 
 
 def emit(event: str, backend: Backend, version: int, **details: object) -> None:
@@ -113,10 +109,19 @@ def emit(event: str, backend: Backend, version: int, **details: object) -> None:
         manifest = read_manifest(backend, version)
         emit_event(
             event,
-            resource={
-                "prefect.resource.id": f"rollstore.store.{manifest.store_id}",
-                "prefect.resource.name": backend.location,
-            },
+            resource(backend, manifest),
             payload={"store": backend.location, "version": version, **details},
             id=uuid.UUID(manifest.commit_id),
         )
+
+
+def _key(kind: str, store: str) -> str:
+    return f"{kind}-{xxhash.xxh32_hexdigest(store.encode())}"
+
+
+def _table_line(cells: Iterable[object]) -> str:
+    return f"| {' | '.join('' if cell is None else literal(cell) for cell in cells)} |"
+
+
+def _the_rest(items: Sequence[object], shown: int) -> list[str]:
+    return [f"And {len(items) - shown:,} more."] if len(items) > shown else []

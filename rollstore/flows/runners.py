@@ -1,9 +1,12 @@
 """Where a flow's batches are read: on its own task runner, or on Dask."""
 
 import logging
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
+from multiprocessing import resource_tracker
 from typing import Any
 
 from prefect.context import FlowRunContext
@@ -44,7 +47,8 @@ def task_runner(dask: str | None, workers: int) -> Iterator[Runner]:
     )
     with runner:
         try:
-            runner.client.scheduler_info()
+            with _shielded_start() if dask == "local" else nullcontext():
+                runner.client.scheduler_info()
         except (OSError, ValueError) as error:
             raise UsageError(
                 f'Cannot reach Dask at {dask}: {str(error).rstrip(".")}. Give "local", or the '
@@ -57,3 +61,26 @@ def task_runner(dask: str | None, workers: int) -> Iterator[Runner]:
                 "One batch killed every Dask worker that tried it, so nothing was "
                 "committed. Give the workers more memory, and see their logs."
             ) from error
+
+
+@contextmanager
+def _shielded_start() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends, and keep it from the processes that start within it.
+
+    A terminal sends it to all of them, and a cluster that is half started cannot be closed. They
+    inherit the blocked signal, so that only this process acts on it, by closing the whole cluster.
+    """
+    if threading.current_thread() is not threading.main_thread():  # No other can set a handler.
+        yield
+        return
+    resource_tracker.ensure_running()  # Its start would unblock the signal.
+    pressed: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
