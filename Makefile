@@ -1,9 +1,10 @@
 PYTHON ?= python3
 DEVICE ?= cuda
+LOWEST ?= build/lowest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install test lint demo bench bench-samplers bench-adding bench-memory check-cuda
+.PHONY: install test test-lowest lint demo bench bench-samplers bench-adding bench-memory check-cuda
 
 install: .venv/.installed
 
@@ -26,6 +27,24 @@ lint: install
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The lowest Prefect sets no upper bounds on these, and its server fails on their newest releases.
+PREFECT_CONTEMPORARIES := fastapi==0.128.0 pydocket==0.17.2 fakeredis==2.33.0 redis==7.1.0 \
+	sqlalchemy==2.0.46
+
+# Every lower bound in pyproject.toml becomes a pin. pip takes too long to resolve those.
+$(LOWEST)/.installed: pyproject.toml Makefile
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	sed -n '/^dependencies/,/^lightning/p' pyproject.toml | grep -o '[a-z0-9-]*>=[0-9.]*' \
+		| sed 's/>=/==/' > $(LOWEST)/pins.txt
+	printf '%s\n' $(PREFECT_CONTEMPORARIES) >> $(LOWEST)/pins.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/pins.txt \
+		--compile-bytecode --editable ".[dev]"
+	touch $@
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile
 
 demo: install
 	rm -rf build/demo
