@@ -132,6 +132,14 @@ def test_serve_checks_its_arguments_first(work, arguments, status, words):
     assert (result.returncode, words in result.stderr) == (status, True)
 
 
+def test_serve_refuses_more_sources_than_a_deployment_holds(work):
+    sources = [work.save(f"{'x' * 80}.pkl", episodes(2))] * 6000
+    result = cli("serve", *sources, "--into", work.path, "--every", "1m")
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert line.startswith("error: 6,000 sources are more than a deployment can hold.")
+
+
 def test_a_process_worker_runs_the_deployments_of_prefect_yaml(work, prefect_api):
     work.save("a.pkl", episodes(2, 3))
     (work.folder / "prefect.yaml").write_text(python("-m", "rollstore.deployments").stdout)
@@ -168,7 +176,7 @@ def test_a_process_worker_runs_the_deployments_of_prefect_yaml(work, prefect_api
 
 
 def test_the_documented_trigger_starts_training_on_the_new_version(work, prefect_api):
-    [trigger] = blocks(ROOT / "docs/operating.md", "yaml")
+    _, trigger = blocks(ROOT / "docs/operating.md", "yaml")
     (work.folder / "train.py").write_text(
         "from prefect import flow\n@flow\ndef train(version: int): ..."
     )

@@ -1,5 +1,7 @@
 """The derive flow and its command, against a real server."""
 
+import re
+
 import pytest
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -7,6 +9,7 @@ import rollstore
 from rollstore import flows
 from rollstore.flows.reports import DERIVED_EVENT
 from tests.flows.test_flows import artifacts, shown_text
+from tests.flows.test_ingestion import newest_run
 from tests.support import ask, cli, episodes, wait_for
 from tests.upkeep.derivation import functions
 from tests.upkeep.derivation.functions import assert_relabelled
@@ -24,6 +27,7 @@ def test_batches_become_one_version_with_an_artifact_and_an_event(work, api):
     assert flows.derive(*arguments, workers=3)["episodes"] == 4
     assert_relabelled(work.store)
     assert len(list(work.path.glob("parts/*"))) == 2
+    assert re.fullmatch(r"a_b_\.c in \S+/store", newest_run(api)["name"])
     left = artifacts(api)
     assert left["progress"] == 100
     assert "Committed version 2, with 'a_b_.c' derived for 4 episodes." in shown_text(

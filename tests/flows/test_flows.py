@@ -13,6 +13,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 import rollstore
 from rollstore import flows
 from rollstore.flows.reports import EVENT, table
+from rollstore.loaders import ReplayBuffer
 from rollstore.logs import plugins
 from rollstore.storage.backends import local
 from rollstore.tasks import plan, prefect_tasks
@@ -97,6 +98,17 @@ def test_maintain_and_verify(work, api):
     with pytest.raises(rollstore.RollstoreError, match="fails its checksum"):
         flows.verify(str(work.path))
     assert "fails its checksum" in shown_text(artifacts(api)["verify"])
+
+
+def test_maintain_keeps_a_buffer_s_checkpoints_small(work):
+    buffer = ReplayBuffer(100)
+    for number in range(3):
+        buffer.add({"action": [number] * 4})
+        buffer.checkpoint(work.path)
+    done = flows.maintain(str(work.path), grace="0")
+    assert (done["compact"]["parts_after"], done["gc"]["expired"]) == (1, [1, 2, 3])
+    assert len(list(work.path.glob("parts/*"))) == 1
+    assert ReplayBuffer.restore(work.path).ids == buffer.ids
 
 
 def save_batches(work, monkeypatch, count):

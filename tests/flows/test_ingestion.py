@@ -12,11 +12,12 @@ import urllib.parse
 import urllib.request
 from contextlib import closing
 
+import psutil
 import pytest
 
 import rollstore
 from rollstore import upkeep
-from tests.support import ask, cli, episode, episodes
+from tests.support import ask, cli, episode, episodes, wait_for
 from tests.tasks.committing.test_rereading import MISREADINGS, misreading
 
 
@@ -37,12 +38,12 @@ def test_the_flow_fans_out_and_gives_what_the_direct_path_gives(work, prefect_ap
     assert rollstore.open(work.folder / "flow").episodes == work.store.episodes
 
     run = newest_run(prefect_api)
-    assert run["state_type"] == "COMPLETED"
+    assert (run["state_type"], run["state_name"]) == ("COMPLETED", "Partial")
     query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
     deadline, steps = time.monotonic() + 60, []
     while "commit" not in steps and time.monotonic() < deadline:  # Task runs are recorded later.
         time.sleep(0.2)
-        steps = [task["name"].split("-")[0] for task in ask(prefect_api, "task_runs/filter", query)]
+        steps = [task["name"].split()[0] for task in ask(prefect_api, "task_runs/filter", query)]
     assert sorted(steps) == ["commit", "lease", "plan", "read", "read"]
 
 
@@ -131,4 +132,38 @@ def test_the_temporary_server_never_outlives_the_command(work, stop):
         time.sleep(0.2)
     else:
         pytest.fail("the server is still listening")
+    assert not (work.path / "versions").exists()
+
+
+def test_ctrl_c_while_a_local_dask_cluster_starts_is_quiet_and_leaves_no_worker(work, prefect_api):
+    work.save("a.pkl", episodes(2))
+    script = (
+        "import signal; from rollstore.__main__ import main\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); main()"  # As on a terminal.
+    )
+    command = [sys.executable, "-c", script, "ingest", work.logs, "--into", work.path]
+    with psutil.Popen(
+        [*command, "--dask", "local", "--workers", "1"],
+        env={**os.environ, "PREFECT_API_URL": prefect_api},
+        start_new_session=True,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+
+        def workers():
+            return [each for each in process.children() if "spawn_main" in str(each.cmdline())]
+
+        try:
+            wait_for(workers, seconds=60)
+            starting = workers()
+            os.killpg(process.pid, signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    assert (process.returncode, errors) == (
+        130,
+        "Interrupted. It is safe to run the command again.\n",
+    )
+    assert psutil.wait_procs(starting, timeout=10)[1] == []
     assert not (work.path / "versions").exists()
