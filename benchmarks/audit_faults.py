@@ -145,10 +145,10 @@ def trial(store, folder, rng):
         yield kind, found, found and number in top
 
 
-def main(folder, trials, seed):
+def main(folder, names, trials, seed):
     results, flagged, total = defaultdict(Counter), Counter(), 0
     print(f"{'Unspoiled log':24}{'episodes':>9}{'flagged':>9}   Faults missed")
-    for name, store in public_stores(folder):
+    for name, store in public_stores(folder, names):
         if len(store) < EPISODES_PER_FAULT:
             continue
         findings, missed = rollstore.audit(store)["findings"], Counter()
@@ -172,9 +172,10 @@ def main(folder, trials, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("logs", nargs="*", help="Names of public logs. The default is all.")
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="A folder in which to keep the logs' stores.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(arguments.keep or Path(scratch), arguments.trials, arguments.seed)
+        main(arguments.keep or Path(scratch), arguments.logs, arguments.trials, arguments.seed)

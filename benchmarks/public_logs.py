@@ -10,12 +10,12 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 
 
-def public_stores(folder):
+def public_stores(folder, names=()):
     """Each log's name and store. A store that is already in the folder is used as it is."""
     recipes = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
     for expected in sorted(SHARED.glob("*/expected.json")):
         for name, log in json.loads(expected.read_text()).items():
-            if log["outcome"] == "refused":
+            if log["outcome"] == "refused" or (names and name not in names):
                 continue
             if not (folder / name).exists():
                 recipe = None

@@ -94,6 +94,11 @@ def by_episode(findings: Iterable[Finding]) -> dict[int, list[Finding]]:
     return dict(found)
 
 
+def worst(findings: Iterable[Finding], episodes: int = SHOWN) -> list[Finding]:
+    """All the findings of the worst episodes, one episode after another."""
+    return [each for found in list(by_episode(findings).values())[:episodes] for each in found]
+
+
 def exclude_command(store: str, findings: Sequence[Finding]) -> str:
     """The command that excludes these findings' episodes, but only one of two duplicates."""
     ids: dict[int, None] = {}
@@ -124,5 +129,5 @@ def describe_audit(audit: Audit, most: int = SHOWN) -> str:
         lines.append(f"\nAnd {len(episodes) - most:,} more. --top or --json shows them.")
     if shown:
         lines.append("\nLook at them with `rollstore report`, then edit the ids here and run it:")
-        lines.append(exclude_command(audit["store"], [each for found in shown for each in found]))
+        lines.append(exclude_command(audit["store"], worst(audit["findings"], most)))
     return "\n".join(lines)

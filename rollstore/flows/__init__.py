@@ -11,8 +11,9 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+from rollstore.flows.auditing import audit  # noqa: E402
 from rollstore.flows.derivation import derive  # noqa: E402
 from rollstore.flows.ingestion import ingest  # noqa: E402
 from rollstore.flows.maintenance import maintain, verify  # noqa: E402
 
-__all__ = ["derive", "ingest", "maintain", "verify"]
+__all__ = ["audit", "derive", "ingest", "maintain", "verify"]

@@ -18,6 +18,7 @@ from rollstore.logs import plugins
 from rollstore.storage.backends import local
 from rollstore.tasks import plan, prefect_tasks
 from rollstore.upkeep import verify
+from tests.auditing.test_audit import demonstration
 from tests.cameras import films
 from tests.support import ask, episode, episodes, flip_bit, free_port, wait_for
 
@@ -98,6 +99,20 @@ def test_maintain_and_verify(work, api):
     with pytest.raises(rollstore.RollstoreError, match="fails its checksum"):
         flows.verify(str(work.path))
     assert "fails its checksum" in shown_text(artifacts(api)["verify"])
+
+
+def test_an_audit_leaves_its_findings_as_text(work, api):
+    demos = [demonstration(seed, cameras=False) for seed in range(8)]
+    for demo in demos:
+        demo["observation"] = {"<b>x|y*": demo["observation"]["state"]}
+    demos[5]["observation"]["<b>x|y*"][:, 3] = 0
+    work.save("log.pkl", demos)
+    work.ingest()
+    outcome = flows.audit(str(work.path), label=True)
+    [finding], text = outcome["findings"], shown_text(artifacts(api)["audit"])
+    assert (finding["id"], outcome["labelled_version"]) == (5, 2)
+    assert finding["detail"] in text
+    assert f"rollstore exclude {work.path} 5 --reason audit" in text
 
 
 def test_maintain_keeps_a_buffer_s_checkpoints_small(work):
