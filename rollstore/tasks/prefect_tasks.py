@@ -1,7 +1,7 @@
 """The steps as Prefect tasks. The ledger decides what is redone, so nothing is cached."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
@@ -37,7 +37,7 @@ def step(name: str, function: Callable[..., Any]) -> Task[..., Any]:
     return Task(
         function,
         name=name,
-        task_run_name=run_name,
+        task_run_name=cast(Any, run_name),  # Prefect's type for it wants more than a function.
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=len(TASK_PAUSES),
