@@ -95,11 +95,12 @@ def test_serve_runs_its_own_server_and_ingests_what_is_dropped_into_the_folder(w
 
 
 def test_serve_schedules_by_cron_in_utc(work, prefect_api):
-    arguments = ["serve", work.logs, "--into", work.path, "--cron", "30 4 1 1 *", "--name", "year"]
+    """Monthly, because a server schedules no run that is over 100 days away."""
+    arguments = ["serve", work.logs, "--into", work.path, "--cron", "30 4 1 * *", "--name", "utc"]
     env = {"PREFECT_API_URL": prefect_api, "TZ": "Asia/Tokyo"}
     with running("rollstore", *arguments, env=env, stdout=subprocess.DEVNULL):
-        wait_for(lambda: runs(prefect_api, "year"))
-        assert "-01-01T04:30:00Z" in runs(prefect_api, "year")[0]["expected_start_time"]
+        wait_for(lambda: runs(prefect_api, "utc"))
+        assert "-01T04:30:00Z" in runs(prefect_api, "utc")[0]["expected_start_time"]
 
 
 def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work, prefect_api):
