@@ -95,11 +95,12 @@ def test_serve_runs_its_own_server_and_ingests_what_is_dropped_into_the_folder(w
 
 
 def test_serve_schedules_by_cron_in_utc(work, prefect_api):
-    arguments = ["serve", work.logs, "--into", work.path, "--cron", "30 4 1 1 *", "--name", "year"]
+    """Monthly, because a server schedules no run that is over 100 days away."""
+    arguments = ["serve", work.logs, "--into", work.path, "--cron", "30 4 1 * *", "--name", "utc"]
     env = {"PREFECT_API_URL": prefect_api, "TZ": "Asia/Tokyo"}
     with running("rollstore", *arguments, env=env, stdout=subprocess.DEVNULL):
-        wait_for(lambda: runs(prefect_api, "year"))
-        assert "-01-01T04:30:00Z" in runs(prefect_api, "year")[0]["expected_start_time"]
+        wait_for(lambda: runs(prefect_api, "utc"))
+        assert "-01T04:30:00Z" in runs(prefect_api, "utc")[0]["expected_start_time"]
 
 
 def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work, prefect_api):
@@ -130,6 +131,14 @@ def test_serve_frees_the_slot_of_a_killed_run_and_leaves_other_stores_alone(work
 def test_serve_checks_its_arguments_first(work, arguments, status, words):
     result = cli("serve", work.logs, "--into", work.path, *arguments)
     assert (result.returncode, words in result.stderr) == (status, True)
+
+
+def test_serve_refuses_more_sources_than_a_deployment_holds(work):
+    sources = [work.save(f"{'x' * 80}.pkl", episodes(2))] * 6000
+    result = cli("serve", *sources, "--into", work.path, "--every", "1m")
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert line.startswith("error: 6,000 sources are more than a deployment can hold.")
 
 
 def test_a_process_worker_runs_the_deployments_of_prefect_yaml(work, prefect_api):
@@ -168,7 +177,7 @@ def test_a_process_worker_runs_the_deployments_of_prefect_yaml(work, prefect_api
 
 
 def test_the_documented_trigger_starts_training_on_the_new_version(work, prefect_api):
-    [trigger] = blocks(ROOT / "docs/operating.md", "yaml")
+    _, trigger = blocks(ROOT / "docs/operating.md", "yaml")
     (work.folder / "train.py").write_text(
         "from prefect import flow\n@flow\ndef train(version: int): ..."
     )
