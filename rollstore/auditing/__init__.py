@@ -8,6 +8,7 @@ from rollstore.auditing.cameras import audit_camera
 from rollstore.auditing.duplicates import Sketches
 from rollstore.auditing.findings import SCORE_LABEL, Audit, Finding, by_episode, ranked
 from rollstore.auditing.motion import audit_signal
+from rollstore.auditing.pauses import Rest
 from rollstore.auditing.signals import Signal
 from rollstore.auditing.stretches import Stretches
 from rollstore.auditing.totals import audit_totals
@@ -58,15 +59,17 @@ def examine(selection: Selection) -> tuple[list[Finding], list[str]]:
         return [], [f"An audit compares episodes, so it needs at least {_FEWEST_STRETCHES}."]
     warnings: list[str] = []
     fields, sketches = audited_fields(selection, warnings), Sketches(selection)
+    cameras = [name for name, field in fields.items() if is_image(field)]
+    rest = Rest(selection.lengths, wanted=bool(cameras))
     steps = int(stretches.lengths.sum())
     meter().begin("Auditing", steps * sum(field.row_bytes for field in fields.values()))
     with np.errstate(all="ignore"):  # What overflows, or has no scale, gets the score 0.
         findings = list(audit_totals(selection))
-        for name, field in fields.items():
-            if is_image(field):
-                findings += audit_camera(selection, name, stretches, warnings)
-            else:
-                findings += audit_signal(Signal(selection, name), stretches, sketches)
+        for name in fields:
+            if name not in cameras:
+                findings += audit_signal(Signal(selection, name), stretches, sketches, rest)
+        for name in cameras:
+            findings += audit_camera(selection, name, stretches, rest.steps(), warnings)
         findings += sketches.findings()
     return ranked(findings), warnings
 

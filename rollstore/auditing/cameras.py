@@ -10,7 +10,7 @@ from rollstore.auditing.pauses import Pauses
 from rollstore.auditing.scores import ALARM, standing_out
 from rollstore.auditing.stretches import Stretches
 from rollstore.cameras.shapes import channels_last
-from rollstore.episode import Floats, Values
+from rollstore.episode import Bools, Floats, Values
 from rollstore.progress import meter
 from rollstore.storage.selection import Selection
 
@@ -21,7 +21,7 @@ _RARE = 1 / 2  # A camera can fail for a whole day's recordings, and that is nev
 
 
 def audit_camera(
-    selection: Selection, name: str, stretches: Stretches, warnings: list[str]
+    selection: Selection, name: str, stretches: Stretches, at_rest: Bools, warnings: list[str]
 ) -> Iterator[Finding]:
     contrast, change = _measure_frames(selection, name)
     starts, lengths = stretches.starts, stretches.lengths
@@ -41,7 +41,7 @@ def audit_camera(
         yield finding(stretches.ids[i], "blank", name, scores[i], detail, steps)
 
     pauses = Pauses()
-    pauses.add(stretches, change / usual_change)
+    pauses.add(stretches, change / usual_change, excused=at_rest)
     yield from pauses.findings("frozen", name, stretches, _RARE)
 
 

@@ -10,8 +10,8 @@ from rollstore.units import counted
 SCORE_LABEL = "audit_score"
 SHOWN = 20  # Episodes in the text of an audit.
 
-# A robot that stands still has stuck entries and frozen cameras, and a blank camera is frozen too.
-_EXPLAINED_BY = {"stuck": ["idle"], "frozen": ["idle", "blank"]}
+# An idle field has stuck entries, and a blank camera is frozen too.
+_EXPLAINED_BY = {"stuck": "idle", "frozen": "blank"}
 _COVERED = 0.8  # The share of a finding's steps that another must span to explain it.
 
 
@@ -77,13 +77,10 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:
-    if cause["check"] not in _EXPLAINED_BY.get(effect["check"], ()):
+    if (cause["check"], cause["field"]) != (_EXPLAINED_BY.get(effect["check"]), effect["field"]):
         return False
     (start, stop), (first, last) = effect["steps"], cause["steps"]
-    if min(stop, last) - max(start, first) < _COVERED * (stop - start):
-        return False
-    is_scene_at_rest = cause["check"] == "idle" and effect["check"] == "frozen"
-    return is_scene_at_rest or cause["field"] == effect["field"]
+    return min(stop, last) - max(start, first) >= _COVERED * (stop - start)
 
 
 def by_episode(findings: Iterable[Finding]) -> dict[int, list[Finding]]:

@@ -7,7 +7,7 @@ import numpy as np
 from rollstore.auditing.duplicates import Sketches
 from rollstore.auditing.entries import EntryChecks
 from rollstore.auditing.findings import Finding
-from rollstore.auditing.pauses import Pauses
+from rollstore.auditing.pauses import Pauses, Rest
 from rollstore.auditing.scores import RARE, all_but
 from rollstore.auditing.signals import Block, Measures, Signal
 from rollstore.auditing.stretches import Stretches
@@ -19,12 +19,14 @@ _SAMPLE = 1000  # Stretches that set the norms.
 _FIRST_LOOK = 16  # Stretches that set the scale of each entry.
 
 
-def audit_signal(signal: Signal, every: Stretches, sketches: Sketches) -> Iterator[Finding]:
+def audit_signal(
+    signal: Signal, every: Stretches, sketches: Sketches, rest: Rest
+) -> Iterator[Finding]:
     every = every[every.lengths >= _FEWEST_STEPS]
     if not len(every):
         return
     order = np.random.default_rng(0).permutation(len(every))
-    sample, rest = np.sort(order[:_SAMPLE]), np.sort(order[_SAMPLE:])
+    sample, others = np.sort(order[:_SAMPLE]), np.sort(order[_SAMPLE:])
     paces, extents = _scales(signal, every[np.sort(order[:_FIRST_LOOK])])
     # Whole numbers stand for choices, between which there is no near or far.
     roughness = under(signal.name, "action") and signal.field.numpy_dtype.kind == "f"
@@ -33,6 +35,8 @@ def audit_signal(signal: Signal, every: Stretches, sketches: Sketches) -> Iterat
     def measure(block: Block) -> Measures:
         motion = paces.astype(block.changes.dtype) @ block.changes
         pauses.add(block.stretches, motion)
+        if paces.any():
+            rest.add(block.stretches, motion)
         sketches.add(signal.name, block, extents)
         meter().advance(block.values.shape[1] * signal.field.row_bytes)
         return block.measures(roughness)
@@ -41,10 +45,10 @@ def audit_signal(signal: Signal, every: Stretches, sketches: Sketches) -> Iterat
     measures = {name: np.hstack([piece[name] for piece in pieces]) for name in pieces[0]}
     checks = EntryChecks(signal, measures)
     yield from checks.findings(every[sample], measures)
-    for block in signal.blocks(every[rest]):
+    for block in signal.blocks(every[others]):
         yield from checks.findings(block.stretches, measure(block))
     if paces.any():
-        yield from pauses.findings("idle", signal.name, every[np.append(sample, rest)], RARE)
+        yield from pauses.findings("idle", signal.name, every[np.append(sample, others)], RARE)
 
 
 def _scales(signal: Signal, some: Stretches) -> tuple[Floats, Floats]:

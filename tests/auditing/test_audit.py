@@ -124,6 +124,23 @@ def test_an_arm_at_rest_is_idle_and_its_cameras_are_not_blamed(tmp_path):
     ]
 
 
+def test_a_frozen_camera_stands_out_among_arms_that_rest_for_longer(tmp_path):
+    demos = [demonstration(seed) for seed in range(12)]
+    for number, demo in enumerate(demos):
+        for rows in (demo["action"], *demo["observation"].values()):
+            rows[: 10 + 3 * number] = rows[10 + 3 * number]
+    demos[1]["observation"]["top"][70:] = demos[1]["observation"]["top"][70]
+    assert found_in(store_of(tmp_path, demos), "steps") == [(1, "frozen", [71, 100])]
+
+
+def test_a_camera_that_is_slower_than_the_steps_can_still_be_seen_to_freeze(tmp_path):
+    demos = [demonstration(seed, 99) for seed in range(8)]
+    for demo in demos:
+        demo["observation"]["top"] = demo["observation"]["top"][::3].repeat(3, axis=0)
+    demos[1]["observation"]["top"][30:] = demos[1]["observation"]["top"][30]
+    assert found_in(store_of(tmp_path, demos), "steps") == [(1, "frozen", [31, 99])]
+
+
 def test_a_sensor_that_dies_part_way_is_stuck_from_there(tmp_path):
     demos = [demonstration(seed, cameras=False) for seed in range(12)]
     demos[2]["observation"]["state"][55:, 4] = 0
