@@ -15,10 +15,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rollstore.episode import Floats, Ints
 
-COLOURS = ("#3b6fd4", "#e8892b", "#1f9e89", "#d1495b", "#8a63c9", "#7a8699")
-STRETCHES = 150  # A long series is drawn as the extremes of this many stretches of steps.
+COLOURS = ("#3b6fd4", "#e8892b", "#1f9e89")  # One for each split.
 # With this many points or more, markers would run together, so a line has none.
-_CROWDED_STEPS = 30
 _CROWDED_VERSIONS = 40
 
 _STYLE = {
@@ -68,24 +66,6 @@ def boxes(quartiles: Floats) -> str:
     axes.vlines(places, lower, upper, color=COLOURS[0], alpha=0.85, linewidth=width)
     axes.plot(places, median, "_", color="#16213a", markersize=width, markeredgewidth=1.5)
     axes.set_xlim(-0.7, len(median) - 0.3)
-    _whole_x(axes)
-    return _url(axes)
-
-
-def series(steps: Ints, values: Floats) -> str:
-    """A line for each column. A long one runs through the extremes of each stretch of steps."""
-    axes = _axes()
-    if len(steps) > 2 * STRETCHES:
-        starts = np.arange(STRETCHES) * len(steps) // STRETCHES
-        low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
-        middles = (steps[starts] + steps[np.append(starts[1:], len(steps)) - 1]) / 2
-        for bottom, top, colour in zip(low.T, high.T, COLOURS, strict=False):
-            opacity = 0.85 if values.shape[1] == 1 else 0.45
-            axes.fill_between(middles, bottom, top, color=colour, alpha=opacity, linewidth=1)
-    else:
-        for column, colour in zip(values.T, COLOURS, strict=False):
-            style = ".-" if len(steps) < _CROWDED_STEPS else "-"
-            axes.plot(steps, column, style, color=colour, linewidth=1.2)
     _whole_x(axes)
     return _url(axes)
 
