@@ -22,7 +22,7 @@ SCRIPT = "</script><script>alert(1)</script>\x1b\u202e"
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium or Chrome on the PATH")
-def test_the_page_is_self_contained_keeps_names_as_text_and_sorts(work):
+def test_the_page_is_self_contained_keeps_names_as_text_sorts_and_scrubs(work):
     log = [
         episode(number, length)
         | {
@@ -34,6 +34,7 @@ def test_the_page_is_self_contained_keeps_names_as_text_and_sorts(work):
         }
         for number, (length, total) in enumerate([(10, 9), (9, -20), (100, 1000), (4, -3)])
     ]
+    log[2]["camera"][61:70] = 0
     work.read(log, name=f"{MARKUP}.pkl")
     url = rollstore.report(work.path, work.folder / "report.html").as_uri()
 
@@ -51,7 +52,7 @@ def test_the_page_is_self_contained_keeps_names_as_text_and_sorts(work):
         assert MARKUP in page.locator("#fields h3").all_text_contents()
         assert "</script><script>alert(1)</script>\\x1b\\u202e" in page.inner_text("#close-ups")
         page.evaluate("Promise.all([...document.images].map((image) => image.decode()))")
-        assert page.locator("#episode-2 .strip img").count() == 8
+        assert page.locator("#episode-2 .frames img").count() > 8
 
         def sorted_by(heading, column):
             page.locator("#episodes").get_by_role("button", name=heading).click()
@@ -60,6 +61,20 @@ def test_the_page_is_self_contained_keeps_names_as_text_and_sorts(work):
         assert sorted_by("Length", 2) == ["4", "9", "10", "100"]
         assert sorted_by("Return", 3) == ["-20", "-3", "9", "1,000"]
         assert sorted_by("Return", 3) == ["1,000", "9", "-3", "-20"]
+
+        def seen():
+            """The slider's step, the frame's step, and how far along the plots the cursor is."""
+            style = page.locator("#episode-2").get_attribute("style")
+            frame = page.locator("#episode-2 .screen").get_attribute("alt").split()[-1]
+            return page.locator("#episode-2 input").input_value(), frame, style.split()[-1]
+
+        for _ in range(2):
+            page.locator("#findings").get_by_text("camera is blank").click()
+            assert seen() == ("61", "61", "61.5%;")
+            page.locator("#episode-2 input").press("ArrowLeft")
+            assert seen() == ("60", "60", "60.5%;")
+        page.locator("#episode-2 .track").first.click(position={"x": 1, "y": 9})
+        assert seen() == ("0", "0", "0.5%;")
         assert [each for each in requests if not each.startswith("data:")] == [url]
         assert complaints == []
         browser.close()

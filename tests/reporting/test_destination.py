@@ -18,9 +18,10 @@ def test_the_command_makes_folders_and_replaces_its_own_report(work, path):
     work.ingest()
     out = rollstore.report(path, work.folder / "new" / "report.html")
     assert "<span>version 2</span>" in out.read_text()
-    result = cli("report", path, "--version", "1", "--json", cwd=out.parent)
+    result = cli("report", path, "--version", "1", "--ids", "0", "--json", cwd=out.parent)
     assert json.loads(result.stdout) == {"path": str(out)}
     assert "<span>version 1</span>" in out.read_text()
+    assert ">requested<" in out.read_text()
     assert list(out.parent.iterdir()) == [out]
     assert list((path / "leases").iterdir()) == []
 

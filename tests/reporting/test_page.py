@@ -106,8 +106,8 @@ def test_a_long_and_a_wide_episode_are_cut_short(work):
         writer.add(steps(2_100_000))
     page = page_of(work.path, work.folder)
     assert "Showing 60 of 75 fields" in words(page, "fields")
-    assert "at 256 evenly spaced steps" in words(page, "close-ups")
-    assert "Not shown: 67 more fields" in words(page, "close-ups")
+    assert "of its steps" in words(page, "close-ups")
+    assert "Not shown: 61 more fields" in words(page, "close-ups")
 
 
 def test_long_lists_of_sources_and_versions_are_cut(work):
