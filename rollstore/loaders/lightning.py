@@ -36,6 +36,7 @@ class SegmentDataModule(LightningDataModule):
         sampler: For training. The default is `Epoch()`.
         eval_sampler: For val and test. The default serves each window once, in order, or is the
             training sampler if that is `Lanes` or `Sweep`.
+        eval_batch_size: For val and test. The default is `batch_size`.
         epoch_batches: The batches in one of Lightning's epochs. By default they hold about as
             many segments as there are windows.
         options: As for `SegmentLoader`. The default device is the trainer's.
@@ -49,6 +50,7 @@ class SegmentDataModule(LightningDataModule):
         *,
         sampler: Sampler | None = None,
         eval_sampler: Sampler | None = None,
+        eval_batch_size: int | None = None,
         epoch_batches: int | None = None,
         **options: Any,
     ) -> None:
@@ -65,6 +67,9 @@ class SegmentDataModule(LightningDataModule):
         self._sampler = sampler or Epoch()
         in_order = sampler if isinstance(sampler, Lanes | Sweep) else Epoch(shuffle=False)
         self._eval_sampler = eval_sampler or in_order
+        if eval_batch_size is not None:
+            whole_number("eval_batch_size", eval_batch_size, 1)
+        self._eval_batch_size = eval_batch_size or batch_size
         if epoch_batches is not None:
             whole_number("epoch_batches", epoch_batches, 1)
         self._epoch_batches = epoch_batches
@@ -75,7 +80,7 @@ class SegmentDataModule(LightningDataModule):
 
     def train_dataloader(self) -> "_Epochs":
         if self.train_loader is None:
-            self.train_loader = self._loader("train", self._sampler)
+            self.train_loader = self._loader("train", self._sampler, self._batch_size)
             if self._saved is not None:
                 self.train_loader.load_state_dict(self._saved)
                 self._saved = None
@@ -115,13 +120,20 @@ class SegmentDataModule(LightningDataModule):
             batch.update(self.trainer.precision_plugin.convert_input(dict(batch)))
         return self.trainer.lightning_module.on_before_batch_transfer(batch, dataloader_idx)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_sizes" in state:  # Release 0.1.0 pickled it, with these names.
+            self._is_list = vars(self).pop("_several")
+            self._length, self._batch_size = vars(self).pop("_sizes")
+            self._eval_batch_size = self._batch_size
+
     def _open(self, versions: Sequence[int | None]) -> None:
         self._stores = [
             each if isinstance(each, Store) else open_store(each, version)
             for each, version in zip(self._given, versions, strict=True)
         ]
 
-    def _loader(self, split: str, sampler: Sampler) -> SegmentLoader:
+    def _loader(self, split: str, sampler: Sampler, batch_size: int) -> SegmentLoader:
         episodes = [store.select(split=split) for store in self._stores]
         for store, selected in zip(self._stores, episodes, strict=True):
             if not len(selected):
@@ -133,10 +145,10 @@ class SegmentDataModule(LightningDataModule):
         if self.trainer is not None:
             options.setdefault("device", self.trainer.strategy.root_device)
         given = episodes if self._is_list else episodes[0]
-        return SegmentLoader(given, self._length, self._batch_size, sampler=sampler, **options)
+        return SegmentLoader(given, self._length, batch_size, sampler=sampler, **options)
 
     def _evaluation(self, split: str) -> "_Evaluation":
-        loader = self._loader(split, self._eval_sampler)
+        loader = self._loader(split, self._eval_sampler, self._eval_batch_size)
         return _Evaluation(loader, _batches_per_pass(loader), self)
 
 

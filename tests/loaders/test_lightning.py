@@ -83,6 +83,19 @@ def test_evaluation_serves_each_window_of_its_split_once(work):
     assert sorted(a for batch in model.seen["train"] for a in batch) == sorted(3 * windows("train"))
 
 
+def test_evaluation_has_a_batch_size_of_its_own(work):
+    work.read(episodes(*[4] * 16), SPLITS)
+    plain = SegmentDataModule(work.store, 2, 2)
+    data = SegmentDataModule(work.store, 2, 2, eval_batch_size=5)
+    assert len(next(iter(data.train_dataloader())).episode) == 2
+    for stage in ("val_dataloader", "test_dataloader"):
+        small, large = (list(map(addresses_of, getattr(each, stage)())) for each in (plain, data))
+        assert (len(small[0]), len(large[0])) == (2, 5)
+        assert [a for batch in large for a in batch] == [a for batch in small for a in batch]
+    with pytest.raises(rollstore.RollstoreError, match="eval_batch_size"):
+        SegmentDataModule(work.store, 2, 2, eval_batch_size=0)
+
+
 def test_an_empty_split_is_explained(work):
     work.read(episodes(4))
     with pytest.raises(rollstore.RollstoreError, match=r"The test split .* is empty"):
