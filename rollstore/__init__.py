@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rollstore.errors import DamagedStoreError, EpisodeError, IngestError, RollstoreError
+from rollstore.old_pickles import register_old_modules as _register_old_modules
 from rollstore.release import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ __all__ = [
     "report",
     "writer",
 ]
+
+_register_old_modules()
 
 # Imported on first use, so that a trainer never waits for the readers of logs.
 _HOMES = {

@@ -103,6 +103,8 @@ class SegmentDataset(Dataset[Batch]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_wanted" in state:  # Its name in release 0.1.0.
+            self._options = vars(self).pop("_wanted")
         self._build(SourceList(self._store, self._resize))
 
     def _build(self, source_list: SourceList) -> Ints:

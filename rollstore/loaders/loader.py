@@ -14,7 +14,7 @@ from rollstore.arguments import one_of, whole_number
 from rollstore.errors import TooFewError, UsageError
 from rollstore.loaders.batch import Batch
 from rollstore.loaders.delivery.pipeline import Pipeline, Settings
-from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, given_group, joined_group
+from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, RankGroup, given_group, joined_group
 from rollstore.loaders.delivery.reader import ReadOptions
 from rollstore.loaders.delivery.saved_state import WAITING, load_state, save_state
 from rollstore.loaders.delivery.source_list import SourceList, Stores, warn_of_skipped
@@ -287,7 +287,9 @@ class SegmentLoader(IterableDataset[Batch]):
             "pid": self._pid,
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, Any] | tuple[Any, ...]) -> None:
+        if isinstance(state, tuple):
+            state = _from_first_release(state)
         source_list = SourceList(state["store"], state.get("resize"))
         self._build(source_list, state["settings"], state["transform"])
         self.load_state_dict(swap_arrays_and_tensors(state["position"]))
@@ -350,3 +352,13 @@ class SegmentLoader(IterableDataset[Batch]):
         prefetcher.close()
         prefetcher.depth = 0
         yield from self._epoch(worker, workers)
+
+
+def _from_first_release(pickled: tuple[Any, ...]) -> dict[str, Any]:
+    """A loader's pickled state in today's form, from the tuple that release 0.1.0 gave."""
+    names = ("store", "settings", "transform", "position", "resuming", "pid")
+    state = dict(zip(names, pickled, strict=True))
+    old = state["settings"]
+    group = None if old.group is None else RankGroup(*old.group)
+    state["settings"] = Settings(old.wanted, old.batch_size, old.sampler, old.prefetch, group)
+    return state
