@@ -1,6 +1,7 @@
 import runpy
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -47,8 +48,18 @@ def test_the_example_logs_are_read_whole(stores):
     path, summary = stores["cartpole"]
     episodes = rollstore.open(path).episodes.to_pydict()
     assert summary["rows"]["absorbing"] > 0
+    assert len(summary["warnings"]) == 2  # The reward is constant, and absorbing rows were dropped.
     assert episodes["return"] == episodes["length"]  # CartPole pays 1 for each real step.
     assert set(episodes["ending"]) == {"terminated", "truncated"}
+
+
+def test_each_frame_of_the_demo_shows_its_own_step(stores):
+    photograph = runpy.run_path(str(EXAMPLES / "make_logs.py"))["photograph"]
+    store = rollstore.open(stores["cartpole"][0])
+    for last_of_a_log in (39, 79, 119):
+        episode = store.read(last_of_a_log)
+        drawn = np.int16([photograph(each) for each in episode["observation"]])
+        assert np.abs(episode["camera.main"] - drawn).mean((1, 2, 3)).max() < 3
 
 
 @pytest.mark.filterwarnings("ignore:.*too short")
@@ -64,7 +75,7 @@ def test_the_example_logs_are_read_whole(stores):
 )
 def test_the_loss_falls(stores, run, script, store):
     losses = run(script, stores[store][0])
-    assert losses[-1] < 0.85 * losses[0]
+    assert losses[-1] < (0.4 if script == "train_bc.py" else 0.85) * losses[0]
 
 
 def test_collecting_and_training_in_one_loop_raises_the_return(run, tmp_path):
