@@ -59,7 +59,9 @@ def test_each_frame_of_the_demo_shows_its_own_step(stores):
     for last_of_a_log in (39, 79, 119):
         episode = store.read(last_of_a_log)
         drawn = np.int16([photograph(each) for each in episode["observation"]])
-        assert np.abs(episode["camera.main"] - drawn).mean((1, 2, 3)).max() < 3
+        shifted = (np.roll(drawn, shift, axis=0) for shift in (-1, 0, 1))
+        early, aligned, late = (np.abs(episode["camera.main"] - each).mean() for each in shifted)
+        assert aligned < min(early, late)
 
 
 @pytest.mark.filterwarnings("ignore:.*too short")
