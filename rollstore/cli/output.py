@@ -1,6 +1,7 @@
 """What the commands print, and their exit statuses."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,6 +72,8 @@ def running_flows() -> Iterator[ModuleType]:
     """Give `rollstore.flows`, with a Prefect server for them to run on."""
     # The server keeps the run's log. The terminal gets the progress bar and the summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # After Ctrl-C, a task's thread can still log once Prefect has stopped sending logs.
+    logging.raiseExceptions = False
     with importing_prefect():
         from rollstore import flows
         from rollstore.flows.server import prefect_server
