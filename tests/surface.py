@@ -17,6 +17,7 @@ from rollstore.cli.app import app
 from rollstore.logs.checks import LEVELS
 from rollstore.logs.layouts import LAYOUTS
 from rollstore.recipe import Recipe
+from tests.auditing.demos import demonstration, store_of
 from tests.formats.contents import write_logs
 
 MODULES = ["", ".loaders", ".loaders.lightning", ".gymnasium", ".upkeep", ".flows"]
@@ -36,6 +37,7 @@ COMMANDS = [
         "export {store} --format npz --out {store}.npz",
         "cache",
     ),
+    *("repair {store}", "audit {store}.audited"),
     "derive {store} tests.upkeep.derivation.functions:relabel --name r --direct",
 ]
 
@@ -102,6 +104,7 @@ def outputs(folder):
     (folder / "logs").mkdir()
     write_logs(folder / "logs")
     (folder / "s.csv").write_text("id,checked\n0,true\n")
+    store_of(folder / "s.audited", [demonstration(i, 100 if i else 9, False) for i in range(4)])
     for command in COMMANDS:
         words = [word.format(logs=folder / "logs", store=folder / "s") for word in command.split()]
         found = keys(json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout))

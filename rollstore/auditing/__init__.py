@@ -7,8 +7,9 @@ import numpy as np
 from rollstore.auditing.cameras import audit_camera
 from rollstore.auditing.duplicates import Sketches
 from rollstore.auditing.findings import SCORE_LABEL, Audit, Finding, by_episode, ranked
-from rollstore.auditing.motion import audit_signal
+from rollstore.auditing.motion import FEWEST_STEPS, audit_signal
 from rollstore.auditing.pauses import Rest
+from rollstore.auditing.scores import RARE
 from rollstore.auditing.signals import Signal
 from rollstore.auditing.stretches import Stretches
 from rollstore.auditing.totals import audit_totals
@@ -19,6 +20,7 @@ from rollstore.progress import meter
 from rollstore.storage.backends import Location
 from rollstore.storage.selection import Selection
 from rollstore.storage.store import Store, open_store, selection_of
+from rollstore.units import counted
 from rollstore.upkeep import labelling
 
 __all__ = ["audit"]
@@ -57,7 +59,12 @@ def examine(selection: Selection) -> tuple[list[Finding], list[str]]:
     stretches = Stretches.of(selection)
     if len(stretches) < _FEWEST_STRETCHES:
         return [], [f"An audit compares episodes, so it needs at least {_FEWEST_STRETCHES}."]
-    warnings: list[str] = []
+    warnings = []
+    if (short := np.count_nonzero(stretches.lengths < FEWEST_STEPS)) > RARE * len(stretches):
+        warnings.append(
+            f"The observations and actions of {counted(int(short), 'episode')} were not judged, as "
+            f"that takes at least {FEWEST_STEPS} steps."
+        )
     fields, sketches = audited_fields(selection, warnings), Sketches(selection)
     cameras = [name for name, field in fields.items() if is_image(field)]
     rest = Rest(selection.lengths, wanted=bool(cameras))

@@ -10,8 +10,8 @@ from rollstore.units import counted
 SCORE_LABEL = "audit_score"
 SHOWN = 20  # Episodes in the text of an audit.
 
-# An idle field has stuck entries, and a blank camera is frozen too.
-_EXPLAINED_BY = {"stuck": "idle", "frozen": "blank"}
+# An idle field has stuck entries, a blank camera is frozen too, and jerks are many spikes.
+_EXPLAINED_BY = {"stuck": "idle", "frozen": "blank", "spike": "jerk"}
 _COVERED = 0.8  # The share of a finding's steps that another must span to explain it.
 
 

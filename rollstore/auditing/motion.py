@@ -14,7 +14,7 @@ from rollstore.auditing.stretches import Stretches
 from rollstore.episode import Floats, under
 from rollstore.progress import meter
 
-_FEWEST_STEPS = 8  # A shorter episode has no course to judge.
+FEWEST_STEPS = 8  # A shorter episode has no course to judge.
 _SAMPLE = 1000  # Stretches that set the norms.
 _FIRST_LOOK = 16  # Stretches that set the scale of each entry.
 
@@ -22,7 +22,7 @@ _FIRST_LOOK = 16  # Stretches that set the scale of each entry.
 def audit_signal(
     signal: Signal, every: Stretches, sketches: Sketches, rest: Rest
 ) -> Iterator[Finding]:
-    every = every[every.lengths >= _FEWEST_STEPS]
+    every = every[every.lengths >= FEWEST_STEPS]
     if not len(every):
         return
     order = np.random.default_rng(0).permutation(len(every))

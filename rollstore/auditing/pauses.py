@@ -13,7 +13,7 @@ from rollstore.units import counted
 # The share of the usual motion below which a step is still. Where episodes often settle at their
 # goal, the first level is common, and only a dead stop stands out.
 _SLOW, _STOPPED = "hardly changes", "does not change"
-_LEVELS = {_SLOW: 0.1, _STOPPED: 0.0001}
+_LEVELS = {_STOPPED: 0.0001, _SLOW: 0.1}
 _MOVING = 0.5  # The share of the usual motion from which a camera should show it.
 _BRIEF_STEPS, _BRIEF_SHARE = 2, 0.05  # A pause that is as brief as either of these matters little.
 
@@ -46,10 +46,12 @@ class Pauses:
         for words, spans in self._spans.items():
             starts, lengths, counts = map(np.concatenate, zip(*spans, strict=True))
             scores = standing_out(np.log(counts + floor), rare if words == _STOPPED else RARE)
-            usual = counted(int(np.median(lengths)), "step")
+            usual = "Most episodes have no such pause"
+            if longest := int(np.median(lengths)):
+                usual = f"The longest such pause is usually {counted(longest, 'step')}"
             for i in np.flatnonzero(scores >= ALARM):
                 steps = starts[i], starts[i] + lengths[i]
-                detail = f"{name} {words} {span(*steps)}. The longest pause is usually {usual}."
+                detail = f"{name} {words} {span(*steps)}. {usual}."
                 yield finding(added.ids[i], check, name, scores[i], detail, steps)
 
 

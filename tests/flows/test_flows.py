@@ -18,7 +18,7 @@ from rollstore.logs import plugins
 from rollstore.storage.backends import local
 from rollstore.tasks import plan, prefect_tasks
 from rollstore.upkeep import verify
-from tests.auditing.test_audit import demonstration
+from tests.auditing.demos import demonstration
 from tests.cameras import films
 from tests.support import ask, episode, episodes, flip_bit, free_port, wait_for
 
