@@ -96,10 +96,13 @@ def describe_repair(outcome: Repair) -> str:
 
 
 def _dropping_excluded(lost: list[int], head: Snapshot) -> Change | None:
-    """The change that retires those of these episodes that the user has given up."""
+    """The change that retires these episodes, once the user has given up all of them.
+
+    Until then their logs may yet come back, and an excluded episode may be wanted again.
+    """
     table = head.table("episodes")
-    gone = table.filter(np.isin(table["id"], lost) & table["excluded"].is_valid().to_numpy())
-    if not len(gone):
+    gone = table.filter(np.isin(table["id"], lost))
+    if not len(gone) or gone["excluded"].null_count:
         return None
     edit = partial(without, column="id", values=gone["id"].to_pylist())
     retired = as_retired(gone, capped=True)

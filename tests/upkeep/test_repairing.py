@@ -137,3 +137,16 @@ def test_damage_outside_the_parts_is_reported(work):
     done = cli("repair", work.path)
     assert done.returncode == 1
     assert "00000001.json" in done.stdout
+
+
+def test_an_excluded_episode_is_not_dropped_while_its_log_is_only_away(work):
+    work.read(pieces := episodes(3, 5))
+    upkeep.exclude(work.path, [1])
+    shutil.rmtree(part_of(work.path, 0))
+    away = work.logs.rename(work.folder / "away")
+    outcome = upkeep.repair(work.path)
+    assert (outcome["lost"], outcome["dropped"]) == ([0, 1], [])
+    away.rename(work.logs)
+    assert upkeep.repair(work.path)["restored"] == [0, 1]
+    upkeep.restore(work.path, [1])
+    assert_episodes(work, pieces)
