@@ -9,13 +9,14 @@ from functools import partial
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from rollstore.episode import Episodes
 from rollstore.errors import DamagedStoreError, listing
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import Location, open_backend
-from rollstore.storage.catalog.digests import digests
-from rollstore.storage.catalog.ledger import Ledger
+from rollstore.storage.catalog.digests import content_columns, digests
+from rollstore.storage.catalog.ledger import Ledger, SourceState
 from rollstore.storage.catalog.tables import places_of, without
 from rollstore.storage.commit import Change, commit
 from rollstore.storage.parts.blocks import episode_blocks
@@ -109,6 +110,17 @@ def _dropping_excluded(lost: list[int], head: Snapshot) -> Change | None:
     return Change.of(head, "repair", edit={"episodes": edit}, append={"retired": retired})
 
 
+def _beginning(episodes: Episodes, start: int, length: int, finals: Sequence[str]) -> Episodes:
+    """These rows as an episode, whose final values are those of the next row."""
+    stop = start + length
+    return Episodes(
+        np.array([length]),
+        {name: rows[start:stop] for name, rows in episodes.data.items()},
+        {name: rows[stop : stop + 1] for name, rows in episodes.data.items() if name in finals},
+        episodes.declared,
+    )
+
+
 class _Rescue:
     """Writes anew the episodes that lie in damaged parts, as their values turn up."""
 
@@ -153,7 +165,29 @@ class _Rescue:
                 meter().begin(f"Reading {state.path}")
                 if reason := read_again(self._base, state, self._take):
                     self.warnings.append(f"{state.location} could not be read. {reason}")
+                elif len(unfinished := self._unfinished_in(state)):
+                    read_again(self._base, state, partial(self._take_beginnings, unfinished))
                 missing = self.ids(restored=False)
+
+    def _unfinished_in(self, state: SourceState) -> pa.Table:
+        """The rows of a source's episodes that are still missing, and may have gone on since."""
+        missing = np.intersect1d(state.ids, self.ids(restored=False))
+        is_open = np.isin(self._rows["ending"].to_pylist(), ["unfinished", "unknown"])
+        return self._rows.filter(np.isin(self._rows["id"], missing) & is_open)
+
+    def _take_beginnings(
+        self, unfinished: pa.Table, episodes: Episodes, found: Sequence[bytes]
+    ) -> list[Place]:
+        """In a log that has grown, an episode that was unfinished is the start of a longer one."""
+        firsts = np.array(content_columns(episodes, list(found))["first_step"], np.uint64)
+        for first, place in zip(
+            unfinished["first_step"].to_numpy(), places_of(unfinished), strict=True
+        ):
+            finals = self._base.part(place.part).logged.info.signature.finals
+            for start in episodes.starts[(firsts == first) & (episodes.lengths > place.length)]:
+                one = _beginning(episodes, start, place.length, finals)
+                self._take(one, digests(one))
+        return self._take(episodes, found)
 
     def _readable(self, places: Sequence[Place]) -> Iterator[Episodes]:
         """The episodes at these places, but for those that cannot be read."""

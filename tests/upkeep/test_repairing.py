@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from rollstore import upkeep
 from rollstore.loaders import SegmentLoader
 from rollstore.storage.store import selection_of
 from tests.cameras import films, test_sidecars
-from tests.support import assert_episodes, cli, episodes, flat, flip_bit, noise
+from tests.support import assert_episodes, cli, episode, episodes, flat, flip_bit, noise
 
 
 def part_of(path, episode, logged=True):
@@ -150,3 +151,14 @@ def test_an_excluded_episode_is_not_dropped_while_its_log_is_only_away(work):
     assert upkeep.repair(work.path)["restored"] == [0, 1]
     upkeep.restore(work.path, [1])
     assert_episodes(work, pieces)
+
+
+@pytest.mark.parametrize("layout", [list, flat, partial(flat, twin=True)])
+def test_an_unfinished_episode_is_restored_from_a_log_that_has_grown(work, layout):
+    work.read(layout([episode(0, 3), episode(1, 4, "none")]))
+    shutil.rmtree(part_of(work.path, 0))
+    work.save("log.pkl", layout(episodes(3, 6, 2)))
+    assert upkeep.repair(work.path)["restored"] == [0, 1]
+    assert upkeep.verify(work.path)["problems"] == []
+    work.ingest()
+    assert work.column("length") == [3, 6, 2]
