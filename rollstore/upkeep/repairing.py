@@ -28,6 +28,15 @@ from rollstore.units import counted
 from rollstore.upkeep.relocation import Moves, relocation
 from rollstore.upkeep.verification import Problem, verify
 
+_IF_LOST = (
+    "Put back the logs of the lost episodes, or give them all up with `rollstore exclude`. "
+    "Then run again."
+)
+_IF_LOST_FROM_CHECKPOINT = (
+    "A checkpoint has no logs. If its buffer is still running, checkpoint it into a new folder. "
+    "Otherwise restore a version from before the damaged parts, or a backup."
+)
+
 
 class Repair(TypedDict):
     """The result of `repair`. The store is whole again if `lost` and `problems` are empty."""
@@ -63,6 +72,8 @@ def repair(store: Location) -> Repair:
             f"No log holds what the derivations {listing(names)} gave, and some of that is lost. "
             "Run `rollstore derive` again under the same names."
         )
+    if lost:
+        rescue.warnings.append(_IF_LOST_FROM_CHECKPOINT if of_buffer else _IF_LOST)
     return Repair(
         version=last.version,
         committed=outcome.committed or last.committed,
@@ -87,8 +98,7 @@ def describe_repair(outcome: Repair) -> str:
     if lost := outcome["lost"]:
         lines.append(
             f"Neither the store nor its sources still hold {counted(len(lost), 'episode')}: ids "
-            f"{listing(lost, 10)}. Put their logs back, or give them up with `rollstore exclude`. "
-            "Then run again."
+            f"{listing(lost, 10)}."
         )
     for each in outcome["problems"]:
         lines.append(f"{each['object']} {each['problem']}. Restore it from a backup.")

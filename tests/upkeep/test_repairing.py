@@ -7,7 +7,7 @@ import pytest
 
 import rollstore
 from rollstore import upkeep
-from rollstore.loaders import SegmentLoader
+from rollstore.loaders import ReplayBuffer, SegmentLoader
 from rollstore.storage.store import selection_of
 from tests.cameras import films, test_sidecars
 from tests.support import assert_episodes, cli, episode, episodes, flat, flip_bit, noise
@@ -162,3 +162,12 @@ def test_an_unfinished_episode_is_restored_from_a_log_that_has_grown(work, layou
     assert upkeep.verify(work.path)["problems"] == []
     work.ingest()
     assert work.column("length") == [3, 6, 2]
+
+
+def test_what_a_checkpoint_has_lost_gets_advice_that_can_be_followed(tmp_path):
+    (buffer := ReplayBuffer(100)).add({"observation": np.arange(5)})
+    buffer.checkpoint(path := tmp_path / "checkpoints")
+    shutil.rmtree(part_of(path, 0))
+    outcome = upkeep.repair(path)
+    assert outcome["lost"] == [0]
+    assert "into a new folder" in outcome["warnings"][0]
