@@ -81,12 +81,13 @@ class S3Backend:
             except client.exceptions.ClientError as error:
                 if _status(error) == HTTPStatus.NOT_FOUND:
                     return []
-                if _status(error) != HTTPStatus.FORBIDDEN:
+                if _status(error) not in (HTTPStatus.FORBIDDEN, HTTPStatus.BAD_REQUEST):
                     raise
             else:
                 modified = head["LastModified"].timestamp()
                 return [Listed(key, head["ContentLength"], modified, head["ETag"])]
-        # An object that we may not read gets the same answer as one that is not there.
+        # An object that we may not read gets the same answer as one that is not there. And the
+        # answer has no error code, to tell a timeout from an object that needs its owner's key.
         try:
             return [each for each in self.starting_with(key, Delimiter="/") if each.key == key]
         except TransientError:

@@ -114,11 +114,14 @@ def test_a_policy_may_allow_only_the_prefixes(work, relay, bucket, source):
     assert rollstore.ingest(*arguments, mirror=True)["episodes"]["removed"] == 2
 
 
-def test_an_object_that_may_not_be_read_is_refused_and_not_taken_for_gone(work, relay, bucket):
+@pytest.mark.parametrize("answer", [DENIED, (400, "InvalidRequest")])
+def test_an_object_that_may_not_be_read_is_refused_and_not_taken_for_gone(
+    work, relay, bucket, answer
+):
     save_logs(work, bucket)
-    relay.refuse = lambda request: request.path.endswith("/a.pkl") and DENIED
+    relay.refuse = lambda request: request.path.endswith("/a.pkl") and answer
     first, second = rollstore.ingest(f"{bucket.url}/logs", work.path)["sources"]
-    assert "AccessDenied" in first["reason"]
+    assert answer[1] in first["reason"]
     assert second["status"] == "ingested"
 
 
