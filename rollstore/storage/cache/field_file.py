@@ -66,9 +66,9 @@ class FieldFile:
             if status.st_size < index.size or _sample(file, index) != index.samples:
                 return False
             is_touched = status.st_mtime_ns != index.modified_ns
-            for start, stop, checksum in index.parts.values() if in_full or is_touched else ():
-                if _checksum(_read(file, start, stop)) != checksum:
-                    return False
+            to_read = index.parts.values() if in_full or is_touched else ()
+            if not all(_is_whole(file, *part) for part in to_read):
+                return False
         if is_touched:
             with suppress(OSError):  # So that a copied cache is read in full only once.
                 os.utime(self.path, ns=(status.st_atime_ns, index.modified_ns))
@@ -82,14 +82,16 @@ class FieldFile:
         return mapped
 
     def keep_only(self, parts: Iterable[str]) -> None:
-        """Copy these parts to a new file, which is cheaper than decoding them again."""
+        """Copy these parts to a new file, which is cheaper than decoding them again.
+
+        One with damage between the samples is left out, or its copy would pass for whole.
+        """
         old = self.index
         with self.path.open("rb") as file:
+            whole = [part for part in parts if _is_whole(file, *old.parts[part])]
             self.start_afresh()
             self.index.newest = old.newest
-            self.append({part: _read(file, *old.parts[part][:2]) for part in parts})
-        if any(new[2] != old.parts[part][2] for part, new in self.index.parts.items()):
-            self.start_afresh()  # The old file had damage between its samples.
+            self.append({part: _read(file, *old.parts[part][:2]) for part in whole})
 
     def append(self, parts: Mapping[str, Pieces]) -> None:
         index = self.index
@@ -120,6 +122,10 @@ class FieldFile:
         draft = self.index_path.with_suffix(".tmp")
         draft.write_text(json.dumps(asdict(self.index)))
         draft.replace(self.index_path)
+
+
+def _is_whole(file: IO[bytes], start: int, stop: int, checksum: str) -> bool:
+    return _checksum(_read(file, start, stop)) == checksum
 
 
 def _read(file: IO[bytes], start: int, stop: int) -> Iterator[bytes]:

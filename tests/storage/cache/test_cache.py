@@ -279,6 +279,7 @@ def test_unseen_damage_is_not_copied_to_the_smaller_file(tmp_path, cache):
     store = cached_and_then_mostly_dropped(tmp_path / "store", cache)
     zero(next(cache.rglob("*.bin")), 3 * 9999 * 8 + 800, 3 * 9999 * 8 + 808, keeping_its_time=True)
     assert_all_right(store)
+    assert sizes(cache) == [(9999 + 9) * 8]
 
 
 def test_the_folder_is_listed_once_however_many_fields_are_added(tmp_path, monkeypatch):
