@@ -4,13 +4,14 @@ import logging
 import mmap
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from rollstore.episode import Field, Ints, Values
-from rollstore.errors import CacheFullError
+from rollstore.errors import CacheFullError, StoreError
 from rollstore.progress import meter
 from rollstore.storage.cache.contents import Decoded
 from rollstore.storage.cache.field_file import FieldFile, Pieces
@@ -53,7 +54,14 @@ def map_field(cache: Cache, wanted: Wanted) -> Mapped:
     with suppress(OSError):  # A warm start does not wait for others' builds.
         file = FieldFile(index_path)
         if file.index.parts.keys() >= set(wanted.parts) and file.is_intact():
+            if _is_mostly_dropped(file, wanted):
+                with suppress(StoreError):  # A cache that is read-only serves as it is.
+                    return _update_and_map(cache, index_path, wanted)
             return _mapped(file, wanted.parts, wanted.contents.row)
+    return _update_and_map(cache, index_path, wanted)
+
+
+def _update_and_map(cache: Cache, index_path: Path, wanted: Wanted) -> Mapped:
     with cache.writing():
         file = FieldFile(index_path)
         if not file.is_intact():
@@ -94,20 +102,36 @@ def _mapped(file: FieldFile, parts: Sequence[str], row: Field) -> Mapped:
     return Mapped(rows, starts, stops)
 
 
+def _live_bytes(file: FieldFile, wanted: Wanted) -> dict[str, int]:
+    """The size of each part in the file that the store still has."""
+    spans = file.index.parts.items()
+    return {part: stop - start for part, (start, stop, _) in spans if part in wanted.snapshot.parts}
+
+
+def _is_mostly_dropped(file: FieldFile, wanted: Wanted, added: int = 0) -> bool:
+    """Whether most of the file, once it has `added` more bytes, is parts that the store dropped.
+
+    A loader of an earlier version never finds so, because it cannot tell those from later ones.
+    """
+    kept = sum(_live_bytes(file, wanted).values())
+    is_newest = wanted.snapshot.manifest.created >= file.index.newest
+    return is_newest and file.index.size - kept > kept + added
+
+
 def _add_missing(cache: Cache, file: FieldFile, wanted: Wanted) -> None:
     """Add the parts that the file lacks, and open no other.
 
     Once most of the file is parts that the store has dropped, the rest moves to a new one. So it
-    stays within twice the store's parts, and copying costs no more than adding did. A loader of an
-    earlier version drops nothing, because it cannot tell dropped parts from later ones.
+    stays within twice the store's parts, and copying costs no more than adding did.
     """
     index, parts = file.index, list(dict.fromkeys(wanted.parts))
-    if not (missing := [part for part in parts if part not in index.parts]):
+    missing = [part for part in parts if part not in index.parts]
+    needed = wanted.bytes_in(missing)
+    is_mostly_dropped = _is_mostly_dropped(file, wanted, needed)
+    if not missing and not is_mostly_dropped:
         return
-    created, needed = wanted.snapshot.manifest.created, wanted.bytes_in(missing)
-    live = {p: at[1] - at[0] for p, at in index.parts.items() if p in wanted.snapshot.parts}
+    live = _live_bytes(file, wanted)
     kept = sum(live.values())
-    is_mostly_dropped = created >= index.newest and index.size - kept > kept + needed
     purpose = f"Decoding '{wanted.name}'"
     try:
         cache.make_room(needed + (kept if is_mostly_dropped else 0), purpose, keep=file.path)
@@ -122,5 +146,5 @@ def _add_missing(cache: Cache, file: FieldFile, wanted: Wanted) -> None:
         cache.settle(file.index_path, file.path)
     missing = [part for part in parts if part not in file.index.parts]
     meter().begin(purpose, wanted.bytes_in(missing))
-    file.index.newest = max(file.index.newest, created)
+    file.index.newest = max(file.index.newest, wanted.snapshot.manifest.created)
     file.append({part: wanted.decode(part) for part in missing})

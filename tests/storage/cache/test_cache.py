@@ -255,6 +255,22 @@ def test_the_cache_of_a_capped_store_stays_small(tmp_path, cache):
             assert sum(sizes(cache)) <= 2 * 5 * 800
 
 
+@pytest.mark.parametrize("writable", [True, False])
+def test_the_cache_shrinks_with_a_store_that_gains_nothing(work, cache, writable):
+    for number in range(3):
+        work.read(episodes(99, first=number), name=f"{number}.pkl")
+    loader = loader_of(work.store)
+    for number in (1, 2):
+        (work.logs / f"{number}.pkl").unlink()
+    work.ingest(mirror=True)
+    if not writable:
+        (lock := cache / "v1" / "lock").unlink(missing_ok=True)
+        lock.mkdir()
+    loader.refresh()
+    assert_right(loader, {0})
+    assert sizes(cache) == [99 * 8 * (1 if writable else 3)]
+
+
 def cached_and_then_mostly_dropped(path, cache):
     """Leaves a file with four episodes, of which the store keeps the last, and adds a fifth."""
     with rollstore.writer(path) as writer:
