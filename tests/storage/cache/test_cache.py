@@ -255,6 +255,22 @@ def test_the_cache_of_a_capped_store_stays_small(tmp_path, cache):
             assert sum(sizes(cache)) <= 2 * 5 * 800
 
 
+@pytest.mark.parametrize("writable", [True, False])
+def test_the_cache_shrinks_with_a_store_that_gains_nothing(work, cache, writable):
+    for number in range(3):
+        work.read(episodes(99, first=number), name=f"{number}.pkl")
+    loader = loader_of(work.store)
+    for number in (1, 2):
+        (work.logs / f"{number}.pkl").unlink()
+    work.ingest(mirror=True)
+    if not writable:
+        (lock := cache / "v1" / "lock").unlink(missing_ok=True)
+        lock.mkdir()
+    loader.refresh()
+    assert_right(loader, {0})
+    assert sizes(cache) == [99 * 8 * (1 if writable else 3)]
+
+
 def cached_and_then_mostly_dropped(path, cache):
     """Leaves a file with four episodes, of which the store keeps the last, and adds a fifth."""
     with rollstore.writer(path) as writer:
@@ -279,6 +295,7 @@ def test_unseen_damage_is_not_copied_to_the_smaller_file(tmp_path, cache):
     store = cached_and_then_mostly_dropped(tmp_path / "store", cache)
     zero(next(cache.rglob("*.bin")), 3 * 9999 * 8 + 800, 3 * 9999 * 8 + 808, keeping_its_time=True)
     assert_all_right(store)
+    assert sizes(cache) == [(9999 + 9) * 8]
 
 
 def test_the_folder_is_listed_once_however_many_fields_are_added(tmp_path, monkeypatch):
