@@ -9,13 +9,14 @@ from functools import partial
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from rollstore.episode import Episodes
 from rollstore.errors import DamagedStoreError, listing
 from rollstore.progress import meter, metering
 from rollstore.storage.backends import Location, open_backend
-from rollstore.storage.catalog.digests import digests
-from rollstore.storage.catalog.ledger import Ledger
+from rollstore.storage.catalog.digests import content_columns, digests
+from rollstore.storage.catalog.ledger import Ledger, SourceState
 from rollstore.storage.catalog.tables import places_of, without
 from rollstore.storage.commit import Change, commit
 from rollstore.storage.parts.blocks import episode_blocks
@@ -26,6 +27,15 @@ from rollstore.storage.snapshot import Snapshot, writer_lease
 from rollstore.units import counted
 from rollstore.upkeep.relocation import Moves, relocation
 from rollstore.upkeep.verification import Problem, verify
+
+_IF_LOST = (
+    "Put back the logs of the lost episodes, or give them all up with `rollstore exclude`. "
+    "Then run again."
+)
+_IF_LOST_FROM_CHECKPOINT = (
+    "A checkpoint has no logs. If its buffer is still running, checkpoint it into a new folder. "
+    "Otherwise restore a version from before the damaged parts, or a backup."
+)
 
 
 class Repair(TypedDict):
@@ -62,6 +72,8 @@ def repair(store: Location) -> Repair:
             f"No log holds what the derivations {listing(names)} gave, and some of that is lost. "
             "Run `rollstore derive` again under the same names."
         )
+    if lost:
+        rescue.warnings.append(_IF_LOST_FROM_CHECKPOINT if of_buffer else _IF_LOST)
     return Repair(
         version=last.version,
         committed=outcome.committed or last.committed,
@@ -86,8 +98,7 @@ def describe_repair(outcome: Repair) -> str:
     if lost := outcome["lost"]:
         lines.append(
             f"Neither the store nor its sources still hold {counted(len(lost), 'episode')}: ids "
-            f"{listing(lost, 10)}. Put their logs back, or give them up with `rollstore exclude`. "
-            "Then run again."
+            f"{listing(lost, 10)}."
         )
     for each in outcome["problems"]:
         lines.append(f"{each['object']} {each['problem']}. Restore it from a backup.")
@@ -96,14 +107,28 @@ def describe_repair(outcome: Repair) -> str:
 
 
 def _dropping_excluded(lost: list[int], head: Snapshot) -> Change | None:
-    """The change that retires those of these episodes that the user has given up."""
+    """The change that retires these episodes, once the user has given up all of them.
+
+    Until then their logs may yet come back, and an excluded episode may be wanted again.
+    """
     table = head.table("episodes")
-    gone = table.filter(np.isin(table["id"], lost) & table["excluded"].is_valid().to_numpy())
-    if not len(gone):
+    gone = table.filter(np.isin(table["id"], lost))
+    if not len(gone) or gone["excluded"].null_count:
         return None
     edit = partial(without, column="id", values=gone["id"].to_pylist())
     retired = as_retired(gone, capped=True)
     return Change.of(head, "repair", edit={"episodes": edit}, append={"retired": retired})
+
+
+def _beginning(episodes: Episodes, start: int, length: int, finals: Sequence[str]) -> Episodes:
+    """These rows as an episode, whose final values are those of the next row."""
+    stop = start + length
+    return Episodes(
+        np.array([length]),
+        {name: rows[start:stop] for name, rows in episodes.data.items()},
+        {name: rows[stop : stop + 1] for name, rows in episodes.data.items() if name in finals},
+        episodes.declared,
+    )
 
 
 class _Rescue:
@@ -150,7 +175,29 @@ class _Rescue:
                 meter().begin(f"Reading {state.path}")
                 if reason := read_again(self._base, state, self._take):
                     self.warnings.append(f"{state.location} could not be read. {reason}")
+                elif len(unfinished := self._unfinished_in(state)):
+                    read_again(self._base, state, partial(self._take_beginnings, unfinished))
                 missing = self.ids(restored=False)
+
+    def _unfinished_in(self, state: SourceState) -> pa.Table:
+        """The rows of a source's episodes that are still missing, and may have gone on since."""
+        missing = np.intersect1d(state.ids, self.ids(restored=False))
+        is_open = np.isin(self._rows["ending"].to_pylist(), ["unfinished", "unknown"])
+        return self._rows.filter(np.isin(self._rows["id"], missing) & is_open)
+
+    def _take_beginnings(
+        self, unfinished: pa.Table, episodes: Episodes, found: Sequence[bytes]
+    ) -> list[Place]:
+        """In a log that has grown, an episode that was unfinished is the start of a longer one."""
+        firsts = np.array(content_columns(episodes, list(found))["first_step"], np.uint64)
+        for first, place in zip(
+            unfinished["first_step"].to_numpy(), places_of(unfinished), strict=True
+        ):
+            finals = self._base.part(place.part).logged.info.signature.finals
+            for start in episodes.starts[(firsts == first) & (episodes.lengths > place.length)]:
+                one = _beginning(episodes, start, place.length, finals)
+                self._take(one, digests(one))
+        return self._take(episodes, found)
 
     def _readable(self, places: Sequence[Place]) -> Iterator[Episodes]:
         """The episodes at these places, but for those that cannot be read."""

@@ -1,15 +1,16 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 
 import rollstore
 from rollstore import upkeep
-from rollstore.loaders import SegmentLoader
+from rollstore.loaders import ReplayBuffer, SegmentLoader
 from rollstore.storage.store import selection_of
 from tests.cameras import films, test_sidecars
-from tests.support import assert_episodes, cli, episodes, flat, flip_bit, noise
+from tests.support import assert_episodes, cli, episode, episodes, flat, flip_bit, noise
 
 
 def part_of(path, episode, logged=True):
@@ -137,3 +138,36 @@ def test_damage_outside_the_parts_is_reported(work):
     done = cli("repair", work.path)
     assert done.returncode == 1
     assert "00000001.json" in done.stdout
+
+
+def test_an_excluded_episode_is_not_dropped_while_its_log_is_only_away(work):
+    work.read(pieces := episodes(3, 5))
+    upkeep.exclude(work.path, [1])
+    shutil.rmtree(part_of(work.path, 0))
+    away = work.logs.rename(work.folder / "away")
+    outcome = upkeep.repair(work.path)
+    assert (outcome["lost"], outcome["dropped"]) == ([0, 1], [])
+    away.rename(work.logs)
+    assert upkeep.repair(work.path)["restored"] == [0, 1]
+    upkeep.restore(work.path, [1])
+    assert_episodes(work, pieces)
+
+
+@pytest.mark.parametrize("layout", [list, flat, partial(flat, twin=True)])
+def test_an_unfinished_episode_is_restored_from_a_log_that_has_grown(work, layout):
+    work.read(layout([episode(0, 3), episode(1, 4, "none")]))
+    shutil.rmtree(part_of(work.path, 0))
+    work.save("log.pkl", layout(episodes(3, 6, 2)))
+    assert upkeep.repair(work.path)["restored"] == [0, 1]
+    assert upkeep.verify(work.path)["problems"] == []
+    work.ingest()
+    assert work.column("length") == [3, 6, 2]
+
+
+def test_what_a_checkpoint_has_lost_gets_advice_that_can_be_followed(tmp_path):
+    (buffer := ReplayBuffer(100)).add({"observation": np.arange(5)})
+    buffer.checkpoint(path := tmp_path / "checkpoints")
+    shutil.rmtree(part_of(path, 0))
+    outcome = upkeep.repair(path)
+    assert outcome["lost"] == [0]
+    assert "into a new folder" in outcome["warnings"][0]
