@@ -4,7 +4,7 @@ LOWEST ?= build/lowest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install test test-lowest lint demo bench bench-samplers bench-adding bench-memory soak check-cuda
+.PHONY: install test test-lowest lint demo bench bench-samplers bench-adding bench-memory bench-audit soak check-cuda
 
 install: .venv/.installed
 
@@ -65,6 +65,9 @@ bench-adding: install
 
 bench-memory: install
 	$(BIN)/python benchmarks/ingest_memory.py
+
+bench-audit: install
+	$(BIN)/python benchmarks/audit_faults.py
 
 soak: install
 	$(BIN)/python benchmarks/soak.py

@@ -1,6 +1,6 @@
 """Plant faults at random in the public logs, and see where `rollstore.audit` ranks them.
 
-    python benchmarks/audit_faults.py --trials 5
+    python benchmarks/audit_faults.py
 
 Each trial plants one fault of each kind that a log can have, in episodes of their own. A fault is
 found if its episode has a finding of its kind. It is at the top if that episode is also among the
@@ -9,6 +9,7 @@ first n, where n is the number of spoiled episodes.
 
 import argparse
 import tempfile
+import timeit
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -145,9 +146,23 @@ def trial(store, folder, rng):
         yield kind, found, found and number in top
 
 
+def cost_in_reads(store):
+    """The time of an audit, over that of reading each episode once."""
+
+    def read():
+        for each in store.episodes["id"].to_pylist():
+            store.read(each)
+
+    audit, one_read = (
+        min(timeit.repeat(work, number=1, repeat=3))
+        for work in (lambda: rollstore.audit(store), read)
+    )
+    return audit / one_read
+
+
 def main(folder, names, trials, seed):
     results, flagged, total = defaultdict(Counter), Counter(), 0
-    print(f"{'Unspoiled log':24}{'episodes':>9}{'flagged':>9}   Faults missed")
+    print(f"{'Unspoiled log':24}{'episodes':>9}{'flagged':>9}{'reads':>9}   Faults missed")
     for name, store in public_stores(folder, names):
         if len(store) < EPISODES_PER_FAULT:
             continue
@@ -162,7 +177,8 @@ def main(folder, names, trials, seed):
                     results[kind].update(planted=1, found=found, top=top)
                     missed[kind] += not found
         count = len({each["id"] for each in findings})
-        print(f"{name:24}{len(store):9,}{count:9,}   {dict(+missed) or ''}", flush=True)
+        row = f"{name:24}{len(store):9,}{count:9,}{cost_in_reads(store):9.1f}"
+        print(f"{row}   {dict(+missed) or ''}", flush=True)
     print(f"{flagged.total():,} of {total:,} flagged, by their worst finding: {dict(flagged)}\n")
     print(f"{'Fault':24}{'planted':>9}{'found':>9}{'at top':>9}")
     for kind, counts in [*sorted(results.items()), ("all", sum(results.values(), Counter()))]:
@@ -173,7 +189,7 @@ def main(folder, names, trials, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("logs", nargs="*", help="Names of public logs. The default is all.")
-    parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="A folder in which to keep the logs' stores.")
     arguments = parser.parse_args()

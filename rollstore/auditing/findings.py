@@ -126,5 +126,5 @@ def describe_audit(audit: Audit, most: int = SHOWN) -> str:
         lines.append(f"\nAnd {len(episodes) - most:,} more. --top or --json shows them.")
     if shown:
         lines.append("\nLook at them with `rollstore report`, then edit the ids here and run it:")
-        lines.append(exclude_command(audit["store"], worst(audit["findings"], most)))
+        lines.append(f"  {exclude_command(audit['store'], worst(audit['findings'], most))}")
     return "\n".join(lines)
