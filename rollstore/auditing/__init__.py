@@ -71,7 +71,7 @@ def examine(selection: Selection) -> tuple[list[Finding], list[str]]:
     steps = int(stretches.lengths.sum())
     meter().begin("Auditing", steps * sum(field.row_bytes for field in fields.values()))
     with np.errstate(all="ignore"):  # What overflows, or has no scale, gets the score 0.
-        findings = list(audit_totals(selection))
+        findings = list(audit_totals(selection, warnings))
         for name in fields:
             if name not in cameras:
                 findings += audit_signal(Signal(selection, name), stretches, sketches, rest)

@@ -7,6 +7,7 @@ import numpy as np
 from rollstore.auditing.findings import Finding, finding
 from rollstore.auditing.scores import ALARM, standing_out
 from rollstore.episode import Floats
+from rollstore.errors import UsageError
 from rollstore.storage.selection import Selection
 from rollstore.units import counted
 
@@ -17,7 +18,7 @@ _LENGTH_WEIGHT = 4 / 3  # An episode has one length but many entries, so chance 
 _OF_RANGE, _OF_SIZE = 0.4, 0.25
 
 
-def audit_totals(selection: Selection) -> Iterator[Finding]:
+def audit_totals(selection: Selection, warnings: list[str]) -> Iterator[Finding]:
     ids, lengths = selection.ids, selection.lengths
     scores = _LENGTH_WEIGHT * _either_way(np.log(lengths), _LEAST_LENGTH_SPREAD)
     usual = np.median(lengths)
@@ -25,6 +26,11 @@ def audit_totals(selection: Selection) -> Iterator[Finding]:
         detail = f"It has {counted(int(lengths[i]), 'step')}, where {usual:,.0f} are usual."
         yield finding(ids[i], "length", None, scores[i], detail, (0, lengths[i]))
 
+    try:  # The returns of episodes that wait are sums of other rewards than the rest's.
+        selection.require_derived("reward")
+    except UsageError as error:
+        warnings.append(f"Returns were left out. {error}")
+        return
     returns = selection.column("return").to_numpy()
     if not (known := np.isfinite(returns)).any():
         return

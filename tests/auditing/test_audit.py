@@ -171,6 +171,15 @@ def test_a_field_that_waits_for_its_derivation_is_left_out_with_a_warning(tmp_pa
     assert warning.startswith("action was left out. 'action' comes from the derivation 'twice'")
 
 
+def test_logged_returns_are_not_compared_with_derived_ones(tmp_path):
+    demos = [demonstration(seed, cameras=False) for seed in range(12)]
+    store_of(tmp_path, demos[:11])
+    upkeep.derive(tmp_path, lambda episode: {"reward": episode["reward"] - 1}, name="cost")
+    outcome = rollstore.audit(store_of(tmp_path, demos[11:]))
+    assert outcome["findings"] == []
+    assert outcome["warnings"][0].startswith("Returns were left out. 'reward' comes from")
+
+
 def test_only_labels_change_the_store_and_the_last_line_excludes_the_findings(tmp_path):
     store_of(path := tmp_path / "my demos", spoiled())
     run = CliRunner().invoke
