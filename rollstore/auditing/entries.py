@@ -103,19 +103,21 @@ class EntryChecks:
 
     def _tell_dead(self, block: Block, entry: int) -> Told:
         start, stop = _in_episode(block, 0, block.values.shape[1])
-        words = f"stays at {block.values[entry, 0]:.3g} {span(start, stop)}"
+        words = f"stays at {block.stored[entry, 0]:.3g} {span(start, stop)}"
         return f"{words}. It usually moves by {self._usual['range'][entry, 0]:.3g}", start, stop
 
     def _tell_held(self, block: Block, entry: int) -> Told:
         (first,), (length,) = block.stretches.longest_spans(block.changes[entry] == 0)
-        value = block.values[entry, first - block.stretches.firsts[0]]
+        value = block.stored[entry, first - block.stretches.firsts[0]]
         start, stop = max(first - 1, block.stretches.firsts[0]), first + length
         return f"stays at {value:.3g} {span(start, stop)}, far longer than usual", start, stop
 
     def _tell_spike(self, block: Block, entry: int) -> Told:
         step = int(block.leaps[entry].argmax())
         start, stop = _in_episode(block, step, step + 1)
-        words = f"leaps by {block.leaps[entry, step]:.3g} to {block.values[entry, step]:.3g}"
+        if not np.isfinite(value := block.stored[entry, step]):
+            return f"is {value} {span(start, stop)}", start, stop
+        words = f"leaps by {block.leaps[entry, step]:.3g} to {value:.3g}"
         usual = f"It seldom changes by more than {self._jump[entry, 0]:.3g} in a step"
         return f"{words} {span(start, stop)}. {usual}", start, stop
 

@@ -21,7 +21,8 @@ class Block:
     def __init__(self, stretches: Stretches, rows: Values) -> None:
         self.stretches = stretches
         exact = np.result_type(rows, np.float32)
-        self.values = np.ascontiguousarray(rows.reshape(len(rows), -1).T, exact)
+        self.stored = np.ascontiguousarray(rows.reshape(len(rows), -1).T, exact)
+        self.values = self.stored  # What is measured. It has 0 for a value that is not finite.
         if not np.isfinite(self.values.sum()):
             self.values = np.nan_to_num(self.values, posinf=0, neginf=0)
 

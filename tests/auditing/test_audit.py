@@ -180,6 +180,19 @@ def test_logged_returns_are_not_compared_with_derived_ones(tmp_path):
     assert outcome["warnings"][0].startswith("Returns were left out. 'reward' comes from")
 
 
+def test_a_value_that_is_not_finite_is_told_as_it_is(tmp_path):
+    demos = [demonstration(seed, cameras=False) for seed in range(12)]
+    for demo in demos:
+        demo["action"] += 3
+    demos[4]["action"][50, 1] = np.inf
+    demos[6]["observation"]["state"][20:, 2] = np.nan
+    (recipe := tmp_path / "recipe.toml").write_text('checks.finite = "off"')
+    assert [each[2] for each in found_in(store_of(tmp_path / "s", demos, recipe), "detail")] == [
+        "action[1] is inf at step 50.",
+        "observation.state[2] stays at nan from step 20 to 99, far longer than usual.",
+    ]
+
+
 def test_only_labels_change_the_store_and_the_last_line_excludes_the_findings(tmp_path):
     store_of(path := tmp_path / "my demos", spoiled())
     run = CliRunner().invoke
