@@ -18,6 +18,8 @@ _PIXELS = 1500  # About this many of each frame are looked at.
 _BLANK = 0.1  # A frame with less than this share of the usual contrast is blank.
 _BLANK_FLOOR = 0.25  # In frames. It is so low that a single blank frame stands out.
 _RARE = 1 / 2  # A camera can fail for a whole day's recordings, and that is never normal.
+# Where nothing is in range, depth is NaN, infinite or the largest float, whose square overflows.
+_OUT_OF_RANGE = 1e15
 
 
 def audit_camera(
@@ -64,6 +66,6 @@ def _few_pixels(frames: Values) -> Values:
         frames = np.moveaxis(frames, -1, -3)
     stride = ceil(sqrt(frames.shape[-2] * frames.shape[-1] / _PIXELS))
     few = np.ascontiguousarray(frames[..., ::stride, ::stride], np.float32)
-    if frames.dtype.kind == "f":  # Depth has no value where nothing is in range.
-        few = np.nan_to_num(few, posinf=0, neginf=0)
+    if frames.dtype.kind == "f":
+        few = np.where(np.abs(few) < _OUT_OF_RANGE, few, 0)
     return few.reshape(len(few), -1, few.shape[-2] * few.shape[-1])

@@ -193,6 +193,15 @@ def test_a_value_that_is_not_finite_is_told_as_it_is(tmp_path):
     ]
 
 
+def test_depth_that_is_the_largest_float_where_nothing_is_in_range_is_still_judged(tmp_path):
+    demos = [demonstration(seed) for seed in range(12)]
+    for number, demo in enumerate(demos):
+        depth = demo["observation"]["depth"] = demo["observation"]["top"][..., :1].astype("f4")
+        depth[:, 0, : 2 * (number > 1)] = np.finfo("f4").max
+    demos[5]["observation"]["depth"][:] = 0
+    assert found_in(store_of(tmp_path, demos), "field") == [(5, "blank", "observation.depth")]
+
+
 def test_only_labels_change_the_store_and_the_last_line_excludes_the_findings(tmp_path):
     store_of(path := tmp_path / "my demos", spoiled())
     run = CliRunner().invoke
