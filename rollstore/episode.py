@@ -20,6 +20,7 @@ Size = tuple[int, int]  # Of an image: its height and width.
 
 ENDINGS = ("terminated", "truncated", "done", "unfinished", "unknown")
 SPLITS = ("train", "val", "test")
+ALIVE = "alive"  # The field that says which of several agents act at a step.
 CORE_ROLES = ("observation", "action", "reward")
 FLAGS = ("terminated", "truncated")
 NEXT = "next_"

@@ -51,7 +51,7 @@ class EntryChecks:
         self._signal = signal
         self._usual = {name: all_but(values, 1 / 2) for name, values in sample.items()}
         # Many entries rest in a few episodes, so one counts as stuck only if that is rarer still.
-        alone = min(RARE, 0.5 / np.sqrt(sample["steps"].size))
+        alone = min(RARE, 0.5 / np.sqrt(sample["steps"].shape[1]))
         self._checks = [
             _Check(
                 "stuck", self._deadness, self._tell_dead, sample, rare=alone, least=_DEAD_SPREAD
@@ -103,11 +103,12 @@ class EntryChecks:
 
     def _tell_dead(self, block: Block, entry: int) -> Told:
         start, stop = _in_episode(block, 0, block.values.shape[1])
-        words = f"stays at {block.stored[entry, 0]:.3g} {span(start, stop)}"
+        step = 0 if block.alive is None else block.alive[entry].argmax()
+        words = f"stays at {block.stored[entry, step]:.3g} {span(start, stop)}"
         return f"{words}. It usually moves by {self._usual['range'][entry, 0]:.3g}", start, stop
 
     def _tell_held(self, block: Block, entry: int) -> Told:
-        (first,), (length,) = block.stretches.longest_spans(block.changes[entry] == 0)
+        (first,), (length,) = block.stretches.longest_spans(block.repeats[entry])
         value = block.stored[entry, first - block.stretches.firsts[0]]
         start, stop = max(first - 1, block.stretches.firsts[0]), first + length
         return f"stays at {value:.3g} {span(start, stop)}, far longer than usual", start, stop

@@ -34,6 +34,8 @@ def audit_signal(
 
     def measure(block: Block) -> Measures:
         motion = paces.astype(block.changes.dtype) @ block.changes
+        if block.alive is not None:  # It is the motion of the agents that are there.
+            motion /= block.alive.mean(axis=0)
         pauses.add(block.stretches, motion)
         if paces.any():
             rest.add(block.stretches, motion)

@@ -7,7 +7,9 @@ from math import prod
 import numpy as np
 
 from rollstore.auditing.stretches import Stretches
-from rollstore.episode import Floats, Values, groups_of, ranges
+from rollstore.episode import ALIVE, Bools, Field, Floats, Ints, Values, groups_of, ranges
+from rollstore.storage.parts.images import PixelRows
+from rollstore.storage.parts.rows import PartRows
 from rollstore.storage.selection import Selection
 
 _BLOCK_VALUES = 1 << 19  # Few enough that a block and its changes stay in the processor's cache.
@@ -18,13 +20,19 @@ Measures = dict[str, Floats]  # Each has a row for each entry, and a column for 
 class Block:
     """Some stretches of a signal, end to end. Arrays have the shape (entries, steps)."""
 
-    def __init__(self, stretches: Stretches, rows: Values) -> None:
+    def __init__(self, stretches: Stretches, rows: Values, alive: Bools | None = None) -> None:
+        """`alive` has the shape (steps, agents), if the rows have an axis of agents."""
         self.stretches = stretches
         exact = np.result_type(rows, np.float32)
         self.stored = np.ascontiguousarray(rows.reshape(len(rows), -1).T, exact)
         self.values = self.stored  # What is measured. It has 0 for a value that is not finite.
         if not np.isfinite(self.values.sum()):
             self.values = np.nan_to_num(self.values, posinf=0, neginf=0)
+        self.alive = None  # For each value, unless every agent is alive throughout.
+        if alive is not None and not alive.all():
+            self.alive = alive.T.repeat(len(self.values) // alive.shape[1], axis=0)
+            # An absent agent's rows are padding, and the step to or from them is no leap.
+            self.values = np.take_along_axis(self.values, self._nearest_alive(self.alive), axis=1)
 
     @cached_property
     def changes(self) -> Values:
@@ -34,6 +42,12 @@ class Block:
         changes[:, starts] = changes[:, starts + 1]
         np.abs(changes, out=changes)
         return changes
+
+    @cached_property
+    def repeats(self) -> Bools:
+        """Where a value is the same as the one before, and is not that of an absent agent."""
+        repeats = np.asarray(self.changes == 0)
+        return repeats if self.alive is None else repeats & self.alive
 
     @cached_property
     def bends(self) -> Values:
@@ -55,11 +69,14 @@ class Block:
         return np.asarray(reduction.reduceat(values, self.stretches.starts, axis=1), np.float64)
 
     def measures(self, roughness: bool) -> Measures:
-        lengths, repeats = self.stretches.lengths, self.changes == 0
+        lengths, repeats = self.stretches.lengths, self.repeats
+        steps = np.tile(lengths.astype(np.float64), (len(self.values), 1))
+        if self.alive is not None:
+            steps = self.each(np.add, self.alive)
         found = {
             "range": self.each(np.maximum, self.values) - self.each(np.minimum, self.values),
             "held": np.zeros((len(self.values), len(lengths))),  # The longest run of one value.
-            "steps": lengths[None].astype(np.float64),
+            "steps": steps,
         }
         repeating = repeats.any(axis=1)
         found["held"][repeating] = self.stretches.longest_runs(repeats[repeating])
@@ -68,8 +85,17 @@ class Block:
             found["leap"] = self.each(np.maximum, self.leaps)
             # A lone spike adds twice its sharpest bend to the sum, and is not jerkiness.
             bends = self.each(np.add, self.bends) - 2 * self.each(np.maximum, self.bends)
-            found["bend"] = bends.clip(0) / lengths
+            found["bend"] = bends.clip(0) / steps.clip(1)
         return found
+
+    def _nearest_alive(self, alive: Bools) -> Ints:
+        """For each value, the last step so far at which its agent was alive, or else the first."""
+        starts, lengths = self.stretches.starts, self.stretches.lengths
+        steps = np.arange(alive.shape[1])
+        lasts = np.repeat(starts + lengths - 1, lengths)
+        joins = np.minimum.reduceat(np.where(alive, steps, lasts), starts, axis=1)
+        nearest = np.where(alive, steps, joins.repeat(lengths, axis=1))
+        return np.asarray(np.maximum.accumulate(nearest, axis=1))
 
     @cached_property
     def _neighbours(self) -> list[Values]:
@@ -89,11 +115,15 @@ class Signal:
 
     def __init__(self, selection: Selection, name: str) -> None:
         self.name, self.field = name, selection.fields[name]
-        self._rows, self._firsts = selection.rows(name)
+        self._rows = selection.rows(name)
+        self._alive = selection.rows(ALIVE) if _has_agents(selection, self.field) else None
 
     def read(self, stretches: Stretches) -> Block:
-        firsts = self._firsts[stretches.episodes] + stretches.firsts
-        return Block(stretches, self._rows.take(ranges(firsts, stretches.lengths)))
+        def take(rows: PartRows | PixelRows, firsts: Ints) -> Values:
+            starts = firsts[stretches.episodes] + stretches.firsts
+            return rows.take(ranges(starts, stretches.lengths))
+
+        return Block(stretches, take(*self._rows), take(*self._alive) if self._alive else None)
 
     def blocks(self, stretches: Stretches) -> Iterator[Block]:
         steps = max(_BLOCK_VALUES // prod(self.field.shape), 1)
@@ -104,3 +134,11 @@ class Signal:
         if prod(self.field.shape) == 1:
             return self.name
         return f"{self.name}{list(map(int, np.unravel_index(entry, self.field.shape)))}"
+
+
+def _has_agents(selection: Selection, field: Field) -> bool:
+    """Whether a field's first axis is that of the agents in `alive`."""
+    alive = selection.fields.get(ALIVE)
+    if alive is None or alive.dtype != "bool" or not field.shape:
+        return False
+    return alive.shape == field.shape[:1]

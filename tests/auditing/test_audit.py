@@ -202,6 +202,22 @@ def test_depth_that_is_the_largest_float_where_nothing_is_in_range_is_still_judg
     assert found_in(store_of(tmp_path, demos), "field") == [(5, "blank", "observation.depth")]
 
 
+def test_agents_that_join_or_leave_are_judged_only_while_they_are_alive(tmp_path):
+    demos = []
+    for seed in range(24):
+        agents = [demonstration(seed + 100 * n, cameras=False)["action"] for n in range(12)]
+        demos.append({"action": np.stack(agents, 1) + 3, "alive": np.ones((STEPS, 12), bool)})
+    demos[2]["alive"][30:, 1:] = demos[5]["alive"][:98, 1] = demos[7]["alive"][:, 2] = False
+    demos[5]["action"][40, 3, 2] += 3
+    demos[7]["action"][:, 4, 0] = 1
+    for demo in demos:
+        demo["action"] *= demo["alive"][..., None]
+    assert found_in(store_of(tmp_path, demos), "entries") == [
+        (5, "spike", [23]),
+        (7, "stuck", [28]),
+    ]
+
+
 def test_only_labels_change_the_store_and_the_last_line_excludes_the_findings(tmp_path):
     store_of(path := tmp_path / "my demos", spoiled())
     run = CliRunner().invoke

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rollstore.episode import Bools
+from rollstore.episode import ALIVE, Bools
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import Array, is_text
 from rollstore.logs.compare import mismatches
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.final_rows import are_mostly_blank
-from rollstore.logs.layouts.helpers.flags import ALIVE, GOES_ON, Flags
+from rollstore.logs.layouts.helpers.flags import GOES_ON, Flags
 from rollstore.logs.layouts.helpers.tape import Tape
 from rollstore.logs.vocabulary import END_FLAGS, SIGNALS
 from rollstore.recipe import Recipe

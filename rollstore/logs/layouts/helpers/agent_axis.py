@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollstore.episode import CORE_ROLES, Bools, Ints, Values, ranges
+from rollstore.episode import ALIVE, CORE_ROLES, Bools, Ints, Values, ranges
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import ARRAYS, Array, Computed, is_text, rows_at
 from rollstore.logs.compare import rows_differ
 from rollstore.logs.findings import Findings
 from rollstore.logs.layouts.helpers.columns import LogValue, as_text, flatten, is_camera
-from rollstore.logs.layouts.helpers.flags import ALIVE, GOES_ON
+from rollstore.logs.layouts.helpers.flags import GOES_ON
 from rollstore.logs.layouts.helpers.roles import Roles
 from rollstore.logs.tree import Opaque, Tree
 from rollstore.logs.vocabulary import END_FLAGS

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rollstore.episode import Bools, Ints, Values
+from rollstore.episode import ALIVE, Bools, Ints, Values
 from rollstore.errors import SourceError
 from rollstore.logs.arrays import all_in_row, any_in_row
 from rollstore.logs.findings import Findings
@@ -23,9 +23,8 @@ from rollstore.recipe import Recipe
 # The values of dm_env's `step_type` on an episode's first and last rows.
 _FIRST_STEP = 0
 _LAST_STEP = 2
-# The keys that a log of named agents gains when they are stacked: which agents act at each step,
-# and the steps after which the episode goes on even if all of those have ended.
-ALIVE = "alive"
+# The key that a log of named agents gains beside ALIVE when they are stacked: the steps after which
+# the episode goes on even if all the agents that act have ended.
 GOES_ON = "episode goes on"
 
 
