@@ -25,8 +25,10 @@ _OUT_OF_RANGE = 1e15
 def audit_camera(
     selection: Selection, name: str, stretches: Stretches, at_rest: Bools, warnings: list[str]
 ) -> Iterator[Finding]:
+    """`at_rest` flags the steps at which nothing moves, so that a still image is no fault."""
     contrast, change = _measure_frames(selection, name)
     starts, lengths = stretches.starts, stretches.lengths
+    # A first frame differs from another episode's last, so it takes the change of the second.
     change[starts] = np.where(lengths > 1, change[np.minimum(starts + 1, len(change) - 1)], 0)
     usual_contrast, usual_change = (
         np.median(np.add.reduceat(each, starts) / lengths) for each in (contrast, change)

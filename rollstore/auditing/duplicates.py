@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,8 @@ _NEAREST = 0.001  # Of the same. Nearer than this, all score the same.
 _SAMPLE = 256  # Episodes that set that distance.
 # Sketches are sorted along one axis, and each is compared with this many on either side.
 _WINDOW = 2048
-_AT_ONCE = 64
+_AT_ONCE = 64  # Sketches whose distances are worked out together.
+_FEWEST = 3  # With two episodes, the distance between them is also the usual one.
 
 
 class Sketches:
@@ -33,7 +35,7 @@ class Sketches:
         self._selection = selection
         self._splits = pc.index_in(selection.column("split"), pa.array(SPLITS)).to_numpy()
         self._wanted = len(np.unique(self._splits)) > 1
-        self._points = np.zeros((len(self._splits) * self._wanted, _DIMENSIONS))
+        self._points = np.zeros((len(self._splits) if self._wanted else 0, _DIMENSIONS))
         self._projections: dict[str, Floats] = {}
 
     def add(self, name: str, block: Block, weights: Floats) -> None:
@@ -52,14 +54,15 @@ class Sketches:
 
     def findings(self) -> Iterator[Finding]:
         rows = np.flatnonzero(self._points.any(axis=1) & np.isfinite(self._points).all(axis=1))
-        if len(rows) < 3:
+        if len(rows) < _FEWEST:
             return
         rows = rows[np.argsort(self._points[rows, 0], kind="stable")]
         points, splits = self._points[rows] - np.median(self._points[rows], 0), self._splits[rows]
-        some = np.arange(0, len(rows), -(-len(rows) // _SAMPLE))
-        usual = np.median(_nearest(points, some, np.arange(len(rows)))[1])
-        held_out = np.flatnonzero(splits > 0)
-        twins, distances = _nearest(points, held_out, splits)
+        some = np.arange(0, len(rows), ceil(len(rows) / _SAMPLE))
+        _, to_any_other = _nearest(points, some, groups=np.arange(len(rows)))
+        usual = np.median(to_any_other)
+        held_out = np.flatnonzero(splits != SPLITS.index("train"))
+        twins, distances = _nearest(points, held_out, groups=splits)
         near = distances < _NEAR * usual
         scores = ALARM * np.log(np.maximum(distances[near] / usual, _NEAREST)) / np.log(_NEAR)
         for one, other, score in zip(rows[held_out[near]], rows[twins[near]], scores, strict=True):
@@ -77,6 +80,7 @@ def _nearest(points: Floats, wanted: Ints, groups: Ints) -> tuple[Ints, Floats]:
     """For each wanted point, the nearest one that is in another group, and the distance to it."""
     found, distances = np.zeros(len(wanted), np.int64), np.zeros(len(wanted))
     squares = np.square(points).sum(axis=1)
+    # Points that are worked out together share a window, so they must lie close in the order.
     cuts = np.flatnonzero(np.diff(wanted // _WINDOW) | np.diff(np.arange(len(wanted)) // _AT_ONCE))
     for at in np.split(np.arange(len(wanted)), cuts + 1) if len(wanted) else ():
         some = wanted[at]

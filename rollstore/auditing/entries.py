@@ -73,6 +73,7 @@ class EntryChecks:
                 yield self._finding(check, stretches[i : i + 1], scores[:, i])
 
     def _finding(self, check: _Check, stretch: Stretches, scores: Floats) -> Finding:
+        # The jerk check has one more score after those of the entries, which is of them all.
         worst = np.argsort(-scores[: len(self._usual["range"])], kind="stable")
         entries = worst[: max(np.count_nonzero(scores[worst] >= ALARM), 1)]
         words, start, stop = check.tell(self._signal.read(stretch), int(entries[0]))
@@ -84,11 +85,13 @@ class EntryChecks:
         return finding(stretch.ids[0], check.name, name, scores.max(), detail, steps, entries)
 
     def _deadness(self, measures: Measures) -> Floats:
+        """High if an entry hardly moves in a whole stretch."""
         share = measures["range"] / self._usual["range"]
         is_dead = (share < _DEAD_RANGE) & (measures["steps"] >= _DEAD_STEPS * self._usual["steps"])
         return np.where(is_dead, -np.log(share + _RANGE_FLOOR), 0)
 
     def _holding(self, measures: Measures) -> Floats:
+        """High if an entry keeps exactly one value for much of a stretch."""
         steps = np.maximum(measures["steps"], self._usual["steps"]) + _CHANCE_STEPS
         return np.asarray(np.log(measures["held"] / steps + _HELD_FLOOR))
 

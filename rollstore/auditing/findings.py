@@ -64,12 +64,12 @@ def span(start: int, stop: int) -> str:
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
     """The findings, worst first, without those that repeat another or follow from it."""
-    by_episode: dict[int, dict[object, Finding]] = defaultdict(dict)
+    worst_of_kind: dict[int, dict[object, Finding]] = defaultdict(dict)
     for each in sorted(findings, key=lambda each: -each["score"]):
-        by_episode[each["id"]].setdefault((each["check"], each["field"]), each)
+        worst_of_kind[each["id"]].setdefault((each["check"], each["field"]), each)
     kept = [
         each
-        for found in by_episode.values()
+        for found in worst_of_kind.values()
         for each in found.values()
         if not any(_explains(other, each) for other in found.values())
     ]

@@ -10,8 +10,8 @@ from rollstore.auditing.stretches import Stretches
 from rollstore.episode import Bools, Floats, Ints, ranges
 from rollstore.units import counted
 
-# The share of the usual motion below which a step is still. Where episodes often settle at their
-# goal, the first level is common, and only a dead stop stands out.
+# The share of the usual motion below which a step is still, by the words that a finding uses. Where
+# episodes often settle at their goal, slow steps are common, and only a dead stop stands out.
 _SLOW, _STOPPED = "hardly changes", "does not change"
 _LEVELS = {_STOPPED: 0.0001, _SLOW: 0.1}
 _MOVING = 0.5  # The share of the usual motion from which a camera should show it.
@@ -59,8 +59,9 @@ class Rest:
     """The steps at which no signal moves much, so that no camera needs to either."""
 
     def __init__(self, lengths: Ints, wanted: bool) -> None:
-        self._starts, self._seen = np.cumsum(lengths) - lengths, np.zeros(len(lengths), bool)
-        self._lengths, self._moving = lengths, np.zeros(lengths.sum() * wanted, bool)
+        self._lengths, self._starts = lengths, np.cumsum(lengths) - lengths
+        self._seen = np.zeros(len(lengths), bool)  # The episodes in which a signal was measured.
+        self._moving = np.zeros(lengths.sum() if wanted else 0, bool)
 
     def add(self, stretches: Stretches, motion: Floats) -> None:
         if len(self._moving):
