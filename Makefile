@@ -28,9 +28,9 @@ lint: install
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# The lowest Prefect sets no upper bounds on these, and its server fails on their newest releases.
-PREFECT_CONTEMPORARIES := fastapi==0.128.0 pydocket==0.17.2 fakeredis==2.33.0 redis==7.1.0 \
-	sqlalchemy==2.0.46
+# The newest releases of these fail beside the lowest Prefect or PyArrow.
+CONTEMPORARIES := fastapi==0.128.0 pydocket==0.17.2 fakeredis==2.33.0 redis==7.1.0 \
+	sqlalchemy==2.0.46 minari==0.5.4
 
 # Every lower bound in pyproject.toml becomes a pin. pip takes too long to resolve those.
 $(LOWEST)/.installed: pyproject.toml Makefile
@@ -38,7 +38,7 @@ $(LOWEST)/.installed: pyproject.toml Makefile
 	$(LOWEST)/bin/pip install --quiet uv
 	sed -n '/^dependencies/,/^lightning/p' pyproject.toml | grep -o '[a-z0-9-]*>=[0-9.]*' \
 		| sed 's/>=/==/' > $(LOWEST)/pins.txt
-	printf '%s\n' $(PREFECT_CONTEMPORARIES) >> $(LOWEST)/pins.txt
+	printf '%s\n' $(CONTEMPORARIES) >> $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/pins.txt \
 		--compile-bytecode --editable ".[dev]"
 	touch $@

@@ -39,6 +39,7 @@ def test_a_tensordict_is_read(work, stacked):
 
 
 def test_odd_entries_are_read_or_named(tmp_path):
+    pytest.importorskip("tensordict", minversion="0.15")  # Older ones cannot save such a key.
     odd = {"a/b c": torch.ones(2), "task": "lift", "half": torch.ones(2, dtype=torch.bfloat16)}
     steps(0, 2).update(odd).memmap(tmp_path / "maps")
     tree = tree_of(tmp_path / "maps")

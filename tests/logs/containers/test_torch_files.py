@@ -17,13 +17,14 @@ def save(work, log, zipped=True, name="log.pt"):
 @formats
 def test_views_parameters_and_dtypes(work, zipped):
     base = torch.arange(48).reshape(4, 12)
+    saves_uint16 = zipped and torch.__version__ >= "2.6"
     log = {
         "obs": base.T[3:7, 1:],
         "actions": base[:, 5],
         "expanded": torch.ones(1, 2).expand(4, 2),
         "parameter": torch.nn.Parameter(torch.rand(4)),
         **{str(dtype)[6:]: base[:, 0].to(dtype) for dtype in (torch.bool, torch.half, torch.int8)},
-        **({"uint16": base[:, 0].to(torch.uint16)} if zipped else {}),
+        **({"uint16": base[:, 0].to(torch.uint16)} if saves_uint16 else {}),
     }
     save(work, {**log, "brain": torch.ones(4, dtype=torch.bfloat16)}, zipped)
     work.summary = work.ingest()
