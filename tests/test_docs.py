@@ -21,6 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OUTCOMES = {
     "README.md": lambda names: names["batch"]["observation"].shape == (256, 32, 2),
     "architecture.md": lambda names: next(loader_with(names["Short"]())).mask.all(),
+    "audit.md": lambda names: len(names["usual"]) == 20 - len(names["outcome"]["findings"]),
     "cameras.md": lambda names: names["batch"]["observation.images.top"].shape[2:4] == (224, 224),
     "editing.md": lambda names: (
         names["batch"]["reward"].max() <= 0 and names["good"].episodes["id"].to_pylist() == [3, 5]
