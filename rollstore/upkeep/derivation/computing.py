@@ -21,6 +21,7 @@ class Result(NamedTuple):
     id: int
     digest: bytes  # The episode's.
     meta: dict[str, Any]
+    masked_keys: tuple[str, ...]  # What it read whose last row was masked.
     scratch: Place | None = None  # Where its fields lie for now, if it gave any.
     fields_digest: bytes = b""
     reward_sum: float | None = None  # The episode's return, if it gave rewards.
@@ -77,7 +78,8 @@ def compute(batch: EpisodeBatch, function: Function | str, first: Given | None =
             first = first or Given(outputs.fields, f"episode {row['id']}")
             first.require_same(name, row["id"], outputs.fields)
             used |= episode.used
-            result, steps = Result(row["id"], row["digest"], outputs.meta), outputs.steps
+            result = Result(row["id"], row["digest"], outputs.meta, episode.masked_keys)
+            steps = outputs.steps
             if steps.data:
                 returns = steps.returns()
                 result = result._replace(

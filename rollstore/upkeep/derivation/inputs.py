@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rollstore.cameras.decoding import pixels
 from rollstore.episode import NEXT, Values, shifted
 from rollstore.errors import UsageError, listing, suggestion
@@ -65,6 +67,11 @@ class InputEpisode(Mapping[str, Any]):
         if key not in self._values:
             self._values[key] = self._look_up(str(key))
         return self._values[key]
+
+    @property
+    def masked_keys(self) -> tuple[str, ...]:
+        """The `next_` keys that were read, and that have no value for the last step."""
+        return tuple(key for key, value in self._values.items() if np.ma.is_masked(value))
 
     def __repr__(self) -> str:
         return f"<Episode {self._row['id']} of {self.place.length:,} steps: {listing(self, 40)}>"

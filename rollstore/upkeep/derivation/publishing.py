@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollstore.errors import StoreError
+from rollstore.errors import StoreError, listing
 from rollstore.storage.catalog.derivations import giver
 from rollstore.storage.catalog.overrides import with_overrides
 from rollstore.storage.catalog.row_edits import updated
@@ -64,7 +64,7 @@ def publish_derivation(plan: DerivationPlan, batches: Sequence[Computed]) -> Der
         name=plan.name,
         episodes=len(waiting),
         waiting=len(served.ids) - done,
-        warnings=outcome.warnings,
+        warnings=[*outcome.warnings, *_mask_warnings([each.result for each in waiting])],
     )
 
 
@@ -77,6 +77,20 @@ def describe_derivation(summary: DerivationSummary) -> str:
     if summary["waiting"]:
         lines.append(f"Run it again for {counted(summary['waiting'], 'episode')} that came since.")
     return "\n".join([*lines, *(f"Warning: {each}" for each in summary["warnings"])])
+
+
+def _mask_warnings(results: Sequence[Result]) -> list[str]:
+    """A mask that a function has lost leaves no trace in its output, so any use gets a warning."""
+    masked = [result.masked_keys for result in results if result.masked_keys]
+    if not masked:
+        return []
+    keys = sorted({key for each in masked for key in each})
+    return [
+        f"The function read {listing(keys)}, which the log lacks for the last step of "
+        f"{counted(len(masked), 'episode')}. That row is masked, but np.linalg.norm, "
+        "np.concatenate and torch see zeros there. Unless the function allows for this, as with "
+        ".filled(value), mend it and derive under a new name."
+    ]
 
 
 def _still_waiting(head: Snapshot, name: str, batches: Sequence[Computed]) -> list[_Waiting]:

@@ -104,6 +104,22 @@ def test_next_values_that_the_log_keeps_as_a_field_are_replaced_too(work):
     )
 
 
+def test_reading_a_masked_last_row_warns_because_numpy_can_lose_the_mask(work):
+    def distance(episode):
+        return {"distance": np.linalg.norm(episode["next_observation"], axis=1)}
+
+    def warnings_of(function, name):
+        summary = upkeep.derive(work.path, function, name=name)
+        return [each for each in summary["warnings"] if "masked" in each]
+
+    work.read(episodes(2, 3))
+    assert not warnings_of(distance, "distance")
+    work.read(flat(episodes(4, 5, 6, first=2)))
+    (warning,) = warnings_of(distance, "distance")
+    assert "'next_observation', which the log lacks for the last step of 3 episodes" in warning
+    assert not warnings_of(relabel, "relabel")
+
+
 def masked(episode):
     return {"next_thing": episode["next_action"]}
 
