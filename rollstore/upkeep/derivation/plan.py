@@ -76,10 +76,13 @@ def load_function(function: object) -> Function:
         try:
             loaded = pkgutil.resolve_name(function)
         except Exception as error:
-            raise UsageError(
-                f"'{function}' cannot be imported: {error!r}. Check the name, and install its "
-                "module or put its folder on PYTHONPATH, for every worker too."
-            ) from error
+            remedy = (
+                "Check the name, and install its module or put its folder on PYTHONPATH, for "
+                "every worker too."
+            )
+            if ".py:" in function:
+                remedy = f"Name the module and not its file: '{function.replace('.py:', ':')}'."
+            raise UsageError(f"'{function}' cannot be imported: {error!r}. {remedy}") from error
     if not callable(loaded):
         raise UsageError(
             f'{function!r:.80} is not a function. Give one, or its name as "module:function".'

@@ -146,6 +146,7 @@ def masked(episode):
         (lambda e: {"x": "\ud800"}, "not valid Unicode"),
         (masked, r"masked values.*\.filled"),
         ("no_such_module:f", "cannot be imported"),
+        ("no_such_module.py:f", "not its file: 'no_such_module:f'"),
         ("math:pi", "is not a function"),
         ("relabel.py", "module:function"),
     ],
