@@ -14,6 +14,7 @@ from rollstore.loaders.delivery.ranks import SINGLE_PROCESS, joined_group
 from rollstore.loaders.loader import SegmentLoader
 from rollstore.loaders.samplers import Epoch, Lanes, Sampler, Sweep
 from rollstore.storage.store import Store, open_store
+from rollstore.units import counted
 
 try:
     from lightning.pytorch import LightningDataModule
@@ -137,9 +138,12 @@ class SegmentDataModule(LightningDataModule):
         episodes = [store.select(split=split) for store in self._stores]
         for store, selected in zip(self._stores, episodes, strict=True):
             if not len(selected):
+                remedy = "Add episodes, or give it a larger share under [split] in the recipe."
+                if split == "val":
+                    remedy += " To train without it, use Trainer(limit_val_batches=0)."
                 raise UsageError(
-                    f"The {split} split of {store!r} is empty. Give it a share under [split] in "
-                    "the recipe, or leave that stage out, as Trainer(limit_val_batches=0) does."
+                    f"The {split} split of {store.reference['path']!r} is empty, among the "
+                    f"{counted(len(store), 'episode')} given. {remedy}"
                 )
         options = dict(self._options)
         if self.trainer is not None:

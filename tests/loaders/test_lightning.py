@@ -97,9 +97,12 @@ def test_evaluation_has_a_batch_size_of_its_own(work):
 
 
 def test_an_empty_split_is_explained(work):
-    work.read(episodes(4))
-    with pytest.raises(rollstore.RollstoreError, match=r"The test split .* is empty"):
-        SegmentDataModule(work.store, 2, 2).test_dataloader()
+    work.read(episodes(4), 'split.fixed = "train"')
+    data = SegmentDataModule(work.store, 2, 2)
+    with pytest.raises(rollstore.RollstoreError, match=r"The test split .* is empty.* recipe\.$"):
+        data.test_dataloader()
+    with pytest.raises(rollstore.RollstoreError, match=r"1 episode given.*limit_val_batches=0"):
+        data.val_dataloader()
 
 
 def test_a_mixture_keeps_its_masks_in_another_precision(work):
