@@ -148,6 +148,8 @@ def test_a_dropped_or_closed_loader_leaves_no_thread(work):
     [
         ({"fields": ["observations"]}, "Did you mean 'observation'"),
         ({"fields": ["next_obs"]}, "There is no field 'next_obs'"),
+        ({"fields": ["n_step_return"]}, r"put an object such as NStep\(3"),
+        ({"fields": ["goal_observation"]}, r"put an object such as Goal\("),
         ({"fields": [NStep]}, "such as ReturnToGo"),
         ({"fields": [NStep(0, 0.9)]}, "n must be a whole number"),
         ({"fields": [Goal("random")]}, "'geometric'"),

@@ -19,6 +19,13 @@ from rollstore.loaders.sources.base import EpisodeSource, Needs
 
 FieldRequests = Sequence[str | Derived]
 
+# How the names in a batch begin for derived fields that cannot be asked for by name.
+_NEED_SETTINGS = {
+    "n_step_": "NStep(3, discount=0.99)",
+    "goal_": 'Goal("future")',
+    "relative_action": 'RelativeAction(16, "observation.state")',
+}
+
 
 class OutputPlan:
     """The outputs of a loader's batches, with their offsets and the stored fields they need."""
@@ -142,6 +149,13 @@ def _named(group: object, available: Available, seed: int) -> list[Output]:
             f"No episode has a value for {group!r}.{suggestion(group, available.meta)} The "
             f"per-episode values are {listing(available.meta, 40)}. A buffer has none."
         )
+    for prefix, request in _NEED_SETTINGS.items():
+        if group.startswith(prefix) and not available.knows(group):
+            raise UsageError(
+                f"There is no field {group!r}.{suggestion(group, available.common)} To derive it, "
+                f"put an object such as {request} in fields, in place of the name. The stored "
+                f"fields are {listing(available.common, 40)}."
+            )
     later = (NEXT + name for name in available.numeric)
     others = chain(_COMPUTED, [ReturnToGo.name], later, available.meta)
     names = available.expand(group, others, text=True)
