@@ -28,9 +28,8 @@ lint: install
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# The newest releases of these fail beside the lowest Prefect or PyArrow.
-CONTEMPORARIES := fastapi==0.128.0 pydocket==0.17.2 fakeredis==2.33.0 redis==7.1.0 \
-	sqlalchemy==2.0.46 minari==0.5.4
+# Newer releases of these fail beside the lowest Prefect or PyArrow.
+CONTEMPORARIES := minari==0.5.4
 
 # Every lower bound in pyproject.toml becomes a pin. pip takes too long to resolve those.
 $(LOWEST)/.installed: pyproject.toml Makefile
