@@ -80,6 +80,15 @@ def failures(frames: Values) -> dict[int, str]:
     return {row: why for share in shares for row, why in share.items()}
 
 
+def padded_packet(data: bytes) -> Any:
+    """A copy in FFmpeg's own memory. Decoders read past a packet's end, and need zeros there."""
+    import av
+
+    packet = av.Packet(len(data))  # Given the bytes themselves, PyAV would use them in place.
+    packet.update(data)
+    return packet
+
+
 def _by_clip(values: Values) -> list[list[int]]:
     """The rows, with those together that one pass through a clip gives."""
     groups: dict[object, list[int]] = {}
@@ -180,7 +189,7 @@ class _Decoder:
                 self._contexts[clip[:-1]] = context
             context.flush_buffers()
             for number, data in enumerate(clip.packets):
-                packet = av.Packet(data)
+                packet = padded_packet(data)
                 packet.pts, packet.is_keyframe = number, number == 0
                 yield from context.decode(packet)
             yield from context.decode(None)

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from rollstore.cameras.decoding import padded_packet
 from rollstore.cameras.frames import FrameError, frames_dtype, lost_frame
 from rollstore.cameras.pictures import is_picture, picture_camera, picture_frames
 from rollstore.cameras.video import HEAD_BYTES, Video, video_format
@@ -58,7 +59,7 @@ def rgba_pixels(file: bytes, size: tuple[int, ...]) -> Values:
     if picture_camera(file).shape[:2] != size:
         raise FrameError("pictures of different sizes")
     try:
-        frames = av.CodecContext.create("png", "r").decode(av.Packet(file))
+        frames = av.CodecContext.create("png", "r").decode(padded_packet(file))
     except av.FFmpegError:
         frames = []
     if [frame.format.name for frame in frames] != ["rgba"]:

@@ -244,7 +244,8 @@ def test_other_tools_read_the_clips_as_the_format_says(work):
     decoder = av.CodecContext.create(header["codec"], "r")
     decoder.extradata, shown = bytes.fromhex(header["setup"]), []
     for number, (low, high) in enumerate(pairwise(np.cumsum([0, *header["packets"]]))):
-        (each := av.Packet(data[low:high])).pts = number
+        (each := av.Packet(int(high - low))).update(data[low:high])
+        each.pts = number
         shown += decoder.decode(each)
     [frame] = [frame for frame in shown + decoder.decode(None) if frame.pts == packet]
     assert np.array_equal(frame.to_ndarray(format="rgb24"), work.store.read(0)[CAMERA][11])
