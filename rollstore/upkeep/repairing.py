@@ -160,8 +160,8 @@ class _Rescue:
         """Most damage is to one chunk, and spares the other episodes of its part."""
         places = sorted({self._base.logged(place) for place in self._places})
         meter().begin("Copying", len(places))
-        for episodes in self._readable(places):
-            self._take(episodes, digests(episodes))
+        for episodes, found in self._readable(places):
+            self._take(episodes, found)
 
     def read_sources(self) -> None:
         # Trainers import this package too, and should not wait for the readers of logs.
@@ -199,15 +199,16 @@ class _Rescue:
                 self._take(one, digests(one))
         return self._take(episodes, found)
 
-    def _readable(self, places: Sequence[Place]) -> Iterator[Episodes]:
-        """The episodes at these places, but for those that cannot be read."""
+    def _readable(self, places: Sequence[Place]) -> Iterator[tuple[Episodes, list[bytes]]]:
+        """The episodes at these places with their digests, but for those that cannot be read."""
         spans = [places]
         while spans:
             span, done = spans.pop(), 0
             try:
                 for which, episodes in episode_blocks(self._base.part, span):
+                    found = digests(episodes)  # Only this reads a camera's bytes.
                     done = which.stop
-                    yield episodes
+                    yield episodes, found
             except DamagedStoreError:
                 if len(rest := span[done:]) > 1:
                     spans += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]

@@ -80,13 +80,15 @@ def test_the_commands_describe_a_camera_as_its_pixels(filmed):
         assert fields[CAMERA]["shape"] == [48, 96, 3]
 
 
-def test_verify_notices_a_damaged_clip(filmed):
+def test_verify_notices_a_damaged_clip_and_repair_restores_it(filmed):
     shard = next(filmed.path.glob(f"parts/*/clips/{CAMERA}/c*"))
     flip_bit(shard, 200)
     [problem] = upkeep.verify(filmed.path)["problems"]
     assert problem["object"] == str(shard.relative_to(filmed.path))
     with pytest.raises(rollstore.DamagedStoreError):
         assert_aligned(filmed.store, LENGTHS.values())
+    assert len(upkeep.repair(filmed.path)["restored"]) == 1
+    assert_whole(filmed, LENGTHS.values())
 
 
 @pytest.mark.parametrize("shift", [(0, 10**6, 0), (-(10**6), 0, 0), (10**6, 0, 0), (0, 0, 1)])
