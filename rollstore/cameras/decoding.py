@@ -10,7 +10,7 @@ import numpy as np
 from rollstore.cameras.frames import MOST_PIXELS, Clip, Frame, FrameError
 from rollstore.cameras.packets import Packets
 from rollstore.cameras.pictures import JPEG, PNG, decode_jpeg
-from rollstore.episode import Camera, Field, Size, Values, groups_of
+from rollstore.episode import Camera, Field, Ints, Size, Values, groups_of
 from rollstore.errors import StoreError
 from rollstore.parallel import in_shares
 
@@ -114,6 +114,11 @@ def _each_picture(values: Values, rows: Sequence[int], size: Size | None) -> Ite
         ) from None
 
 
+def _nearest(old: int, new: int) -> Ints:
+    """For each pixel along a side of the new length, the old pixel under its centre."""
+    return (2 * np.arange(new) + 1) * old // (2 * new)
+
+
 class _Decoder:
     """Codecs and a scaler for one thread. They are kept, as they are slow to set up."""
 
@@ -141,17 +146,23 @@ class _Decoder:
 
         height, width, channels = field.shape
         name = _FORMATS[field.dtype, channels]
+        if isinstance(picture, np.ndarray) and picture.shape == field.shape:
+            return picture
+        # A blend of two depths, or of two labels, would be a value that nothing has. Nor may FFmpeg
+        # pick them, as it clips floats to [0, 1] and stretches 10 or 12 bits to 16.
+        if channels == 1:
+            if not isinstance(picture, np.ndarray):
+                is_shallow = picture.format.components[0].bits < 16
+                picture = picture.to_ndarray(format=None if is_shallow else name)[..., None]
+            rows, columns = map(_nearest, picture.shape[:2], (height, width))
+            return np.asarray(picture.take(rows, 0).take(columns, 1))
         if isinstance(picture, np.ndarray):
-            if picture.shape == field.shape:
-                return picture
-            picture = av.VideoFrame.from_ndarray(
-                picture[..., 0] if channels == 1 else picture, name
-            )
+            picture = av.VideoFrame.from_ndarray(picture, name)
         self._scaler = self._scaler or av.video.reformatter.VideoReformatter()
-        # A blend of two depths, or of two labels, would be a value that nothing has.
-        blend = "POINT" if channels == 1 else "BILINEAR"
-        scaled = self._scaler.reformat(picture, width, height, name, interpolation=blend, threads=1)
-        return np.asarray(scaled.to_ndarray()).reshape(field.shape)
+        scaled = self._scaler.reformat(
+            picture, width, height, name, interpolation="BILINEAR", threads=1
+        )
+        return np.asarray(scaled.to_ndarray())
 
     def _pictures(self, data: bytes, camera: Camera) -> Iterator[tuple[int, Any]]:
         """Each picture of a clip as it comes out, with the number of its packet."""

@@ -4,6 +4,8 @@ import io
 
 import av
 import numpy as np
+import pytest
+from PIL import Image
 
 from rollstore.cameras.decoding import pixels
 from rollstore.cameras.packets import Packets
@@ -30,3 +32,23 @@ def test_the_memory_after_a_packet_has_no_part_in_its_frame(monkeypatch):
     monkeypatch.setattr(Packets, "parse", before_other_bytes)
     data = films.video(range(40), "mpeg4", noise=True)
     assert np.array_equal(pixels(frames_of(data)), plain_pass(data))
+
+
+@pytest.mark.parametrize("size", [(8, 8), (5, 32)])
+def test_resizing_keeps_depths_in_metres(size):
+    depth = np.random.default_rng(0).uniform(-1, 9, (16, 16)).astype(np.float32)
+    depth[::3, ::3] = np.inf
+    expected = Image.fromarray(depth).resize(size[::-1], Image.Resampling.NEAREST)
+    assert np.array_equal(pixels(depth[None, ..., None], size)[0, ..., 0], expected)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_a_grey_video_keeps_its_values(bits):
+    depth = np.random.default_rng(0).integers(1 << bits, size=(16, 32), dtype=np.uint16)
+    with av.open(file := io.BytesIO(), "w", "matroska") as container:
+        stream = container.add_stream("ffv1", 10, height=16, width=32, pix_fmt=f"gray{bits}le")
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(depth, stream.pix_fmt)))
+        container.mux(stream.encode())
+    frames = frames_of(file.getvalue())
+    assert np.array_equal(pixels(frames)[0, ..., 0], depth)
+    assert np.array_equal(pixels(frames, (8, 16))[0, ..., 0], depth[1::2, 1::2])
