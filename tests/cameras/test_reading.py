@@ -72,6 +72,19 @@ def test_a_faster_video_is_matched_by_time_and_never_ahead(work):
     assert_aligned(work.store, [10])
 
 
+@pytest.mark.parametrize(
+    ("missing", "pace"), [(0, 1), (4, 1), (9, 1), (9, 0), (9, 1 / 3), (9, 3), (9, np.nan)]
+)
+def test_times_say_which_frame_is_spare_unless_they_are_wrong(work, missing, pace):
+    films.lerobot_2(work.logs, {1: 10})
+    rows = {key: np.delete(own, missing, 0) for key, own in films.lerobot_rows(1, 10).items()}
+    rows["timestamp"] *= pace
+    columns = {key: own.tolist() for key, own in rows.items()}
+    films.put_table(work.logs / "data/chunk-000/episode_000001.parquet", columns)
+    work.ingest()
+    assert_aligned(work.store, [9])
+
+
 def corrupt(data):
     start = data.index(b"mdat") + 900
     return data[:start] + b"\xff" * 200 + data[start + 200 :]

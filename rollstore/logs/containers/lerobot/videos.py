@@ -72,7 +72,7 @@ class Videos:
         )
 
     def _frames(self, episode: int, times: Floats, start: int, stop: int) -> Values:
-        """Some of an episode's frames: by index if the counts agree, and otherwise by time."""
+        """Some of an episode's frames: by time, or failing that by index if the counts agree."""
         path, begins, ends = self._place(episode)
         video = self._open(path)
         if video.camera != self._camera:
@@ -84,16 +84,17 @@ class Videos:
             self._warn(
                 f"Its camera '{self._name}' has frames that no step uses. They were left out."
             )
-        if len(frames) - len(times) in (0, 1):
-            return frames[start:stop]
         too_few = f"{len(frames):,} frames for {len(times):,} steps, and none"
         if not len(frames):
             raise FrameError(too_few)
-        latest = (shown.searchsorted(times[start:stop] + slack, "right") - 1).clip(0)
-        matched: Values = frames[latest]
-        matched[~(abs(shown[latest] - times[start:stop]) <= slack)] = lost_frame(
-            video.camera, too_few
-        )
+        latest = (shown.searchsorted(times + slack, "right") - 1).clip(0)
+        on_time = abs(shown[latest] - times) <= slack
+        # A spare frame is the final one, unless the times show that another row was taken out.
+        has_own_frames = on_time.all() and (np.diff(latest) > 0).all()
+        if len(frames) - len(times) in (0, 1) and not has_own_frames:
+            return frames[start:stop]
+        matched: Values = frames[latest[start:stop]]
+        matched[~on_time[start:stop]] = lost_frame(video.camera, too_few)
         return matched
 
     def _place(self, episode: int) -> tuple[Path, float, float]:
