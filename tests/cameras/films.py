@@ -73,6 +73,17 @@ def video(shown, codec="h264", rate=FPS, noise=False):
     return file.getvalue()
 
 
+def remuxed(data, first=0, delay=0):
+    """A video as Matroska, from this packet on, and shown later by so many frames."""
+    with av.open(io.BytesIO(data)) as source, av.open(file := io.BytesIO(), "w", "matroska") as out:
+        stream = source.streams.video[0]
+        copy, ticks = out.add_stream_from_template(stream), int(delay / (FPS * stream.time_base))
+        for packet in [packet for packet in source.demux(stream) if packet.size][first:]:
+            packet.pts, packet.dts, packet.stream = packet.pts + ticks, packet.dts + ticks, copy
+            out.mux(packet)
+    return file.getvalue()
+
+
 def shown_in(episode, length):
     """The numbers that the frames of an episode show. Its actions are the same numbers."""
     return list(range(100 * episode, 100 * episode + length))

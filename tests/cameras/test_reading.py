@@ -85,6 +85,18 @@ def test_times_say_which_frame_is_spare_unless_they_are_wrong(work, missing, pac
     assert_aligned(work.store, [9])
 
 
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [({"delay": 1}, [25, 7, 9]), ({"delay": 30}, [25, 7, 9]), ({"first": 25}, [7, 9])],
+)
+def test_a_shared_video_whose_times_do_not_start_at_zero(work, change, kept):
+    films.lerobot_3(work.logs, {1: 25, 2: 7, 3: 9})
+    path = next(work.logs.glob("**/*.mp4"))
+    path.write_bytes(films.remuxed(path.read_bytes(), **change))
+    work.ingest()
+    assert_aligned(work.store, kept)
+
+
 def corrupt(data):
     start = data.index(b"mdat") + 900
     return data[:start] + b"\xff" * 200 + data[start + 200 :]

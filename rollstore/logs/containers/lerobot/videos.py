@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +78,11 @@ class Videos:
         if video.camera != self._camera:
             raise FrameError(f"a video of {video.camera} among those of {self._camera}")
         slack = _ROUNDING * float(np.median(np.diff(video.times))) if len(video) > 1 else 0.0
-        low, high = video.times.searchsorted([begins - slack, ends - slack])
-        shown, frames = video.times[low:high] - max(begins, 0), video.frames()[low:high]
+        # Episodes are placed from 0 on, and a video that outlasts them all may not start there.
+        outlasts = video.times[-1] >= self._last_ends.get(path, np.inf) - slack
+        clock = video.times - video.times[0] if outlasts else video.times
+        low, high = clock.searchsorted([begins - slack, ends - slack])
+        shown, frames = clock[low:high] - max(begins, 0), video.frames()[low:high]
         if len(frames) > len(times):
             self._warn(
                 f"Its camera '{self._name}' has frames that no step uses. They were left out."
@@ -96,6 +99,16 @@ class Videos:
         matched: Values = frames[latest[start:stop]]
         matched[~on_time[start:stop]] = lost_frame(video.camera, too_few)
         return matched
+
+    @cached_property
+    def _last_ends(self) -> dict[Path, float]:
+        """For each file, the time at which its last episode ends."""
+        found: dict[Path, float] = {}
+        for episode in self._listed:
+            with suppress(FrameError):
+                path, _, ends = self._place(episode)
+                found[path] = max(ends, found.get(path, ends))
+        return found
 
     def _place(self, episode: int) -> tuple[Path, float, float]:
         """An episode's file, and the times at which it begins and ends there."""
