@@ -104,7 +104,8 @@ class Video:
         In an open group of pictures, some frames come after a key frame but are shown before it,
         and need the frames on both sides. They join the earlier clip, with a copy of that frame.
         """
-        keys = sorted({0, *np.flatnonzero(self._is_key).tolist(), len(self._stamps)})
+        # Packets before the first key frame are in no clip. MPEG-4 would paint them over grey.
+        keys = [*(np.flatnonzero(self._is_key).tolist() or [0]), len(self._stamps)]
         groups = [np.arange(start, stop) for start, stop in pairwise(keys)]
         leading = [self._stamps[group] < self._stamps[group[0]] for group in groups]
         for i, group in enumerate(groups):

@@ -26,6 +26,7 @@ CODECS = {
     "av1": ("libsvtav1", "mp4", {"g": "20", "preset": "12"}),
     "vp9": ("libvpx-vp9", "webm", {"g": "30", "deadline": "realtime"}),
     "mpeg4": ("mpeg4", "mp4", {"g": "10", "bf": "2", "qmax": "4"}),
+    "mpeg4, as from OpenCV": ("mpeg4", "mp4", {"g": "12", "qmax": "4"}),
     "mjpeg": ("mjpeg", "avi", {}),
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rollstore.cameras.decoding import pixels
+from rollstore.cameras.decoding import failures, pixels
 from rollstore.cameras.packets import Packets
 from rollstore.cameras.video import Video
 from tests.cameras import films
@@ -52,3 +52,10 @@ def test_a_grey_video_keeps_its_values(bits):
     frames = frames_of(file.getvalue())
     assert np.array_equal(pixels(frames)[0, ..., 0], depth)
     assert np.array_equal(pixels(frames, (8, 16))[0, ..., 0], depth[1::2, 1::2])
+
+
+def test_frames_before_the_first_key_frame_are_lost():
+    data = films.video(range(20), "mpeg4, as from OpenCV")
+    frames = frames_of(films.remuxed(data, first=4))
+    assert list(failures(frames)) == list(range(8))
+    assert np.array_equal(pixels(frames[8:]), plain_pass(data)[12:])
