@@ -117,6 +117,15 @@ def test_merging_copies_the_bytes_with_labels_and_exclusions(filmed, fresh):
     assert rollstore.ingest(filmed.logs, both.path)["episodes"]["duplicate"] == 3
 
 
+def test_a_store_with_a_damaged_clip_is_refused_and_the_merge_goes_on(work, fresh):
+    work.read(log_of(1, 5))
+    flip_bit(next(work.path.glob(f"parts/*/clips/{CAMERA}/c*")), 200)
+    (both := fresh()).save("2.pkl", log_of(2, 7))
+    summary = rollstore.ingest([work.path, both.logs], both.path)
+    assert sorted(each["status"] for each in summary["sources"]) == ["ingested", "refused"]
+    assert_whole(both, [7])
+
+
 def brightness(episode):
     return {"embedding": episode[CAMERA].mean((1, 2)), "last": numbers(episode[f"next_{CAMERA}"])}
 

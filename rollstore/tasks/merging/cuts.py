@@ -52,6 +52,15 @@ def _cut(snapshot: Snapshot, rows: pa.Table) -> Cut:
     )
 
 
+@reading_store()
+def _take(stored: PartRows | FrameRows, rows: Ints) -> Values:
+    values = stored.take(rows)
+    if isinstance(stored, FrameRows):  # Their bytes are read later, and may fail then.
+        for clip in {frame.clip for frame in values}:
+            clip.load = reading_store()(clip.load)
+    return values
+
+
 class _Arrays:
     """The served values of episodes that share a signature, end to end and read on demand."""
 
@@ -70,8 +79,7 @@ class _Arrays:
         def read(start: int, stop: int) -> Values:
             which = slice(self._stops.searchsorted(start, "right"), self.starts.searchsorted(stop))
             low, high = self.starts[which].clip(start), self._stops[which].clip(None, stop)
-            with reading_store():
-                return stored.take(ranges(firsts[which] + low - self.starts[which], high - low))
+            return _take(stored, ranges(firsts[which] + low - self.starts[which], high - low))
 
         row_shape = () if isinstance(stored, FrameRows) else stored.field.shape
         return Computed((int(self._stops[-1]), *row_shape), stored.dtype, read)
@@ -85,8 +93,7 @@ class _Arrays:
             values = np.empty((stop - start, *steps.shape[1:]), steps.dtype)
             values[: len(later)] = later
             ending = slice(*self._stops.searchsorted([start, stop], "right"))
-            with reading_store():
-                values[self._stops[ending] - 1 - start] = finals.take(positions[ending])
+            values[self._stops[ending] - 1 - start] = _take(finals, positions[ending])
             return values
 
         return Computed(steps.shape, steps.dtype, read)
