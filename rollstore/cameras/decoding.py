@@ -120,10 +120,9 @@ def _nearest(old: int, new: int) -> Ints:
 
 
 class _Decoder:
-    """Codecs and a scaler for one thread. They are kept, as they are slow to set up."""
+    """Decodes on one thread. Its scaler is kept, as that is slow to set up."""
 
     def __init__(self) -> None:
-        self._contexts: dict[tuple[Any, ...], Any] = {}
         self._scaler: Any = None
 
     def decode(self, clip: Clip, wanted: list[int]) -> Iterator[Any]:
@@ -189,20 +188,17 @@ class _Decoder:
         import av
 
         try:
-            context: Any = self._contexts.get(clip[:-1])
-            if context is None:
-                context = av.CodecContext.create(_DECODERS.get(clip.codec, clip.codec), "r")
-                context.width, context.height = clip.width, clip.height
-                context.extradata, context.thread_count = bytes.fromhex(clip.setup) or None, 1
-                checks = "crccheck" if clip.open else "crccheck+explode"  # Or it hides damage.
-                context.options = {"err_detect": checks, "max_pixels": str(MOST_PIXELS)}
-                context.open()
-                self._contexts[clip[:-1]] = context
-            context.flush_buffers()
+            # A new one for each clip. Even a flushed one remembers settings from earlier packets.
+            context: Any = av.CodecContext.create(_DECODERS.get(clip.codec, clip.codec), "r")
+            context.width, context.height = clip.width, clip.height
+            context.extradata, context.thread_count = bytes.fromhex(clip.setup) or None, 1
+            checks = "crccheck" if clip.open else "crccheck+explode"  # Or it hides damage.
+            context.options = {"err_detect": checks, "max_pixels": str(MOST_PIXELS)}
+            context.open()
             for number, data in enumerate(clip.packets):
                 packet = padded_packet(data)
                 packet.pts, packet.is_keyframe = number, number == 0
                 yield from context.decode(packet)
             yield from context.decode(None)
         except av.FFmpegError as error:
-            raise FrameError(f"bytes that do not decode ({error.strerror})") from None
+            raise FrameError(f"{clip.codec} bytes that do not decode ({error.strerror})") from None

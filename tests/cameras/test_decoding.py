@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from rollstore.cameras.decoding import failures, pixels
+from rollstore.cameras.frames import Clip, Frame, as_array
 from rollstore.cameras.packets import Packets
 from rollstore.cameras.video import Video
 from tests.cameras import films
@@ -59,3 +60,22 @@ def test_frames_before_the_first_key_frame_are_lost():
     frames = frames_of(films.remuxed(data, first=4))
     assert list(failures(frames)) == list(range(8))
     assert np.array_equal(pixels(frames[8:]), plain_pass(data)[12:])
+
+
+def test_settings_in_one_clips_packets_never_reach_the_next():
+    """A video that was joined from two has the second one's settings in a packet."""
+    with av.open(file := io.BytesIO(), "w", "mp4") as container:
+        size = {"height": films.HEIGHT, "width": films.WIDTH}
+        stream = container.add_stream("libx264", 10, {"x264-params": "qp=45:cabac=0"}, **size)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(films.picture(1), "rgb24")))
+        container.mux(stream.encode())
+    other = Packets.parse(frames_of(file.getvalue())[0].clip.load())
+    # MP4's extradata has two units of settings, each after a count and a size of two bytes.
+    setup = bytes.fromhex(other.setup)[5:]
+    end = 3 + int.from_bytes(setup[1:3])
+    units = setup[3:end], setup[end + 3 :][: int.from_bytes(setup[end + 1 : end + 3])]
+    packet = b"".join(len(unit).to_bytes(4) + unit for unit in units) + other.packets[0]
+    [own] = frames_of(films.video([2]))
+    joined = Packets.parse(own.clip.load())._replace(packets=[packet])
+    frames = as_array([Frame(Clip(own.camera, joined.to_bytes)), own], own.camera)
+    assert films.numbers(pixels(frames)) == [1, 2]
