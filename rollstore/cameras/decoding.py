@@ -10,7 +10,7 @@ import numpy as np
 from rollstore.cameras.frames import MOST_PIXELS, Clip, Frame, FrameError
 from rollstore.cameras.packets import Packets
 from rollstore.cameras.pictures import JPEG, PNG, decode_jpeg
-from rollstore.episode import Camera, Field, Size, Values, groups_of
+from rollstore.episode import Camera, Field, Ints, Size, Values, groups_of
 from rollstore.errors import StoreError
 from rollstore.parallel import in_shares
 
@@ -80,6 +80,15 @@ def failures(frames: Values) -> dict[int, str]:
     return {row: why for share in shares for row, why in share.items()}
 
 
+def padded_packet(data: bytes) -> Any:
+    """A copy in FFmpeg's own memory. Decoders read past a packet's end, and need zeros there."""
+    import av
+
+    packet = av.Packet(len(data))  # Given the bytes themselves, PyAV would use them in place.
+    packet.update(data)
+    return packet
+
+
 def _by_clip(values: Values) -> list[list[int]]:
     """The rows, with those together that one pass through a clip gives."""
     groups: dict[object, list[int]] = {}
@@ -105,11 +114,15 @@ def _each_picture(values: Values, rows: Sequence[int], size: Size | None) -> Ite
         ) from None
 
 
+def _nearest(old: int, new: int) -> Ints:
+    """For each pixel along a side of the new length, the old pixel under its centre."""
+    return (2 * np.arange(new) + 1) * old // (2 * new)
+
+
 class _Decoder:
-    """Codecs and a scaler for one thread. They are kept, as they are slow to set up."""
+    """Decodes on one thread. Its scaler is kept, as that is slow to set up."""
 
     def __init__(self) -> None:
-        self._contexts: dict[tuple[Any, ...], Any] = {}
         self._scaler: Any = None
 
     def decode(self, clip: Clip, wanted: list[int]) -> Iterator[Any]:
@@ -132,17 +145,23 @@ class _Decoder:
 
         height, width, channels = field.shape
         name = _FORMATS[field.dtype, channels]
+        if isinstance(picture, np.ndarray) and picture.shape == field.shape:
+            return picture
+        # A blend of two depths, or of two labels, would be a value that nothing has. Nor may FFmpeg
+        # pick them, as it clips floats to [0, 1] and stretches 10 or 12 bits to 16.
+        if channels == 1:
+            if not isinstance(picture, np.ndarray):
+                is_shallow = picture.format.components[0].bits < 16
+                picture = picture.to_ndarray(format=None if is_shallow else name)[..., None]
+            rows, columns = map(_nearest, picture.shape[:2], (height, width))
+            return np.asarray(picture.take(rows, 0).take(columns, 1))
         if isinstance(picture, np.ndarray):
-            if picture.shape == field.shape:
-                return picture
-            picture = av.VideoFrame.from_ndarray(
-                picture[..., 0] if channels == 1 else picture, name
-            )
+            picture = av.VideoFrame.from_ndarray(picture, name)
         self._scaler = self._scaler or av.video.reformatter.VideoReformatter()
-        # A blend of two depths, or of two labels, would be a value that nothing has.
-        blend = "POINT" if channels == 1 else "BILINEAR"
-        scaled = self._scaler.reformat(picture, width, height, name, interpolation=blend, threads=1)
-        return np.asarray(scaled.to_ndarray()).reshape(field.shape)
+        scaled = self._scaler.reformat(
+            picture, width, height, name, interpolation="BILINEAR", threads=1
+        )
+        return np.asarray(scaled.to_ndarray())
 
     def _pictures(self, data: bytes, camera: Camera) -> Iterator[tuple[int, Any]]:
         """Each picture of a clip as it comes out, with the number of its packet."""
@@ -169,20 +188,17 @@ class _Decoder:
         import av
 
         try:
-            context: Any = self._contexts.get(clip[:-1])
-            if context is None:
-                context = av.CodecContext.create(_DECODERS.get(clip.codec, clip.codec), "r")
-                context.width, context.height = clip.width, clip.height
-                context.extradata, context.thread_count = bytes.fromhex(clip.setup) or None, 1
-                checks = "crccheck" if clip.open else "crccheck+explode"  # Or it hides damage.
-                context.options = {"err_detect": checks, "max_pixels": str(MOST_PIXELS)}
-                context.open()
-                self._contexts[clip[:-1]] = context
-            context.flush_buffers()
+            # A new one for each clip. Even a flushed one remembers settings from earlier packets.
+            context: Any = av.CodecContext.create(_DECODERS.get(clip.codec, clip.codec), "r")
+            context.width, context.height = clip.width, clip.height
+            context.extradata, context.thread_count = bytes.fromhex(clip.setup) or None, 1
+            checks = "crccheck" if clip.open else "crccheck+explode"  # Or it hides damage.
+            context.options = {"err_detect": checks, "max_pixels": str(MOST_PIXELS)}
+            context.open()
             for number, data in enumerate(clip.packets):
-                packet = av.Packet(data)
+                packet = padded_packet(data)
                 packet.pts, packet.is_keyframe = number, number == 0
                 yield from context.decode(packet)
             yield from context.decode(None)
         except av.FFmpegError as error:
-            raise FrameError(f"bytes that do not decode ({error.strerror})") from None
+            raise FrameError(f"{clip.codec} bytes that do not decode ({error.strerror})") from None

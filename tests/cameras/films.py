@@ -26,6 +26,7 @@ CODECS = {
     "av1": ("libsvtav1", "mp4", {"g": "20", "preset": "12", "crf": "10"}),
     "vp9": ("libvpx-vp9", "webm", {"g": "30", "deadline": "realtime"}),
     "mpeg4": ("mpeg4", "mp4", {"g": "10", "bf": "2", "qmax": "4"}),
+    "mpeg4, as from OpenCV": ("mpeg4", "mp4", {"g": "12", "qmax": "4"}),
     "mjpeg": ("mjpeg", "avi", {}),
 }
 
@@ -70,6 +71,17 @@ def video(shown, codec="h264", rate=FPS, noise=False):
             image = np.roll(_NOISE, number, axis=1) if noise else picture(number)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         container.mux(stream.encode())
+    return file.getvalue()
+
+
+def remuxed(data, first=0, delay=0):
+    """A video as Matroska, from this packet on, and shown later by so many frames."""
+    with av.open(io.BytesIO(data)) as source, av.open(file := io.BytesIO(), "w", "matroska") as out:
+        stream = source.streams.video[0]
+        copy, ticks = out.add_stream_from_template(stream), int(delay / (FPS * stream.time_base))
+        for packet in [packet for packet in source.demux(stream) if packet.size][first:]:
+            packet.pts, packet.dts, packet.stream = packet.pts + ticks, packet.dts + ticks, copy
+            out.mux(packet)
     return file.getvalue()
 
 

@@ -80,13 +80,15 @@ def test_the_commands_describe_a_camera_as_its_pixels(filmed):
         assert fields[CAMERA]["shape"] == [48, 96, 3]
 
 
-def test_verify_notices_a_damaged_clip(filmed):
+def test_verify_notices_a_damaged_clip_and_repair_restores_it(filmed):
     shard = next(filmed.path.glob(f"parts/*/clips/{CAMERA}/c*"))
     flip_bit(shard, 200)
     [problem] = upkeep.verify(filmed.path)["problems"]
     assert problem["object"] == str(shard.relative_to(filmed.path))
     with pytest.raises(rollstore.DamagedStoreError):
         assert_aligned(filmed.store, LENGTHS.values())
+    assert len(upkeep.repair(filmed.path)["restored"]) == 1
+    assert_whole(filmed, LENGTHS.values())
 
 
 @pytest.mark.parametrize("shift", [(0, 10**6, 0), (-(10**6), 0, 0), (10**6, 0, 0), (0, 0, 1)])
@@ -113,6 +115,15 @@ def test_merging_copies_the_bytes_with_labels_and_exclusions(filmed, fresh):
     upkeep.restore(both.path, [1])
     assert clips(both.store) == before
     assert rollstore.ingest(filmed.logs, both.path)["episodes"]["duplicate"] == 3
+
+
+def test_a_store_with_a_damaged_clip_is_refused_and_the_merge_goes_on(work, fresh):
+    work.read(log_of(1, 5))
+    flip_bit(next(work.path.glob(f"parts/*/clips/{CAMERA}/c*")), 200)
+    (both := fresh()).save("2.pkl", log_of(2, 7))
+    summary = rollstore.ingest([work.path, both.logs], both.path)
+    assert sorted(each["status"] for each in summary["sources"]) == ["ingested", "refused"]
+    assert_whole(both, [7])
 
 
 def brightness(episode):
@@ -244,7 +255,8 @@ def test_other_tools_read_the_clips_as_the_format_says(work):
     decoder = av.CodecContext.create(header["codec"], "r")
     decoder.extradata, shown = bytes.fromhex(header["setup"]), []
     for number, (low, high) in enumerate(pairwise(np.cumsum([0, *header["packets"]]))):
-        (each := av.Packet(data[low:high])).pts = number
+        (each := av.Packet(int(high - low))).update(data[low:high])
+        each.pts = number
         shown += decoder.decode(each)
     [frame] = [frame for frame in shown + decoder.decode(None) if frame.pts == packet]
     assert np.array_equal(frame.to_ndarray(format="rgb24"), work.store.read(0)[CAMERA][11])
