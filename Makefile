@@ -29,7 +29,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Newer releases of these fail beside the lowest Prefect or PyArrow.
-CONTEMPORARIES := minari==0.5.4
+CONTEMPORARIES := fastapi==0.139.0 sqlalchemy==2.0.46 minari==0.5.4
 
 # Every lower bound in pyproject.toml becomes a pin. pip takes too long to resolve those.
 $(LOWEST)/.installed: pyproject.toml Makefile

@@ -1,7 +1,6 @@
 """`Normalizer`: scales fields by their statistics, and is saved with the model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, Literal, get_args
 from urllib.parse import quote, unquote
 
@@ -50,7 +49,7 @@ class Normalizer(nn.Module):
     """
 
     # For each field that is padded, the widths that the stores have. Older pickles have none.
-    _widths: Mapping[str, Sequence[int]] = MappingProxyType({})
+    _widths: Mapping[str, Sequence[int]] = {}
 
     def __init__(
         self,
@@ -123,7 +122,8 @@ class Normalizer(nn.Module):
     def _normalize_real(self, field: str, values: Tensor, real: Tensor | None) -> Tensor:
         scaled = None
         if type(self).normalize is Normalizer.normalize:  # A subclass may have its own.
-            scaled = scaled_on_host(values, *self._buffers_for(field, values), real)
+            center, scale = self._buffers_for(field, values)
+            scaled = scaled_on_host(values, center, scale, real)
         return _padded(self.normalize(field, values), real) if scaled is None else scaled
 
     def _map_fields(

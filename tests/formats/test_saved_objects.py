@@ -53,6 +53,7 @@ def test_objects_that_were_saved_whole_load(store):
     assert saved["settings"][-3:] == [loaders.NStep(2, 0.9), loaders.Goal(), loaders.ReturnToGo()]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="It has no safe_globals.")
 def test_a_saved_batch_loads_and_is_saved_again_with_the_same_classes(tmp_path):
     with torch.serialization.safe_globals([loaders.Batch, Notes]):
         torch.save(torch.load(SAVED / "batch.pt"), tmp_path / "batch.pt")

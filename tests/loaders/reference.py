@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import islice
 
 import numpy as np
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
@@ -31,6 +32,10 @@ SAMPLERS = [
     VisitCount(),
     Prioritized(),
 ]
+
+traces_batches = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="The compiler of older releases cannot trace a whole batch."
+)
 
 
 def name_of(sampler):

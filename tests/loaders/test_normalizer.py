@@ -8,7 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import rollstore
 from rollstore.loaders import Goal, Normalizer, NStep, SegmentLoader, Sweep
-from tests.loaders.reference import assert_same
+from tests.loaders.reference import assert_same, traces_batches
 from tests.support import episodes, noise
 
 
@@ -154,6 +154,7 @@ def test_one_pass_on_the_host_gives_the_bits_of_torch_and_leaves_it_its_gradient
     assert torch.equal(torch.compile(scaled, backend="eager")(values), fast)
 
 
+@traces_batches
 @pytest.mark.parametrize("length", [1, 2])
 def test_a_step_that_takes_a_batch_compiles_once_and_whole(work, length):
     work.read(episodes(9, 30))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollstore.loaders import Goal, NStep, Prioritized, ReplayBuffer, SegmentLoader, Sweep, Uniform
-from tests.loaders.reference import assert_same, take
+from tests.loaders.reference import assert_same, take, traces_batches
 from tests.support import episode, episodes, flat
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too short")
@@ -123,6 +123,7 @@ def test_inference_mode_spoils_no_batch_that_was_drawn_outside_it(work, length):
     assert not any(each.is_inference() for each in (*batch.values(), batch.mask))
 
 
+@traces_batches
 def test_a_compiled_function_can_be_the_first_to_read_a_batch(work):
     work.read(episodes(9, 20))
     batch = next(SegmentLoader(work.store, 1, 3))

@@ -7,6 +7,7 @@ from tensordict import TensorDict
 
 from tests.support import assert_episodes, episode, flat
 
+pytest.importorskip("torchrl", minversion="0.15")  # Older ones lay out two axes in another way.
 data = pytest.importorskip("torchrl.data")
 split_trajectories = pytest.importorskip("torchrl.collectors.utils").split_trajectories
 
