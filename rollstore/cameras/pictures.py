@@ -1,7 +1,9 @@
 """JPEG and PNG files, each of which is a clip of one frame."""
 
 import struct
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ JPEG = b"\xff\xd8\xff"  # The marker that follows differs from writer to writer.
 PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_HEADER = struct.Struct(">16xIIBB")  # Width, height, bits and colour type.
 _PNG_HAS_COLOUR = 2
+PICTURES_TRIED = 8  # For a camera's type. Its first pictures may be broken, or of another size.
 
 
 def is_picture(data: bytes) -> bool:
@@ -31,6 +34,22 @@ def picture_camera(data: bytes) -> Camera:
         raise
     except (ValueError, KeyError, struct.error):
         raise FrameError("bytes that are no JPEG or PNG file") from None
+
+
+def usual_camera(files: Iterable[Any], read: Callable[[Any], bytes] = bytes) -> Camera:
+    """The commonest type among the first few files that can be read and have one."""
+    found: Counter[Camera] = Counter()
+    problem = FrameError("no picture")
+    for file in files:
+        try:
+            found[picture_camera(read(file))] += 1
+        except FrameError as error:
+            problem = error
+        if found.total() == PICTURES_TRIED:
+            break
+    if not found:
+        raise problem
+    return found.most_common(1)[0][0]
 
 
 def picture_frames(files: Iterable[bytes], camera: Camera) -> Values:

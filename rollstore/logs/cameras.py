@@ -8,20 +8,25 @@ import numpy as np
 
 from rollstore.cameras.decoding import padded_packet
 from rollstore.cameras.frames import FrameError, frames_dtype, lost_frame
-from rollstore.cameras.pictures import is_picture, picture_camera, picture_frames
+from rollstore.cameras.pictures import (
+    PICTURES_TRIED,
+    is_picture,
+    picture_camera,
+    picture_frames,
+    usual_camera,
+)
 from rollstore.cameras.video import HEAD_BYTES, Video, video_format
 from rollstore.episode import Camera, Values, camera_of
 from rollstore.logs.arrays import ARRAYS, Array, Computed
 from rollstore.logs.tree import Opaque
 
-_ROWS_TRIED = 8  # A camera's first pictures may be blank or broken.
 _SMALLEST_PICTURE = 60  # In bytes. A narrower row holds numbers, however it begins.
 
 
 def as_camera(value: Array | Sequence[Any] | bytes, bgr: bool = False) -> Array | Opaque | None:
     """The frames of a video file's bytes, or of rows that are picture files. None for all else.
 
-    Only the first few rows are read. `bgr` says that the writer swapped red and blue.
+    Only a few rows are read. `bgr` says that the writer swapped red and blue.
     """
     if isinstance(value, bytes) or (
         isinstance(value, ARRAYS) and _is_bytes(value) and value.ndim == 1
@@ -33,14 +38,13 @@ def as_camera(value: Array | Sequence[Any] | bytes, bgr: bool = False) -> Array 
         return None
     if not len(value) or not _is_file(value[:1][0]):
         return None
-    files = [file for file in map(_as_bytes, value[:_ROWS_TRIED]) if is_picture(file)]
-    problem = None
-    for file in files:
-        try:
-            return picture_rows(value, picture_camera(file).in_order(bgr))
-        except FrameError as error:
-            problem = Opaque(str(error))
-    return problem if len(files) == min(len(value), _ROWS_TRIED) else None
+    rows = _first_filled(value)
+    if not (files := [row for row in rows if is_picture(row)]):
+        return None
+    try:
+        return picture_rows(value, usual_camera(files).in_order(bgr))
+    except FrameError as error:
+        return Opaque(str(error)) if len(files) == len(rows) else None
 
 
 def picture_rows(files: Array | Sequence[Any], camera: Camera) -> Array:
@@ -92,6 +96,17 @@ def lost_frames(camera: Camera, rows: int, found: str) -> Array:
     """Stands in for frames that the log lacks."""
     frame, dtype = lost_frame(camera, found), frames_dtype(camera)
     return Computed((rows,), dtype, lambda start, stop: np.full(stop - start, frame, dtype))
+
+
+def _first_filled(value: Array | Sequence[Any]) -> list[bytes]:
+    """A few rows from near the start. A camera that is slow to start leaves blank ones first."""
+    start = 0
+    while start < len(value):
+        rows = list(map(_as_bytes, value[start : start + PICTURES_TRIED]))
+        if any(row.strip(b"\0") for row in rows):
+            return rows
+        start = max(2 * start, PICTURES_TRIED)
+    return []
 
 
 def _may_hold_files(array: Array) -> bool:

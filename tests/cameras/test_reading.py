@@ -221,14 +221,24 @@ def test_depth_keeps_its_sixteen_bits(work):
         ),
     ],
 )
-def test_a_bad_picture_quarantines_its_episode(work, bad, words):
+@pytest.mark.parametrize("row", [0, 8])
+def test_a_bad_picture_quarantines_its_episode(work, bad, words, row):
     files = jpegs(SHOWN)
-    files[8] = bad(files[8])
+    files[row] = bad(files[row])
     work.read({"obs": files, "action": actions(SHOWN), "done": np.arange(12) % 6 == 5})
     [entry] = work.summary["quarantine"]
     assert words in entry["found"]
-    assert entry["found"].endswith("at step 2")
+    assert entry["found"].endswith(f"at step {row % 6}")
     assert_aligned(work.store, [6], "observation")
+
+
+@pytest.mark.parametrize("rows", [list, padded])
+def test_a_camera_that_starts_late_costs_only_the_episodes_that_it_missed(work, rows):
+    files = rows([b""] * 20 + jpegs(range(20, 60)))
+    work.read({"obs": files, "action": actions(range(60)), "done": np.arange(60) % 30 == 29})
+    [entry] = work.summary["quarantine"]
+    assert entry["found"].endswith("at step 0")
+    assert_aligned(work.store, [30], "observation")
 
 
 def test_a_recipe_cuts_a_video_anywhere(work):

@@ -104,6 +104,13 @@ def test_a_rename_makes_a_camera_part_of_the_schema(work):
     assert_aligned(work.store, [9, 9], "observation.images.top")
 
 
+def test_a_first_picture_of_another_size_costs_only_its_own_episode(work):
+    put_camera(work.logs / "log/{}.jpg", range(12))
+    put(work.logs / "log/0.jpg", films.encoded(np.zeros((8, 8, 3), np.uint8)))
+    work.read(steps(range(12), done=np.arange(12) % 6 == 5))
+    assert_aligned(work.store, [6], "camera.main")
+
+
 def test_a_gap_among_numbered_pictures_is_never_closed(work):
     work.save("ep_1.npz", steps(range(9)))
     work.save("ep_2.npz", steps(shown_in(2, 9)))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from rollstore.cameras.frames import Frame, FrameError, as_array, lost_frame
-from rollstore.cameras.pictures import picture_camera, picture_frames
+from rollstore.cameras.pictures import picture_frames, usual_camera
 from rollstore.cameras.video import Video
 from rollstore.episode import Camera, Floats, Values
 from rollstore.logs.arrays import Array
@@ -59,7 +59,7 @@ class Sidecars:
         if last - first < 2 * len(files) and all(number.is_integer() for number in numbers):
             numbers = list(range(first, last + 1))  # They count frames, so a gap is a missing one.
         paths = [self.folder / numbered[n] if n in numbered else None for n in numbers]
-        return Recording(self._pictures(paths, self._camera(paths)))
+        return Recording(self._pictures(paths, usual_camera(paths, self._read)))
 
     def named_by(self, key: str, rows: Array, warn: Warn, read: bool) -> Array | None:
         """The pictures that rows of text name. None if they name none, or too few are there."""
@@ -73,7 +73,7 @@ class Sidecars:
                 raise FrameError("that the store takes no cameras until cameras.read = true")
             if key not in self._cameras and 2 * len(found) < len(paths):
                 raise FrameError("most of them missing, or outside the folder that was given")
-            camera = self._cameras.setdefault(key, self._cameras.get(key) or self._camera(paths))
+            camera = self._cameras[key] = self._cameras.get(key) or usual_camera(paths, self._read)
         except FrameError as error:
             warn(f"'{key}' names pictures, and stays text. Reading them found {error}.")
             return None
@@ -118,16 +118,6 @@ class Sidecars:
             raise FrameError(_MISSING)
         with self.open(path.absolute()) as file:
             return file.read()
-
-    def _camera(self, paths: Sequence[Path | None]) -> Camera:
-        """The type of the first picture that has one."""
-        problem = FrameError(_MISSING)
-        for path in paths:
-            try:
-                return picture_camera(self._read(path))
-            except FrameError as error:
-                problem = error
-        raise problem
 
     def _pictures(self, paths: Sequence[Path | None], camera: Camera) -> Array:
         def frame(path: Path | None) -> Frame:
