@@ -38,6 +38,8 @@ SHORT_LEASES = """
 from rollstore.storage.retention import leases
 leases.RENEW_SECONDS, leases.LAPSE_SECONDS = 3, 30
 """
+# Its size swings fivefold with the leases that kills leave behind. A leak raises its lowest points.
+STORE = "Store less manifests, at its least (MB)"
 WORKERS = {"steady writer": write, "steady trainer": train}
 VICTIMS = {"writer": write, "trainer": train, "upkeep": maintain}
 
@@ -200,7 +202,7 @@ def soak(folder, processes, accounts, versions):
             logs, last_log = logs + 1, time.time()
         sizes = {
             "Cache (MB)": megabytes(folder / "cache"),
-            "Store, without manifests (MB)": megabytes(store / "parts", store / "catalog"),
+            STORE: megabytes(store / "parts", store / "catalog"),
         }
         for kind, value in [*processes.measures(), *sizes.items()]:
             note(folder, kind, value)
@@ -218,9 +220,10 @@ def show_growth(notes, began, ended):
         quarters = defaultdict(list)
         for when, value in values:
             quarters[int(4 * (when - began) / (ended - began))].append(value)
-        medians = [median(quarters[quarter] or [np.nan]) for quarter in range(4)]
-        print(f"{kind:40}{''.join(f'{each:9.1f}' for each in medians)}")
-        if not medians[3] <= MOST_GROWTH * medians[1]:
+        level_of = min if kind == STORE else median
+        levels = [level_of(quarters[quarter] or [np.nan]) for quarter in range(4)]
+        print(f"{kind:40}{''.join(f'{each:9.1f}' for each in levels)}")
+        if not levels[3] <= MOST_GROWTH * levels[1]:
             grown.append(kind)
     return grown
 
