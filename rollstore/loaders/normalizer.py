@@ -48,9 +48,6 @@ class Normalizer(nn.Module):
         pad_fields: As for a loader. Each entry is measured over the stores that have it.
     """
 
-    # For each field that is padded, the widths that the stores have. Older pickles have none.
-    _widths: Mapping[str, Sequence[int]] = {}
-
     def __init__(
         self,
         store: Store | Sequence[Store] | None = None,
@@ -64,6 +61,7 @@ class Normalizer(nn.Module):
         super().__init__()
         self._keys: dict[str, tuple[str, str]] = {}
         self._moved: dict[tuple[str, torch.device], Tensor] = {}
+        self._widths: dict[str, list[int]] = {}  # Of each padded field, those that the stores have.
         if store is None:
             return
         source_list, axes = SourceList(store, resize), axes or {}
@@ -115,6 +113,10 @@ class Normalizer(nn.Module):
     def denormalize(self, field: str, values: Tensor) -> Tensor:
         center, scale = self._buffers_for(field, values)
         return values * scale + center
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from release 0.1.0 have no widths."""
+        super().__setstate__({"_widths": {}, **state})  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         return ", ".join(self.fields)
@@ -181,7 +183,7 @@ class Normalizer(nn.Module):
             self.register_buffer(scale_key, scale.clone())
 
     def _add_widths(self, field: str, widths: Tensor) -> None:
-        self._widths = {**self._widths, field: widths.tolist()}
+        self._widths[field] = widths.tolist()
         self.register_buffer(_key(field, "widths"), widths.clone())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

@@ -23,7 +23,8 @@ CODECS = {
     ),
     "h264, one key frame": ("libx264", "matroska", {"x264-params": "keyint=9999:scenecut=0"}),
     "hevc": ("libx265", "mp4", {"x265-params": "keyint=10:b-adapt=0:scenecut=0:log-level=0"}),
-    "av1": ("libsvtav1", "mp4", {"g": "20", "preset": "10"}),
+    # At faster presets, the encoder in PyAV 17 puts the wrong stripes in some frames this small.
+    "av1": ("libsvtav1", "mp4", {"g": "20", "preset": "8"}),
     "vp9": ("libvpx-vp9", "webm", {"g": "30", "deadline": "realtime"}),
     "mpeg4": ("mpeg4", "mp4", {"g": "10", "bf": "2", "qmax": "4"}),
     "mpeg4, as from OpenCV": ("mpeg4", "mp4", {"g": "12", "qmax": "4"}),
