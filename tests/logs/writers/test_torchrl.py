@@ -7,7 +7,6 @@ from tensordict import TensorDict
 
 from tests.support import assert_episodes, episode, flat
 
-pytest.importorskip("torchrl", minversion="0.15")  # Older ones lay out two axes in another way.
 data = pytest.importorskip("torchrl.data")
 split_trajectories = pytest.importorskip("torchrl.collectors.utils").split_trajectories
 
@@ -96,6 +95,8 @@ NEWEST = [*WHOLE[1:4], (4005, 4006), *WHOLE[5:]]
     ("rows", "expected"), [(20, WHOLE), (32, WHOLE), (99, WHOLE), (12, NEWEST)]
 )
 def test_a_storage_with_an_axis_for_environments(work, way, rows, expected):
+    if (way, rows) == ("state_dict", 32):  # An older release's state is refused as in doubt.
+        pytest.importorskip("torchrl", minversion="0.15")
     buffer = buffer_of(BOTH.split(4, dim=1), 2 * rows, ndim=2)
     assert spans(work.read(saved(WAYS[way](buffer)))) == expected
 
@@ -130,6 +131,8 @@ def test_the_batches_of_several_environments_give_whole_episodes(work, batches, 
     ],
 )
 def test_an_hdf5_checkpoint(work, tmp_path, batch, size, options, expected):
+    if size == 40:  # An older release fails to write two axes that are not full.
+        pytest.importorskip("torchrl", minversion="0.15")
     buffer = buffer_of(batch.split(2, dim=-1), size, **options)
     buffer.storage.checkpointer = data.H5StorageCheckpointer()
     buffer.dumps(tmp_path / "dump")
