@@ -19,7 +19,7 @@ from rollstore.errors import UsageError
 from rollstore.progress import meter
 from rollstore.storage.backends import Location
 from rollstore.storage.selection import Selection
-from rollstore.storage.store import Store, open_store, selection_of
+from rollstore.storage.store import Store, as_store, selection_of
 from rollstore.units import counted
 from rollstore.upkeep import labelling
 
@@ -35,7 +35,7 @@ def audit(store: Store | Location, *, label: bool = False) -> Audit:
     It changes nothing, unless `label` keeps each episode's highest score as `meta.audit_score`.
     That is 0 for an episode with no finding.
     """
-    selection = selection_of(store if isinstance(store, Store) else open_store(store))
+    selection = selection_of(as_store(store))
     snapshot = selection.snapshot
     with snapshot.lease():
         findings, warnings = examine(selection)

@@ -35,9 +35,10 @@ class _Check:
         **limits: float,
     ) -> None:
         self.name, self.tell, self._measure = name, tell, measure
-        self._norm = Norm.of(measure(sample), **limits)
+        measured = measure(sample)
+        self._norm = Norm.of(measured, **limits)
         # Among hundreds of entries, most episodes can have one that stands out. That is normal.
-        worst = self._norm.score(measure(sample)).max(axis=0)
+        worst = self._norm.score(measured).max(axis=0)
         self._allowance = (all_but(worst, RARE) - ALARM / 2).clip(0)
 
     def scores(self, measures: Measures) -> Floats:

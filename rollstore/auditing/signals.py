@@ -70,8 +70,9 @@ class Block:
 
     def measures(self, roughness: bool) -> Measures:
         lengths, repeats = self.stretches.lengths, self.repeats
-        steps = np.tile(lengths.astype(np.float64), (len(self.values), 1))
-        if self.alive is not None:
+        if self.alive is None:
+            steps = np.tile(lengths.astype(np.float64), (len(self.values), 1))
+        else:
             steps = self.each(np.add, self.alive)
         found = {
             "range": self.each(np.maximum, self.values) - self.each(np.minimum, self.values),

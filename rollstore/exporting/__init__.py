@@ -14,7 +14,7 @@ from rollstore.exporting import minari, npz, parquet, zarr2
 from rollstore.exporting.contents import ExportContents
 from rollstore.exporting.destination import Destination
 from rollstore.progress import metering
-from rollstore.storage.store import Store, open_store, selection_of
+from rollstore.storage.store import Store, as_store, selection_of
 
 FORMATS = {"npz": npz, "zarr2": zarr2, "parquet": parquet, "minari": minari}
 
@@ -32,7 +32,7 @@ def export(
     `warnings` on what the format cannot carry. If it fails, `out` is as it was.
     """
     module = FORMATS[one_of("format", format, list(FORMATS))]
-    store = store if isinstance(store, Store) else open_store(store)
+    store = as_store(store)
     selection = selection_of(store)
     location = selection.snapshot.backend.location
     destination = Destination(out, location, overwrite, format, module.is_dataset)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rollstore.reporting.destination import destination, save
 from rollstore.storage.backends import Location
-from rollstore.storage.store import Store, open_store, selection_of
+from rollstore.storage.store import Store, as_store, selection_of
 
 __all__ = ["report"]
 
@@ -18,7 +18,7 @@ def report(store: Store | Location, out: Location, *, ids: Iterable[int] | None 
     """
     from rollstore.reporting.page import render  # Matplotlib would slow every command's start.
 
-    opened = store if isinstance(store, Store) else open_store(store)
+    opened = as_store(store)
     snapshot = selection_of(opened).snapshot
     path = destination(out, snapshot.backend.location)
     with snapshot.lease():

@@ -4,9 +4,9 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import simplejpeg
 from matplotlib.image import imsave
 
+from rollstore.cameras.pictures import encode_jpeg
 from rollstore.cameras.shapes import MOST_CHANNELS, channels_last
 from rollstore.episode import Field, Values
 from rollstore.reporting.charts import data_url
@@ -14,6 +14,7 @@ from rollstore.reporting.measures import drawable, finite
 
 SIDE = 160  # The most pixels along a thumbnail's side.
 _PNG_BYTES = 5000
+_JPEG_QUALITY = 75
 _LABEL_LIMIT = 16  # Bytes that are all below this are labels, which would look black.
 
 
@@ -61,4 +62,4 @@ def _encode(pictures: Iterable[Values]) -> Iterator[str]:
         if is_small:
             yield data_url("png", png.getvalue())
         else:
-            yield data_url("jpeg", simplejpeg.encode_jpeg(pixels, 75, colorsubsampling="420"))
+            yield data_url("jpeg", encode_jpeg(pixels, _JPEG_QUALITY))

@@ -206,6 +206,11 @@ def newest(store: Store) -> Store:
     return selected
 
 
+def as_store(store: Store | str | os.PathLike[str]) -> Store:
+    """A store as it is, or the newest version of the one at a path."""
+    return store if isinstance(store, Store) else open_store(store)
+
+
 def selection_of(store: Store) -> Selection:
     """The `Selection` behind a store, for the other layers of this package."""
     return store._selection

@@ -175,10 +175,8 @@ def _locate_pieces(record: Any, segments: Any, target: int, mask: int, pieces: A
         first = segments.start[i] + record.first
         if not record.listed and _is_inside(record, first, segments.lengths[episode]):
             step = first + record.ahead - record.shift
-            pieces[count, 0], pieces[count, 1] = (
-                _address(record, episode, step, width),
-                width * size,
-            )
+            pieces[count, 0] = _address(record, episode, step, width)
+            pieces[count, 1] = width * size
             count += 1
             continue
         following = -1  # The address that would extend the last piece.
