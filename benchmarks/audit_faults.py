@@ -18,6 +18,7 @@ from public_logs import public_stores
 
 import rollstore
 from rollstore.cameras.shapes import is_image
+from rollstore.storage.store import selection_of
 
 MOST_EPISODES = 60  # Of each log, in a trial.
 EPISODES_PER_FAULT = 3
@@ -146,23 +147,28 @@ def trial(store, folder, rng):
         yield kind, found, found and number in top
 
 
-def cost_in_reads(store):
-    """The time of an audit, over that of reading each episode once."""
+def costs_in_reads(store):
+    """The time of an audit, over that of reading each episode, and of reading each field whole."""
 
-    def read():
+    def read_each():
         for each in store.episodes["id"].to_pylist():
             store.read(each)
 
-    audit, one_read = (
+    def read_whole():
+        for name in store.fields:
+            for _ in selection_of(store).blocks(name):
+                pass
+
+    audit, *reads = (
         min(timeit.repeat(work, number=1, repeat=3))
-        for work in (lambda: rollstore.audit(store), read)
+        for work in (lambda: rollstore.audit(store), read_each, read_whole)
     )
-    return audit / one_read
+    return [audit / read for read in reads]
 
 
 def main(folder, names, trials, seed):
     results, flagged, total = defaultdict(Counter), Counter(), 0
-    print(f"{'Unspoiled log':24}{'episodes':>9}{'flagged':>9}{'reads':>9}   Faults missed")
+    print(f"{'Unspoiled log':24}{'episodes':>9}{'flagged':>9}{'reads':>9}{'bulk':>9}   Missed")
     for name, store in public_stores(folder, names):
         if len(store) < EPISODES_PER_FAULT:
             continue
@@ -177,7 +183,8 @@ def main(folder, names, trials, seed):
                     results[kind].update(planted=1, found=found, top=top)
                     missed[kind] += not found
         count = len({each["id"] for each in findings})
-        row = f"{name:24}{len(store):9,}{count:9,}{cost_in_reads(store):9.1f}"
+        costs = "".join(f"{cost:9.1f}" for cost in costs_in_reads(store))
+        row = f"{name:24}{len(store):9,}{count:9,}{costs}"
         print(f"{row}   {dict(+missed) or ''}", flush=True)
     print(f"{flagged.total():,} of {total:,} flagged, by their worst finding: {dict(flagged)}\n")
     print(f"{'Fault':24}{'planted':>9}{'found':>9}{'at top':>9}")
